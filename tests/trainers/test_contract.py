@@ -1,0 +1,82 @@
+import pytest
+import torch
+
+from examples.embedding_noise import EmbeddingNoise
+from trainers import METHODS, methods
+from trainers.testing import MethodContract, gradients_of, toy_stepper
+
+
+class TestFineTune(MethodContract):
+    method = methods.FineTune()
+
+
+class TestPGD(MethodContract):
+    method = methods.PGD(steps=2)
+
+
+class TestFreeLB(MethodContract):
+    method = methods.FreeLB(steps=2, epsilon=0.04)
+
+
+class TestFreeLBPlusPlus(MethodContract):
+    method = methods.FreeLBPlusPlus(steps=3)
+
+
+class TestTAVAT(MethodContract):
+    method = methods.TAVAT()
+
+
+class TestInfoBERT(MethodContract):
+    method = methods.InfoBERT(steps=2)
+    same_under_accumulation = False
+
+
+class TestFlooding(MethodContract):
+    method = methods.FloodingX(level=5.0)
+
+
+class TestFloodingAuto(MethodContract):
+    method = methods.FloodingX(level="auto", accordance_batches=2)
+
+
+class TestDSRM(MethodContract):
+    method = methods.DSRM(epsilon=3.0)
+
+
+class TestDSRMEquation8(MethodContract):
+    method = methods.DSRM(rule="eq8")
+
+
+class TestLabelSmoothing(MethodContract):
+    method = methods.LabelSmoothing()
+
+
+class TestTheWorkedExample(MethodContract):
+    method = EmbeddingNoise()
+
+
+CHECKED = [contract.method for contract in MethodContract.__subclasses__()]
+
+
+def test_every_built_in_method_is_under_contract():
+    assert set(METHODS) - {method.name for method in CHECKED} == {"none"}
+
+
+def test_the_contract_catches_a_step_that_mishandles_micro_batches():
+    class Careless(methods.FineTune):
+        def step(self, batches, context):
+            for batch in batches:
+                context.task.forward(batch).losses.mean().backward()
+
+    contract = MethodContract()
+    contract.method = Careless()
+    with pytest.raises(AssertionError):
+        contract.test_accumulation_gives_the_whole_batchs_gradient()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", CHECKED, ids=lambda method: method.name)
+def test_steps_on_a_gpu(method):
+    stepper = toy_stepper(method, device="cuda", precision="bf16", gradient_accumulation=2)
+    stepper.step(stepper.rows[:8])
+    assert torch.isfinite(gradients_of(stepper)).all()

@@ -1,0 +1,28 @@
+"""Train a model with one method, save it and predict with it. Needs neither Ray nor a grid."""
+
+from trainers.errors import TrainingError
+from trainers.examples import Example
+from trainers.loop import TrainingResult, train
+from trainers.methods import METHODS, Method
+from trainers.methods.context import StepContext
+from trainers.settings import Lora, TrainingSettings
+from trainers.tasks.base import Batch, Output, Task
+from trainers.tasks.classification import ClassificationTask
+from trainers.tasks.classifier import Classifier
+
+__all__ = [
+    "METHODS",
+    "Batch",
+    "ClassificationTask",
+    "Classifier",
+    "Example",
+    "Lora",
+    "Method",
+    "Output",
+    "StepContext",
+    "Task",
+    "TrainingError",
+    "TrainingResult",
+    "TrainingSettings",
+    "train",
+]

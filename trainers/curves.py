@@ -1,0 +1,33 @@
+"""Training curves, thinned to a fixed number of points."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from statistics import fmean
+
+POINTS = 200
+
+
+class StepCurves:
+    """Each point is the mean of a number over the steps that logged it since the last point."""
+
+    def __init__(self, total_steps: int) -> None:
+        self.points: list[dict[str, float]] = []
+        self._total_steps = total_steps
+        self._window = math.ceil(total_steps / POINTS)
+        self._recent: dict[str, list[float]] = defaultdict(list)
+        self._sums: dict[str, float] = defaultdict(float)
+        self._counts: dict[str, int] = defaultdict(int)
+
+    def add(self, step: int, numbers: Mapping[str, float]) -> None:
+        for name, value in numbers.items():
+            self._recent[name].append(value)
+            self._sums[name] += value
+            self._counts[name] += 1
+        if step % self._window == 0 or step == self._total_steps:
+            means = {name: fmean(values) for name, values in self._recent.items()}
+            self.points.append({**means, "step": step})
+            self._recent.clear()
+
+    def means(self) -> dict[str, float]:
+        return {name: total / self._counts[name] for name, total in self._sums.items()}

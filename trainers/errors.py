@@ -1,0 +1,2 @@
+class TrainingError(RuntimeError):
+    """Training cannot go on, for a reason that the message gives in the user's terms."""

@@ -1,0 +1,43 @@
+"""Examples, and the order in which to sample them."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+Text = str | tuple[str, str]
+
+
+class Example(NamedTuple):
+    text: Text
+    label: int
+
+
+def derive_seed(*parts: object) -> int:
+    """A 63-bit number that depends on the parts alone, the same in every process."""
+    digest = hashlib.blake2b("\x1f".join(map(str, parts)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1
+
+
+def stratified_order(names: Sequence[object], strata: Sequence[Hashable], salt: str) -> list[int]:
+    """Indices in a pseudo-random order whose every prefix is a stratified sample.
+
+    The order depends on the items' names, not on their positions.
+    """
+    members: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
+    for index, (name, stratum) in enumerate(zip(names, strata, strict=True)):
+        members[stratum].append((derive_seed(salt, name), index))
+    places = [
+        ((rank + 0.5) / len(group), draw, index)
+        for group in members.values()
+        for rank, (draw, index) in enumerate(sorted(group))
+    ]
+    return [index for *_, index in sorted(places)]
+
+
+def split_off(
+    examples: Sequence[Example], count: int, salt: str
+) -> tuple[list[Example], list[Example]]:
+    """A stratified sample of `count` examples, and the rest."""
+    order = stratified_order([e.text for e in examples], [e.label for e in examples], salt)
+    return [examples[i] for i in order[:count]], [examples[i] for i in sorted(order[count:])]

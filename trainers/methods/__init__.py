@@ -1,0 +1,46 @@
+"""The built-in methods, one file each."""
+
+from trainers.methods.base import Method, Numbers, Setup
+from trainers.methods.dsrm import DSRM
+from trainers.methods.finetune import FineTune
+from trainers.methods.flooding_x import FloodingX
+from trainers.methods.freelb import FreeLB
+from trainers.methods.freelb_plus_plus import FreeLBPlusPlus
+from trainers.methods.infobert import InfoBERT
+from trainers.methods.label_smoothing import LabelSmoothing
+from trainers.methods.none import NoTraining
+from trainers.methods.pgd import PGD
+from trainers.methods.tavat import TAVAT
+
+METHODS: dict[str, type[Method]] = {
+    method.name: method
+    for method in (
+        FineTune,
+        PGD,
+        FreeLB,
+        FreeLBPlusPlus,
+        TAVAT,
+        InfoBERT,
+        FloodingX,
+        DSRM,
+        LabelSmoothing,
+        NoTraining,
+    )
+}
+
+__all__ = [
+    "DSRM",
+    "METHODS",
+    "PGD",
+    "TAVAT",
+    "FineTune",
+    "FloodingX",
+    "FreeLB",
+    "FreeLBPlusPlus",
+    "InfoBERT",
+    "LabelSmoothing",
+    "Method",
+    "NoTraining",
+    "Numbers",
+    "Setup",
+]

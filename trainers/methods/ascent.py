@@ -1,0 +1,68 @@
+"""Gradient ascent on a perturbation δ of the word embeddings, shared by several methods.
+
+δ has shape (examples, tokens, width), is zero on padding, and stays in float32 under autocast.
+Norms are taken per example, over all its tokens.
+"""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from trainers.methods.base import Method, Setup
+from trainers.methods.context import StepContext
+from trainers.tasks.base import Batch
+
+NORM_FLOOR = 1e-8
+
+
+def example_norms(values: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(values, dim=(1, 2), keepdim=True)
+
+
+def normalised(gradient: Tensor) -> Tensor:
+    return gradient / example_norms(gradient).clamp_min(NORM_FLOOR)
+
+
+def uniform_noise(batch: Batch, context: StepContext) -> Tensor:
+    """U(−1, 1) on real tokens. Padding draws nothing, so micro-batches do not alter the noise."""
+    table = context.task.word_embeddings.weight
+    noise = table.new_zeros(*batch.mask.shape, table.shape[1])
+    draws = noise.new_empty(int(batch.mask.sum()), table.shape[1])
+    noise[batch.mask] = draws.uniform_(-1, 1, generator=context.generator)
+    return noise
+
+
+class EmbeddingAscent(Method):
+    steps: int = Field(5, ge=1, description="K.")
+    step_size: float = Field(0.03, ge=0, description="α, the norm of one ascent step.")
+    init_magnitude: float = Field(0.05, ge=0, description="m; δ starts with a norm near m/√3.")
+    epsilon: float | None = Field(None, ge=0, description="ε, the radius; null is unbounded.")
+
+    def objection(self, setup: Setup) -> str | None:
+        if setup.model_config.get("is_encoder_decoder"):
+            return (
+                "an encoder-decoder classifier reads its input twice, so a perturbation of the "
+                "word embeddings has no single place. Use an encoder or a causal model."
+            )
+        return None
+
+    def initial_delta(self, batch: Batch, context: StepContext) -> Tensor:
+        noise = uniform_noise(batch, context)
+        entries = batch.mask.sum(1).to(noise.dtype) * noise.shape[-1]
+        delta = noise * (self.init_magnitude / entries.sqrt())[:, None, None]
+        return delta * self.shrinkage(delta)
+
+    def ascend(self, delta: Tensor, gradient: Tensor, batch: Batch) -> Tensor:
+        delta = delta.detach() + self.step_size * normalised(gradient * batch.mask[..., None])
+        return delta * self.shrinkage(delta)
+
+    def shrinkage(self, delta: Tensor) -> Tensor | float:
+        """The factor that brings δ back into the ball of radius ε."""
+        if self.epsilon is None:
+            return 1.0
+        return (self.epsilon / example_norms(delta).clamp_min(NORM_FLOOR)).clamp_max(1)
+
+
+def gradient_of(delta: Tensor) -> Tensor:
+    assert delta.grad is not None, "the backward pass did not reach the perturbation"
+    return delta.grad

@@ -1,0 +1,53 @@
+"""The interface of a training method, built in or a user's."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from trainers.methods.context import StepContext
+from trainers.settings import Settings, TrainingSettings
+from trainers.tasks.base import Batch, Task
+
+Numbers = Mapping[str, float | Tensor]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is known about a cell before its model is loaded."""
+
+    training: TrainingSettings
+    model_config: Mapping[str, Any]
+    examples: int
+
+
+class Method(Settings):
+    """A method is its settings, declared as pydantic fields, and one step."""
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raise it when the same settings start to give other weights."""
+
+    @abstractmethod
+    def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
+        """Leave the gradients of one optimiser batch, given as micro-batches; return what to log.
+
+        `loss` is logged in any case: if not returned, it is the total that was backpropagated.
+        """
+
+    def create_state(self, task: Task) -> nn.Module:
+        """What becomes `context.state`. Its parameters are optimised with the model's."""
+        return nn.Module()
+
+    def after_epoch(self, context: StepContext) -> Numbers:
+        return {}
+
+    def held_out_count(self, examples: int) -> int:
+        """How many training examples to set aside for `context.held_out_batches`."""
+        return 0
+
+    def objection(self, setup: Setup) -> str | None:
+        """Why the method cannot work in this setup, if it cannot."""
+        return None

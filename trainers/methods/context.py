@@ -1,0 +1,99 @@
+"""What the loop lends to a method's step."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from trainers.optimiser import OptimiserView
+from trainers.settings import TrainingSettings
+from trainers.tasks.base import Batch, Encoded, Task
+
+
+class DropoutReplay:
+    """Remembers the random state, so that several passes can share their dropout masks."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._gpu = device if device.type == "cuda" else None
+        self._state = torch.cuda.get_rng_state(device) if self._gpu else torch.get_rng_state()
+
+    def rewind(self) -> None:
+        if self._gpu:
+            torch.cuda.set_rng_state(self._state, self._gpu)
+        else:
+            torch.set_rng_state(self._state)
+
+
+class StepContext:
+    def __init__(
+        self,
+        task: Task,
+        state: nn.Module,
+        optimiser: OptimiserView,
+        training: TrainingSettings,
+        rows: Sequence[Encoded],
+        held_out_rows: Sequence[Encoded],
+    ) -> None:
+        self.task = task
+        self.state = state
+        self.optimiser = optimiser
+        self.training = training
+        self.generator = torch.Generator(task.device)
+        """The source of a method's own randomness, seeded anew for every epoch."""
+        self.epoch = 1
+        self.batch_size = 0
+        """The number of examples in the current optimiser batch, over all its micro-batches."""
+        self.backpropagated = torch.zeros((), device=task.device)
+        self.warnings: list[str] = []
+        self._rows = rows
+        self._held_out_rows = held_out_rows
+
+    def begin_step(self, batch_size: int) -> None:
+        self.batch_size = batch_size
+        self.backpropagated = torch.zeros((), device=self.task.device)
+
+    def backward(self, losses: Tensor) -> None:
+        """Add the gradient of these per-example losses' part in the mean over the whole batch."""
+        if losses.ndim != 1:
+            raise ValueError(
+                f"context.backward takes one loss per example, not shape {tuple(losses.shape)}: "
+                "it takes the mean over the whole batch itself."
+            )
+        share = losses.sum() / self.batch_size
+        share.backward()
+        self.backpropagated = self.backpropagated + share.detach()
+
+    def mean(self, values: Iterable[Tensor]) -> Tensor:
+        """The mean over the whole batch of per-example values, given micro-batch by micro-batch."""
+        return torch.cat([value.detach() for value in values]).sum() / self.batch_size
+
+    def same_dropout(self, passes: int) -> Iterator[int]:
+        """Like `range(passes)`, with the same dropout masks in every pass."""
+        replay = DropoutReplay(self.task.device)
+        for index in range(passes):
+            replay.rewind()
+            yield index
+
+    def held_out_batches(self, examples: int) -> list[Batch]:
+        """A fresh sample of the examples that `Method.held_out_count` set aside."""
+        return self._sample(self._held_out_rows, examples)
+
+    def training_batches(self, examples: int) -> list[Batch]:
+        """A fresh sample of the training examples."""
+        return self._sample(self._rows, examples, by_length=False)
+
+    def micro_batches(self, rows: Sequence[Encoded]) -> list[Batch]:
+        size = self.training.micro_batch_size
+        return [self.task.collate(rows[i : i + size]) for i in range(0, len(rows), size)]
+
+    def warn(self, message: str) -> None:
+        """Show a message under the tables."""
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    def _sample(self, rows: Sequence[Encoded], count: int, by_length: bool = True) -> list[Batch]:
+        order = torch.randperm(len(rows), generator=self.generator, device=self.task.device)
+        sample = [rows[index] for index in order[:count].tolist()]
+        if by_length:  # less padding
+            sample.sort(key=lambda row: row["length"])
+        return self.micro_batches(sample)

@@ -1,0 +1,37 @@
+from collections.abc import Sequence
+
+from trainers.methods.ascent import (
+    EmbeddingAscent,
+    gradient_of,
+)
+from trainers.methods.base import Numbers
+from trainers.methods.context import StepContext
+from trainers.tasks.base import Batch
+
+
+class FreeLB(EmbeddingAscent):
+    """FreeLB: train on every point along the ascent.
+
+    Zhu et al., "FreeLB: Enhanced Adversarial Training for Natural Language Understanding",
+    ICLR 2020.
+
+    Rule: draw δ; K times backpropagate loss(δ)/K, and between passes set
+    δ ← project(δ + α·g/‖g‖), with g from the same backward pass. K passes, with shared dropout
+    masks as in the paper.
+
+    Defaults: K = 5, α = 0.03, m = 0.05 and no radius, as in TextDefender.
+
+    Departures from the authors' code: ε = 0 means no perturbation, not an unbounded one, and the
+    first δ is projected too.
+    """
+
+    name = "freelb"
+
+    def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
+        for batch in batches:
+            delta = self.initial_delta(batch, context)
+            for _ in context.same_dropout(self.steps):
+                losses = context.task.forward(batch, delta.requires_grad_()).losses
+                context.backward(losses / self.steps)
+                delta = self.ascend(delta, gradient_of(delta), batch)
+        return {}

@@ -1,0 +1,20 @@
+from pydantic import Field
+
+from trainers.methods.freelb import FreeLB
+
+
+class FreeLBPlusPlus(FreeLB):
+    """FreeLB++: FreeLB with many steps and no radius.
+
+    Li et al., "Searching for an Effective Defender: Benchmarking Defense against Adversarial Word
+    Substitution", EMNLP 2021.
+
+    Rule and departures: FreeLB's. Since that is unbounded by default too, only K separates them.
+
+    Defaults: K = 30, α = 0.03, m = 0.05. K is taken from third parties' configurations, which use
+    10 on IMDB.
+    """
+
+    name = "freelb++"
+
+    steps: int = Field(30, ge=1, description="K.")

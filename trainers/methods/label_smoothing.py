@@ -1,0 +1,30 @@
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from trainers.methods.base import Method, Numbers
+from trainers.methods.context import StepContext
+from trainers.tasks.base import Batch
+
+
+class LabelSmoothing(Method):
+    """Label smoothing, a control that only flattens the scores.
+
+    Szegedy et al., "Rethinking the Inception Architecture for Computer Vision", CVPR 2016.
+
+    Rule: minimise the cross-entropy against (1 − s)·one-hot + s·uniform. A defence that does no
+    better than this may owe its gain to its scores, not to its decisions.
+
+    Default: s = 0.1, as in the paper. No departures. One forward and one backward pass.
+    """
+
+    name = "label_smoothing"
+
+    smoothing: float = Field(0.1, ge=0, lt=1, description="s, the uniform share of the target.")
+
+    def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
+        for batch in batches:
+            output = context.task.forward(batch)
+            against_uniform = -output.logits.log_softmax(-1).mean(-1)
+            context.backward(output.losses.lerp(against_uniform, self.smoothing))
+        return {}

@@ -1,0 +1,124 @@
+"""How a batch's example weights move the held-out loss after one AdamW step, exactly.
+
+With G(w) the gradient of mean(w·l), θ′ the parameters after a step along G(1), u the gradient of
+the held-out loss at θ′ and D the elementwise derivative of AdamW's update in G,
+
+    ∂L_held_out/∂w_i = −lr·⟨D ⊙ u, ∂G/∂w_i⟩.
+
+G is linear in w, so one double backward pass gives all the inner products.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from trainers.methods.context import DropoutReplay, StepContext
+from trainers.optimiser import ParameterState
+from trainers.tasks.base import Batch
+
+
+class RepeatableLosses:
+    """The micro-batches' per-example losses, to be differentiated more than once.
+
+    A lone micro-batch keeps its graph. Several are run again with the same dropout, since holding
+    all their graphs would take the memory that accumulation is meant to save.
+    """
+
+    def __init__(self, batches: Sequence[Batch], context: StepContext) -> None:
+        self._batches, self._task = batches, context.task
+        self._dropout = DropoutReplay(context.task.device)
+        self.keeps_graph = len(batches) == 1
+        with torch.set_grad_enabled(self.keeps_graph):
+            self._first = [self._task.forward(batch).losses for batch in batches]
+        self.values = torch.cat(self._first).detach()
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if self.keeps_graph:
+            return iter(self._first)
+        self._dropout.rewind()
+        return (self._task.forward(batch).losses for batch in self._batches)
+
+
+def meta_gradient(
+    passes: RepeatableLosses, held_out: Sequence[Batch], context: StepContext
+) -> Tensor:
+    """∂L_held_out/∂w at w = 1, divided by the learning rate. Changes no parameter or state."""
+    parameters = context.optimiser.parameters
+
+    def weighted_gradient(losses: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        weights = torch.ones_like(losses, requires_grad=True)
+        objective = (weights * losses).sum() / context.batch_size
+        return weights, torch.autograd.grad(
+            objective, parameters, create_graph=True, materialize_grads=True
+        )
+
+    def inner_products(weights: Tensor, gradient: Sequence[Tensor]) -> Tensor:
+        pairs = [(g, p) for g, p in zip(gradient, direction, strict=True) if g.grad_fn]
+        outputs, cotangents = zip(*pairs, strict=True)
+        return torch.autograd.grad(outputs, weights, cotangents, retain_graph=True)[0]
+
+    if passes.keeps_graph:
+        kept = weighted_gradient(next(iter(passes)))
+        direction = _held_out_direction(kept[1], held_out, context)
+        return -inner_products(*kept)
+    direction = _held_out_direction(
+        _mean_gradient(iter(passes), context.batch_size, parameters), held_out, context
+    )
+    return -torch.cat([inner_products(*weighted_gradient(losses)) for losses in passes])
+
+
+def _held_out_direction(
+    gradient: Sequence[Tensor], held_out: Sequence[Batch], context: StepContext
+) -> list[Tensor]:
+    """D ⊙ u."""
+    rate, parameters = context.optimiser.learning_rate, context.optimiser.parameters
+    steps = [virtual_step(s, g, rate) for s, g in zip(context.optimiser, gradient, strict=True)]
+    with _values_replaced(parameters, [stepped for stepped, _ in steps]):
+        losses = (context.task.forward(batch).losses for batch in held_out)
+        u = _mean_gradient(losses, sum(map(len, held_out)), parameters)
+    return [slope.mul_(part) for (_, slope), part in zip(steps, u, strict=True)]
+
+
+@torch.no_grad()
+def virtual_step(state: ParameterState, gradient: Tensor, rate: float) -> tuple[Tensor, Tensor]:
+    """θ′ and D for one parameter."""
+    beta1, beta2 = state.betas
+    bias1, bias2 = 1 - beta1**state.step, 1 - beta2**state.step
+    root = (state.second_moment * (beta2 / bias2)).addcmul_(
+        gradient, gradient, value=(1 - beta2) / bias2
+    )
+    root.sqrt_()
+    denominator = root + state.stabiliser
+    update = torch.lerp(state.first_moment, gradient, 1 - beta1).div_(denominator)  # times bias1
+    stepped = (state.parameter * (1 - rate * state.weight_decay)).add_(update, alpha=-rate / bias1)
+    # Where the root is zero the gradient is too, and so is this term.
+    curvature = update.mul_(gradient).div_(root.clamp_min_(torch.finfo(root.dtype).tiny))
+    slope = curvature.mul_(-(1 - beta2) / (bias1 * bias2)).add_((1 - beta1) / bias1)
+    return stepped, slope.div_(denominator)
+
+
+def _mean_gradient(
+    losses: Iterator[Tensor], examples: int, parameters: Sequence[nn.Parameter]
+) -> Sequence[Tensor]:
+    def gradient(part: Tensor) -> Sequence[Tensor]:
+        return torch.autograd.grad(part.sum() / examples, parameters, materialize_grads=True)
+
+    total = [part.contiguous() for part in gradient(next(losses))]
+    for part in losses:
+        torch._foreach_add_(total, list(gradient(part)))
+    return total
+
+
+@contextmanager
+def _values_replaced(parameters: Sequence[nn.Parameter], values: list[Tensor]) -> Iterator[None]:
+    # Not functional_call: gradient checkpointing reads the parameters again in the backward pass.
+    originals = [parameter.data for parameter in parameters]
+    try:
+        for parameter, value in zip(parameters, values, strict=True):
+            parameter.data = value
+        yield
+    finally:
+        for parameter, original in zip(parameters, originals, strict=True):
+            parameter.data = original

@@ -1,0 +1,40 @@
+from collections.abc import Sequence
+
+import torch
+
+from trainers.methods.ascent import (
+    EmbeddingAscent,
+)
+from trainers.methods.base import Numbers
+from trainers.methods.context import StepContext
+from trainers.tasks.base import Batch
+
+
+class PGD(EmbeddingAscent):
+    """Projected gradient descent on the word embeddings.
+
+    Madry et al., "Towards Deep Learning Models Resistant to Adversarial Attacks", ICLR 2018.
+
+    Rule: draw δ; K times set δ ← project(δ + α·g/‖g‖), with g the loss gradient in δ; then train
+    on the loss at the final δ alone. K + 1 passes, of which K skip the parameter gradients.
+
+    Defaults: K = 5, α = 0.03, m = 0.05 and no radius, as in TextDefender.
+
+    Departures from that code: ε = 0 means no perturbation, not an unbounded one; the first δ is
+    projected too; all passes share their dropout masks, so the ascent climbs the very loss that
+    is trained on.
+    """
+
+    name = "pgd"
+
+    def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
+        for batch in batches:
+            delta = self.initial_delta(batch, context)
+            for index in context.same_dropout(self.steps + 1):
+                if index < self.steps:
+                    losses = context.task.forward(batch, delta.requires_grad_()).losses
+                    (gradient,) = torch.autograd.grad(losses.sum(), delta)
+                    delta = self.ascend(delta, gradient, batch)
+                else:
+                    context.backward(context.task.forward(batch, delta).losses)
+        return {}

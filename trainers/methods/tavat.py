@@ -1,0 +1,86 @@
+import math
+from collections.abc import Sequence
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from trainers.methods.ascent import (
+    NORM_FLOOR,
+    EmbeddingAscent,
+    gradient_of,
+    normalised,
+)
+from trainers.methods.base import Numbers
+from trainers.methods.context import StepContext
+from trainers.tasks.base import Batch, Task
+
+
+class PerturbationVocabulary(nn.Module):
+    table: Tensor
+
+    def __init__(self, words: int, width: int, magnitude: float) -> None:
+        super().__init__()
+        table = torch.empty(words, width).uniform_(-1, 1) * magnitude / math.sqrt(width)
+        self.register_buffer("table", table)
+
+
+class TAVAT(EmbeddingAscent):
+    """Token-aware virtual adversarial training.
+
+    Li and Qiu, "TAVAT: Token-Aware Virtual Adversarial Training for Language Understanding",
+    AAAI 2021.
+
+    Rule: FreeLB with a second perturbation ν, which starts from a table V with one row per word,
+    divided by its norm over the whole batch. Between passes δ takes a step normalised per example
+    and ν one normalised per token; each ν_t is scaled by ‖ν_t‖/max_s‖ν_s‖; both shrink together
+    until ‖δ + ν‖ ≤ ε. The last ν is added to V. K passes.
+
+    Defaults: K = 2, α = 0.05, m = 0.2, ε = 0.5, as the authors set for SST-2.
+
+    Departures from their code: each pass counts 1/K; ν is zero on padding; zero norms are
+    guarded; the first δ + ν is projected too; ε = 0 means no perturbation; the passes share their
+    dropout masks.
+    """
+
+    name = "tavat"
+
+    steps: int = Field(2, ge=1, description="K.")
+    step_size: float = Field(0.05, ge=0, description="α, the norm of one ascent step.")
+    init_magnitude: float = Field(0.2, ge=0, description="m, the scale of the first δ and of V.")
+    epsilon: float | None = Field(0.5, ge=0, description="ε, the radius; null is unbounded.")
+
+    def create_state(self, task: Task) -> nn.Module:
+        words, width = task.word_embeddings.weight.shape
+        return PerturbationVocabulary(words, width, self.init_magnitude)
+
+    def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
+        table = context.state.get_buffer("table")
+        starts = [table[batch.token_ids] * batch.mask[..., None] for batch in batches]
+        mean_square = context.mean(start.square().sum((1, 2)) for start in starts)
+        batch_norm = (mean_square * context.batch_size).sqrt().clamp_min(NORM_FLOOR)
+
+        for batch, start in zip(batches, starts, strict=True):
+            delta, nu = self._project(self.initial_delta(batch, context), start / batch_norm)
+            for index in context.same_dropout(self.steps):
+                total = (delta + nu).requires_grad_()
+                context.backward(context.task.forward(batch, total).losses / self.steps)
+                if index < self.steps - 1:
+                    gradient = gradient_of(total) * batch.mask[..., None]
+                    delta, nu = self.ascend_both(delta, nu, gradient)
+            table.index_add_(0, batch.token_ids[batch.mask], nu[batch.mask])
+        return {}
+
+    def ascend_both(self, delta: Tensor, nu: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        delta = delta + self.step_size * normalised(gradient)
+        nu = nu + self.step_size * gradient / _token_norms(gradient).clamp_min(NORM_FLOOR)
+        norms = _token_norms(nu)
+        return self._project(delta, nu * norms / norms.amax(1, keepdim=True).clamp_min(NORM_FLOOR))
+
+    def _project(self, delta: Tensor, nu: Tensor) -> tuple[Tensor, Tensor]:
+        factor = self.shrinkage(delta + nu)
+        return delta * factor, nu * factor
+
+
+def _token_norms(values: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(values, dim=-1, keepdim=True)

@@ -1,0 +1,71 @@
+"""Predicting with a saved classifier."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from trainers.errors import TrainingError
+from trainers.examples import Text
+from trainers.tasks.classification import load_with_head
+from trainers.tasks.tokens import Tokens, load_tokenizer, pad, tokenise
+
+BATCH_SIZE = 32
+
+
+class Classifier:
+    """Texts → logits, in float32 and without dropout."""
+
+    def __init__(self, model: Any, tokenizer: Any, max_length: int) -> None:
+        self.model = model.eval().requires_grad_(False)
+        self.tokenizer = tokenizer
+        self.max_length = max_length
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        *,
+        max_length: int = 128,
+        base: str | Path | None = None,
+        device: str = "cpu",
+        allow_pickle: bool = False,
+    ) -> Self:
+        """Load a checkpoint or Hub id. For adapters, `base` says where their model now is."""
+        from transformers import AutoConfig
+
+        tokenizer = load_tokenizer(path)
+        names = AutoConfig.from_pretrained(path).id2label
+        labels = [names[index] for index in range(len(names))]
+        adapter_config = Path(path, "adapter_config.json")
+        if adapter_config.exists():
+            from peft import PeftModel
+
+            base = base or json.loads(adapter_config.read_text())["base_model_name_or_path"]
+            model, _ = load_with_head(base, labels, tokenizer.pad_token_id, allow_pickle)
+            model = PeftModel.from_pretrained(model, path).merge_and_unload()
+        else:
+            model, fresh = load_with_head(path, labels, tokenizer.pad_token_id, allow_pickle)
+            if fresh:
+                raise TrainingError(
+                    f"{path} has no trained value for {', '.join(sorted(fresh))}, so its "
+                    "predictions would be random. Train it first."
+                )
+        return cls(model.to(device), tokenizer, max_length)
+
+    def tokenise(self, texts: Sequence[Text]) -> list[Tokens]:
+        return tokenise(self.tokenizer, texts, self.max_length)
+
+    @torch.no_grad()
+    def logits(self, texts: Sequence[Text]) -> Tensor:
+        rows = self.tokenise(texts)
+        order = sorted(range(len(rows)), key=lambda index: len(rows[index]["input_ids"]))
+        logits = torch.empty(len(rows), self.model.config.num_labels)
+        for start in range(0, len(order), BATCH_SIZE):
+            chosen = order[start : start + BATCH_SIZE]
+            inputs = pad([rows[i] for i in chosen], self.tokenizer.pad_token_id, self.model.device)
+            logits[chosen] = self.model(**inputs).logits.float().cpu()
+        return logits

@@ -1,0 +1,17 @@
+"""Tests for a method of your own. Needs pytest, and no download."""
+
+import pytest
+
+pytest.register_assert_rewrite("trainers.testing.contract")
+
+from trainers.testing.contract import MethodContract, gradients_of  # noqa: E402
+from trainers.testing.toys import ARCHITECTURES, toy_examples, toy_model, toy_stepper  # noqa: E402
+
+__all__ = [
+    "ARCHITECTURES",
+    "MethodContract",
+    "gradients_of",
+    "toy_examples",
+    "toy_model",
+    "toy_stepper",
+]
