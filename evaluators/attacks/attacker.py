@@ -1,0 +1,86 @@
+"""Running attacks on examples, so that no example can hang or end the rest."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+from evaluators.attacks.base import Attack
+from evaluators.attacks.outcome import Outcome
+from evaluators.attacks.resources import Resources
+from evaluators.inference.interleave import Search, TimedOut, interleave
+from evaluators.inference.victim import Victim
+from evaluators.protocols import Classifier, Example, Record
+
+SEARCHES_AT_ONCE = {"cpu": 24, "cuda": 128}
+
+
+def seed_of(example: Example) -> int:
+    return int.from_bytes(hashlib.sha256(example.id.encode()).digest()[:4])
+
+
+def undecided_record(example: Example, outcome: Outcome, error: str) -> Record:
+    identity = {"id": example.id, "text": example.text, "label": example.label}
+    return {**identity, "outcome": outcome.value, "error": error}
+
+
+class Attacker:
+    """Holds the resources. Keep one for many victims: they share its models' caches."""
+
+    def __init__(self, resources: Resources | None = None, device: str = "cpu") -> None:
+        from evaluators.attacks.parts.toolkit import Toolkit
+
+        self.toolkit = Toolkit(resources or Resources(), device)
+        self.searches_at_once = SEARCHES_AT_ONCE["cpu" if device == "cpu" else "cuda"]
+
+    def attack(
+        self, classifier: Classifier | Victim, attack: Attack, examples: Sequence[Example]
+    ) -> list[Record]:
+        """One record per example, in their order."""
+        records = dict(self.attack_all(classifier, [(attack, example) for example in examples]))
+        return [records[index] for index in range(len(examples))]
+
+    def prepare(self, classifier: Classifier | Victim, attack: Attack) -> None:
+        """Load what the attack needs. A fault that would hit every example is raised here."""
+        from evaluators.attacks.parts.assembly import assemble
+
+        self.toolkit.ensure_downloads(attack)
+        assemble(attack, self.toolkit, Victim.of(classifier))
+
+    def attack_all(
+        self,
+        classifier: Classifier | Victim,
+        work: Iterable[tuple[Attack, Example]],
+        heartbeat: Callable[[], None] = lambda: None,
+    ) -> Iterator[tuple[int, Record]]:
+        """Yield each record with its position in `work`, as the searches end.
+
+        Attacks on one example share the victim's logits, so list them next to each other.
+        """
+        from evaluators.attacks.parts.assembly import attack_example
+        from evaluators.attacks.parts.words import remembered_word_splits
+
+        victim, work = Victim.of(classifier), list(work)
+        for attack in {id(attack): attack for attack, _ in work}.values():
+            self.prepare(victim, attack)
+        positions: dict[Search, int] = {}
+
+        def searches() -> Iterator[Search]:
+            for position, (attack, example) in enumerate(work):
+                call = partial(attack_example, attack, self.toolkit, victim, example)
+                search = Search(call, seed_of(example), attack.timeout)
+                positions[search] = position
+                yield search
+
+        with remembered_word_splits():
+            for search in interleave(searches(), self.searches_at_once, heartbeat):
+                position = positions.pop(search)
+                yield position, _record(search, *work[position])
+
+
+def _record(search: Search, attack: Attack, example: Example) -> Record:
+    if search.error is None:
+        return search.result
+    if isinstance(search.error, TimedOut):
+        return undecided_record(example, Outcome.TIMED_OUT, f"No end after {attack.timeout:g} s.")
+    cause = f"{type(search.error).__name__}: {search.error}"
+    return undecided_record(example, Outcome.ERRORED, cause)

@@ -1,0 +1,59 @@
+"""The interface of an attack, built in or a user's."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+if TYPE_CHECKING:
+    from evaluators.attacks.parts.toolkit import Toolkit
+
+ATTACKER_VERSION = 1
+"""Raise it when a change to the code that all attacks share alters an outcome."""
+
+
+class Recipe(NamedTuple):
+    """TextAttack objects. The goal, the budget, the field and the word limit are added to them."""
+
+    transformation: Any
+    constraints: Sequence[Any]
+    search: Any
+
+
+class Attack(BaseModel):
+    """An attack is its settings, declared as pydantic fields, and a recipe."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raise it when the same settings start to give other outcomes."""
+    uses: ClassVar[frozenset[str]] = frozenset()
+    """Which of `synonyms`, `tagger`, `masked_lm` and `wordnet` the recipe asks for."""
+    not_in_key: ClassVar[frozenset[str]] = frozenset({"timeout"})
+    not_in_key_at: ClassVar[dict[str, object]] = {}
+    """For a setting added after results were stored, the value that gives the old behaviour."""
+
+    query_budget: int | None = Field(None, ge=1, description="Model queries per example.")
+    max_words_changed: float | None = Field(
+        None, gt=0, le=1, description="As a share of the words, rounded up."
+    )
+    min_similarity: float | None = Field(
+        None, ge=-1, le=1, description="Cosine between sentence embeddings."
+    )
+    field: Literal["both", "text", "text_pair"] = Field(
+        "both", description="Which text of a pair may change."
+    )
+    timeout: float = Field(1800.0, gt=0, description="Seconds until an example is undecided.")
+
+    @abstractmethod
+    def recipe(self, toolkit: "Toolkit") -> Recipe:
+        """Called once per example. Import TextAttack here, so that planning stays quick."""
+
+    def similarity_constraint(self, toolkit: "Toolkit", threshold: float) -> Any:
+        """The constraint that `min_similarity` sets."""
+        return toolkit.similarity(threshold, metric="cosine")
+
+    def resources_used(self) -> frozenset[str]:
+        return self.uses | ({"encoder"} if self.min_similarity is not None else set())

@@ -1,0 +1,60 @@
+"""TextAttack's constraints, on the study's encoder and tagger."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import nltk
+import torch
+from textattack.constraints.grammaticality import PartOfSpeech
+from textattack.constraints.semantics.sentence_encoders import SentenceEncoder
+from textattack.shared import AttackedText
+
+from evaluators.inference.sentence_encoder import SentenceEmbedder
+
+Tagger = Callable[[tuple[str, ...]], Sequence[str]]
+
+
+class Similarity(SentenceEncoder):
+    def __init__(self, embedder: SentenceEmbedder, **options: Any) -> None:
+        super().__init__(**options)
+        self._embedder = embedder
+        self.model = self  # where TextAttack looks when it checks a single candidate
+
+    def encode(self, sentences: Sequence[str]) -> torch.Tensor:
+        return torch.from_numpy(self._embedder(sentences))
+
+    def _score_list(self, start: AttackedText, candidates: list[AttackedText]) -> torch.Tensor:
+        if self.skip_text_shorter_than_window and all(
+            candidate.num_words < self.window_size for candidate in candidates
+        ):
+            return torch.ones(len(candidates))  # the scores would be overwritten with ones
+        return super()._score_list(start, candidates)
+
+
+class SamePartOfSpeech(PartOfSpeech):
+    def __init__(self, tagger: Tagger) -> None:
+        super().__init__(allow_verb_noun_swap=True)
+        self._tagger = tagger
+
+    def _get_pos(self, before: list[str], word: str, after: list[str]) -> str:
+        context = (*before, word, *after)
+        return self._tagger(context)[context.index(word)]
+
+
+def load_tagger(name: str) -> Tagger:
+    """Words → universal tags."""
+    tag = _tag_with_nltk if name == "nltk" else _tag_with_textblob
+    tag(("ready",))  # a fault shows now, not once per example
+    return lru_cache(maxsize=2**14)(tag)
+
+
+def _tag_with_nltk(words: tuple[str, ...]) -> list[str]:
+    return [tag for _, tag in nltk.pos_tag(list(words), tagset="universal", lang="eng")]
+
+
+def _tag_with_textblob(words: tuple[str, ...]) -> list[str]:
+    from textblob.en import parser
+
+    tags = [tag for _, tag in parser.find_tags(list(words), tagset="universal")]
+    return [{"NN": "NOUN", "VB": "VERB"}.get(tag, tag) for tag in tags]

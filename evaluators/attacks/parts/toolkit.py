@@ -1,0 +1,95 @@
+"""The parts that a recipe takes from the study's resources."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Literal, Self, TypeVar
+
+from textattack.constraints.pre_transformation import StopwordModification
+from textattack.constraints.semantics import WordEmbeddingDistance
+from textattack.transformations import WordSwapEmbedding
+
+from evaluators.attacks.base import Attack
+from evaluators.attacks.downloads import downloads_for
+from evaluators.attacks.parts import stopwords, swaps, synonyms
+from evaluators.attacks.parts.constraints import SamePartOfSpeech, Similarity, load_tagger
+from evaluators.attacks.parts.masked_lm_swap import MaskedLMSwap
+from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, Resources, read_synonyms
+from evaluators.inference.masked_lm import MaskedLM
+from evaluators.inference.sentence_encoder import SentenceEmbedder
+
+Loaded = TypeVar("Loaded")
+
+
+class Toolkit:
+    """Each resource is loaded once, when first asked for. The parts around it are cheap."""
+
+    def __init__(self, resources: Resources, device: str) -> None:
+        self._resources, self._device = resources, device
+        self._loaded: dict[str, Any] = {}
+        self._attack: Attack | None = None
+
+    def restricted_to(self, attack: Attack) -> Self:
+        """A view that refuses what the attack has not declared: its key would not show it."""
+        view = copy.copy(self)
+        view._attack = attack
+        return view
+
+    def ensure_downloads(self, attack: Attack) -> None:
+        for download in downloads_for(self._resources.used_by(attack)):
+            download.ensure()
+
+    @property
+    def forward_seconds(self) -> dict[str, float]:
+        models = {name: self._loaded.get(name) for name in ("encoder", "masked_lm")}
+        return {name: loaded.model.seconds for name, loaded in models.items() if loaded}
+
+    def stopwords(self, source: Literal["nltk", "textfooler"] = "nltk") -> StopwordModification:
+        return StopwordModification(stopwords.read(source))
+
+    def homoglyph_swap(self) -> swaps.HomoglyphSwap:
+        return swaps.HomoglyphSwap()
+
+    def synonym_swap(self, candidates: int) -> Any:
+        source = self._resources.synonyms
+        if source == COUNTER_FITTED:
+            return WordSwapEmbedding(candidates, self._load("synonyms", synonyms.counter_fitted))
+        if source == WORDNET:
+            lookup = self._load(
+                "synonyms", lambda: synonyms.inflected(synonyms.wordnet(), self._embedder())
+            )
+        else:
+            lookup = self._load("synonyms", lambda: read_synonyms(source).get)
+        return swaps.ListedSwap(lookup, candidates)
+
+    def word_vector_constraints(self, min_cosine: float) -> list[WordEmbeddingDistance]:
+        """Empty for the sources of synonyms that have no vectors."""
+        if self._resources.synonyms != COUNTER_FITTED:
+            return []
+        vectors = self._load("synonyms", synonyms.counter_fitted)
+        return [WordEmbeddingDistance(vectors, min_cos_sim=min_cosine)]
+
+    def wordnet_swap(self) -> swaps.WordNetSwap:
+        return swaps.WordNetSwap(self._load("wordnet", synonyms.wordnet))
+
+    def masked_lm_swap(self, candidates: int) -> MaskedLMSwap:
+        model = self._load("masked_lm", lambda: MaskedLM(self._resources.masked_lm, self._device))
+        return MaskedLMSwap(model, candidates)
+
+    def part_of_speech(self) -> SamePartOfSpeech:
+        return SamePartOfSpeech(self._load("tagger", lambda: load_tagger(self._resources.tagger)))
+
+    def similarity(self, threshold: float, **options: Any) -> Similarity:
+        """Takes the options of TextAttack's `SentenceEncoder`."""
+        return Similarity(self._embedder(), threshold=threshold, **options)
+
+    def _embedder(self) -> SentenceEmbedder:
+        return self._load(
+            "encoder", lambda: SentenceEmbedder(self._resources.encoder, self._device)
+        )
+
+    def _load(self, resource: str, load: Callable[[], Loaded]) -> Loaded:
+        if self._attack is not None and resource not in self._resources.used_by(self._attack):
+            raise ValueError(f"Add {resource!r} to `uses` in the attack {self._attack.name}.")
+        if resource not in self._loaded:
+            self._loaded[resource] = load()
+        return self._loaded[resource]

@@ -1,0 +1,41 @@
+"""A frozen linear layer on the fastest kernel at hand."""
+
+import platform
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+ROW_MULTIPLE = 16
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+
+
+def pad_rows(rows: Tensor) -> Tensor:
+    """Round the row count up. Kernels for a few rows sum in another order, so a row's result would
+    depend on its company; and oneDNN compiles a kernel for every shape that it meets."""
+    spare = -len(rows) % ROW_MULTIPLE
+    return functional.pad(rows, (0, 0, 0, spare)) if spare else rows
+
+
+class FrozenLinear:
+    """One or more layers side by side. On x86 the weights are laid out for oneDNN once."""
+
+    def __init__(self, *layers: nn.Linear) -> None:
+        self._weight = torch.cat([layer.weight.detach() for layer in layers])
+        self._bias = torch.cat([layer.bias.detach() for layer in layers])
+        self._onednn = HAS_ONEDNN and self._weight.device.type == "cpu"
+        if self._onednn:
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 256)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if self._onednn:
+            return self._fused(rows, "none", "")
+        return functional.linear(rows, self._weight, self._bias)
+
+    def then_gelu(self, rows: Tensor) -> Tensor:
+        return self._fused(rows, "gelu", "none") if self._onednn else functional.gelu(self(rows))
+
+    def _fused(self, rows: Tensor, activation: str, approximation: str) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(
+            rows, self._weight, self._bias, activation, [], approximation
+        )

@@ -1,0 +1,63 @@
+"""A masked language model's likeliest tokens, at the few positions that are asked for."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from evaluators.inference.layouts import layout_of
+from evaluators.inference.linear import FrozenLinear, pad_rows
+from evaluators.inference.packed import PackedEncoder, Tokens
+from evaluators.inference.shared_model import SharedModel
+
+MAX_LENGTH = 512
+CACHED_PREDICTIONS = 5_000
+WORD_PIECE_STYLES = {"bert": "bert", "distilbert": "bert", "roberta": "roberta"}
+"""The supported architectures, and whose way of marking word pieces each has."""
+
+
+class Query(NamedTuple):
+    tokens: Tokens
+    positions: range
+    candidates: int
+
+
+class MaskedLM:
+    def __init__(self, source: str, device: str) -> None:
+        from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+        self.tokenizer = AutoTokenizer.from_pretrained(source)
+        model, report = AutoModelForMaskedLM.from_pretrained(
+            source, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+        )
+        layout = layout_of(model.to(device).requires_grad_(False))
+        if layout is None or model.config.model_type not in WORD_PIECE_STYLES:
+            raise ValueError(f"The masked_lm {source} is not a standard BERT or RoBERTa.")
+        if report["missing_keys"]:
+            raise ValueError(f"The masked_lm {source} has no trained language-model head.")
+        self.word_piece_style = WORD_PIECE_STYLES[model.config.model_type]
+        self._max_length = min(
+            MAX_LENGTH, self.tokenizer.model_max_length, model.config.max_position_embeddings
+        )
+        self._encoder = PackedEncoder(model, layout)
+        dense, self._norm, vocabulary = map(model.get_submodule, layout.masked_lm_parts)
+        self._dense, self._vocabulary = FrozenLinear(dense), FrozenLinear(vocabulary)
+        self.model = SharedModel(self._predict, shareable=True, cache_size=CACHED_PREDICTIONS)
+
+    def token_ids(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, truncation=True, max_length=self._max_length)
+
+    def likeliest(self, ids: Sequence[int], positions: range, count: int) -> list[list[str]]:
+        """For each position of the unmasked text, `count` tokens, likeliest first."""
+        (rows,) = self.model([Query(Tokens.of({"input_ids": ids}), positions, count)])
+        return [self.tokenizer.convert_ids_to_tokens(row) for row in rows]
+
+    @torch.no_grad()
+    def _predict(self, queries: Sequence[Query]) -> list[list[list[int]]]:
+        texts = list(dict.fromkeys(query.tokens for query in queries))
+        states = dict(zip(texts, self._encoder.all_states(texts), strict=True))
+        wanted = [states[q.tokens][q.positions.start : q.positions.stop] for q in queries]
+        rows = torch.cat(wanted)
+        logits = self._vocabulary(self._norm(self._dense.then_gelu(pad_rows(rows))))[: len(rows)]
+        parts = logits.split([len(part) for part in wanted])
+        return [p.topk(q.candidates).indices.tolist() for p, q in zip(parts, queries, strict=True)]

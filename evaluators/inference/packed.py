@@ -1,0 +1,146 @@
+"""A BERT-family forward pass without any padding.
+
+All texts' tokens are stacked into one matrix for the linear layers, and attention runs once per
+length. On a CPU a text's result is the same to the last bit whatever it is batched with, which is
+what makes it safe to share batches and caches between examples.
+"""
+
+from array import array
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from evaluators.inference.layouts import Layout
+from evaluators.inference.linear import FrozenLinear, pad_rows
+
+TOKENS_PER_PASS = {"cpu": 1024, "cuda": 32768}
+
+
+class Tokens(NamedTuple):
+    """One tokenised text, compact and hashable."""
+
+    ids: bytes
+    types: bytes
+
+    @classmethod
+    def of(cls, row: Mapping[str, Sequence[int]]) -> "Tokens":
+        types = row.get("token_type_ids", ())
+        return cls(
+            array("i", row["input_ids"]).tobytes(),
+            array("i", types if any(types) else ()).tobytes(),
+        )
+
+    @property
+    def length(self) -> int:
+        return len(self.ids) // 4
+
+
+class Run(NamedTuple):
+    """Neighbouring texts of one length, and their rows in the stacked matrix."""
+
+    texts: int
+    length: int
+    rows: slice
+
+    def of(self, states: Tensor) -> Tensor:
+        return states[self.rows].unflatten(0, (self.texts, self.length))
+
+
+class Layer:
+    def __init__(self, module: Any, layout: Layout, heads: int) -> None:
+        query, key, value, mix, mix_norm, widen, narrow, out_norm = (
+            module.get_submodule(path) for path in layout.layer_parts
+        )
+        self.heads = heads
+        self.query, self.key_value = FrozenLinear(query), FrozenLinear(key, value)
+        self.mix, self.widen, self.narrow = map(FrozenLinear, (mix, widen, narrow))
+        self.mix_norm, self.out_norm = mix_norm, out_norm
+
+    def __call__(self, states: Tensor, runs: Sequence[Run], first_only: bool) -> Tensor:
+        """With `first_only`, one row per text: nothing but keys and values for the other tokens."""
+        keys_values = self.key_value(states)
+        query_runs = runs
+        if first_only:
+            states = pad_rows(torch.cat([run.of(states)[:, 0] for run in runs]))
+            query_runs = _runs([(run.texts, 1) for run in runs])
+        queries = self.query(states)
+        for run, query_run in zip(runs, query_runs, strict=True):
+            key, value = (
+                run.of(keys_values).unflatten(2, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
+            )
+            query = query_run.of(queries).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            query.copy_(functional.scaled_dot_product_attention(query, key, value))
+        states = self.mix_norm(self.mix(queries).add_(states))
+        return self.out_norm(self.narrow(self.widen.then_gelu(states)).add_(states))
+
+
+class PackedEncoder:
+    def __init__(self, model: Any, layout: Layout) -> None:
+        body = model.eval().base_model
+        self.device: torch.device = model.device
+        self._embeddings = body.embeddings
+        heads = model.config.num_attention_heads
+        self._layers = [Layer(m, layout, heads) for m in body.get_submodule(layout.layers)]
+
+    def first_states(self, texts: Sequence[Tokens]) -> Tensor:
+        """The last layer's state at each text's first token."""
+        return torch.stack(self._each(texts, lambda states: states[:, 0], first_only=True))
+
+    def mean_states(self, texts: Sequence[Tokens]) -> Tensor:
+        return torch.stack(self._each(texts, lambda states: states.mean(1)))
+
+    def all_states(self, texts: Sequence[Tokens]) -> list[Tensor]:
+        return self._each(texts, lambda states: states)
+
+    @torch.no_grad()
+    def _each(
+        self, texts: Sequence[Tokens], pool: Callable[[Tensor], Tensor], first_only: bool = False
+    ) -> list[Tensor]:
+        results: dict[int, Tensor] = {}
+        for indices in self._passes(texts):
+            groups = [list(g) for _, g in groupby((texts[i] for i in indices), lambda t: t.length)]
+            runs = _runs([(len(group), group[0].length) for group in groups])
+            states = pad_rows(torch.cat([self._embed(group) for group in groups]))
+            for layer in self._layers:
+                states = layer(states, runs, first_only and layer is self._layers[-1])
+            if first_only:
+                runs = _runs([(len(indices), 1)])
+            pooled = (row for run in runs for row in pool(run.of(states)))
+            results.update(zip(indices, pooled, strict=True))
+        return [results[index] for index in range(len(texts))]
+
+    def _passes(self, texts: Sequence[Tokens]) -> Iterator[list[int]]:
+        limit = TOKENS_PER_PASS.get(self.device.type, TOKENS_PER_PASS["cpu"])
+        indices: list[int] = []
+        tokens = 0
+        for index in sorted(range(len(texts)), key=lambda i: texts[i].length):
+            if indices and tokens + texts[index].length > limit:
+                yield indices
+                indices, tokens = [], 0
+            indices.append(index)
+            tokens += texts[index].length
+        if indices:
+            yield indices
+
+    def _embed(self, group: Sequence[Tokens]) -> Tensor:
+        def matrix(rows: Iterator[bytes]) -> Tensor:
+            values = np.frombuffer(b"".join(rows), np.int32).reshape(len(group), -1)
+            return torch.from_numpy(values.astype(np.int64)).to(self.device)
+
+        inputs = {"input_ids": matrix(text.ids for text in group)}
+        if any(text.types for text in group):
+            inputs["token_type_ids"] = matrix(text.types or bytes(len(text.ids)) for text in group)
+        return self._embeddings(**inputs).flatten(0, 1)
+
+
+def _runs(shapes: Sequence[tuple[int, int]]) -> list[Run]:
+    runs, start = [], 0
+    for texts, length in shapes:
+        runs.append(Run(texts, length, slice(start, start + texts * length)))
+        start += texts * length
+    return runs

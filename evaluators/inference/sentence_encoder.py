@@ -1,0 +1,82 @@
+"""Sentence embeddings, for the similarity constraint."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from evaluators.inference.layouts import layout_of
+from evaluators.inference.packed import PackedEncoder, Tokens
+from evaluators.inference.shared_model import SharedModel
+
+USE = "use"
+USE_HANDLE = "https://tfhub.dev/google/universal-sentence-encoder/4"
+CACHED_EMBEDDINGS = 30_000
+PROBES = ["A short one", "and a rather longer sentence, to compare it with"]
+
+
+class SentenceEmbedder:
+    """A sentence-transformers folder or Hub id, or `use`. Only directions are meaningful."""
+
+    def __init__(self, source: str, device: str) -> None:
+        self.is_packed = False
+        self._tokenise: Callable[[Sequence[str]], Sequence[Any]] = lambda texts: texts
+        compute = _load_use() if source == USE else self._load_transformer(source, device)
+        self.model: SharedModel[Any, np.ndarray] = SharedModel(
+            # Copies, or one cached row would keep its whole batch alive.
+            lambda inputs: [row.copy() for row in compute(inputs)],
+            shareable=self.is_packed or device != "cpu",
+            cache_size=CACHED_EMBEDDINGS,
+        )
+
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        distinct = list(dict.fromkeys(texts))
+        rows = dict(zip(distinct, self.model(self._tokenise(distinct)), strict=True))
+        return np.stack([rows[text] for text in texts])
+
+    def _load_transformer(self, source: str, device: str) -> Callable[[Any], np.ndarray]:
+        from sentence_transformers import SentenceTransformer
+
+        library = SentenceTransformer(source, device=device, model_kwargs={"use_safetensors": True})
+
+        def tokenise(texts: Sequence[str]) -> list[Tokens]:
+            encoded = library.tokenizer(
+                [text.strip() for text in texts],
+                truncation=True,
+                max_length=library.max_seq_length,
+                return_attention_mask=False,
+                return_token_type_ids=False,
+            )
+            return [Tokens.of({"input_ids": ids}) for ids in encoded["input_ids"]]
+
+        def encode(texts: Sequence[str]) -> np.ndarray:
+            return library.encode(list(texts), show_progress_bar=False)
+
+        body = getattr(library[0], "auto_model", None)
+        if body is not None and (layout := layout_of(body)):
+            packed, expected = PackedEncoder(body, layout), unit_rows(encode(PROBES))
+            # Trying both poolings also catches prompts and extra layers, which match neither.
+            for pool in (packed.mean_states, packed.first_states):
+                found = unit_rows(_as_numpy(pool)(tokenise(PROBES)))
+                if found.shape == expected.shape and np.allclose(found, expected, atol=1e-5):
+                    self.is_packed, self._tokenise = True, tokenise
+                    return _as_numpy(pool)
+        return encode
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def _as_numpy(pool: Callable[[Sequence[Tokens]], Tensor]) -> Callable[[Any], np.ndarray]:
+    return lambda texts: pool(texts).cpu().numpy()
+
+
+def _load_use() -> Callable[[Sequence[str]], np.ndarray]:
+    import tensorflow
+    import tensorflow_hub
+
+    tensorflow.config.set_visible_devices([], "GPU")  # it would take the victim's memory
+    model = tensorflow_hub.load(USE_HANDLE)
+    return lambda texts: model(tensorflow.constant(list(texts))).numpy()

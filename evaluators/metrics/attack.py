@@ -1,0 +1,40 @@
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Outcome
+from evaluators.protocols import Record
+
+
+def attack_metrics(records: Sequence[Record]) -> dict[str, float]:
+    """An undecided example counts against accuracy, and is left out of success rate and queries.
+
+    Those two are absent when no example was attacked to its end.
+    """
+    counts = Counter(record["outcome"] for record in records)
+    metrics = {
+        "accuracy": sum(counts[outcome] for outcome in SURVIVED) / len(records),
+        "examples": len(records),
+        "out_of_budget": counts[Outcome.OUT_OF_BUDGET],
+        "undecided": sum(counts[outcome] for outcome in UNDECIDED),
+    }
+    attacked = [r for r in records if r["outcome"] in SURVIVED | {Outcome.SUCCEEDED}]
+    if attacked:
+        metrics["success_rate"] = counts[Outcome.SUCCEEDED] / len(attacked)
+        metrics["queries"] = fmean(record["queries"] for record in attacked)
+    return metrics
+
+
+def all_attacks_metrics(attacks: Iterable[Sequence[Record]]) -> dict[str, float]:
+    """Over the same examples. One is undecided if no attack broke it and some did not finish."""
+    outcomes = defaultdict(set)
+    for records in attacks:
+        for record in records:
+            outcomes[record["id"]].add(record["outcome"])
+    survived = sum(seen <= SURVIVED for seen in outcomes.values())
+    unbroken = sum(seen <= SURVIVED | UNDECIDED for seen in outcomes.values())
+    return {
+        "accuracy": survived / len(outcomes),
+        "examples": len(outcomes),
+        "undecided": unbroken - survived,
+    }

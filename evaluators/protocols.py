@@ -1,0 +1,31 @@
+"""What evaluation needs of a model, and what it gives back."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from torch import Tensor
+
+Text = str | tuple[str, str]
+Record = dict[str, Any]
+
+
+class Example(NamedTuple):
+    id: str
+    """Seeds whatever is random about this example."""
+    text: Text
+    label: int
+
+
+class Classifier(Protocol):
+    def logits(self, texts: Sequence[Text]) -> Tensor:
+        """One row per text."""
+
+
+@runtime_checkable
+class TransformerClassifier(Classifier, Protocol):
+    """A classifier that shows its transformers model and tokens, and so can be run faster."""
+
+    model: Any
+
+    def tokenise(self, texts: Sequence[Text]) -> list[dict[str, list[int]]]:
+        """`input_ids`, and `token_type_ids` if the model takes them; truncated, not padded."""
