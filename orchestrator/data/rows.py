@@ -1,0 +1,52 @@
+"""Labelled rows, and the content hashes that stand for them in keys."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from trainers.examples import Text, stratified_order
+
+
+class Row(NamedTuple):
+    id: str
+    text: Text
+    label: str
+
+
+def identified(pairs: Iterable[tuple[Text, str]]) -> list[Row]:
+    """An id follows from the content, so it survives a reordering of the file."""
+    seen: Counter[str] = Counter()
+    rows = []
+    for text, label in pairs:
+        content = hashlib.sha256(json.dumps([text, label]).encode()).hexdigest()[:16]
+        rows.append(Row(f"{content}-{seen[content]}" if seen[content] else content, text, label))
+        seen[content] += 1
+    return rows
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """One split, sorted by id."""
+
+    rows: Sequence[Row]
+
+    @classmethod
+    def of(cls, rows: Iterable[Row]) -> "Rows":
+        return cls(sorted(rows))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(" ".join(row.id for row in self.rows).encode()).hexdigest()[:24]
+
+    @cached_property
+    def sampling_order(self) -> list[str]:
+        """All ids, such that the first n are a stratified sample for every n."""
+        ids = [row.id for row in self.rows]
+        return [ids[i] for i in stratified_order(ids, [row.label for row in self.rows], "sample")]

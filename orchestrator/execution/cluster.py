@@ -1,0 +1,140 @@
+"""Reaching Ray: a cluster at an address, one that the caller has started, or a private one."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from orchestrator.errors import InputError, first_line
+
+MAX_TEMPORARY_PATH = 20  # Ray's sockets lie deep below it, and their paths may have 107 bytes
+QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
+WORKER_ENVIRONMENT = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+@contextmanager
+def embedded_ray(**options: Any) -> Iterator[None]:
+    """A private Ray that listens on loopback alone and calls no outside address."""
+    roomy = len(tempfile.gettempdir()) <= MAX_TEMPORARY_PATH
+    with tempfile.TemporaryDirectory(
+        prefix="", dir=None if roomy else "/tmp", ignore_cleanup_errors=True
+    ) as scratch:
+        # Ray asks the clouds' metadata addresses where it is, unless HOME has this file.
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
+        Path(scratch, "token").write_text(_token())
+        local = {
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the switch for loopback, on Linux too
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_AUTH_TOKEN_PATH": str(Path(scratch, "token")),
+            "RAY_TMPDIR": scratch,
+        }
+        private_home = {"HOME": scratch, "PYTHONUSERBASE": site.getuserbase()}
+        for_workers = WORKER_ENVIRONMENT | {"HOME": str(Path.home())}
+        with mock.patch.dict(os.environ, local):
+            import ray
+
+            # The constant is patched as well, in case Ray had been imported before.
+            with mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+                try:
+                    with _replaced(private_home), _neutral_folder():
+                        ray.init(
+                            address="local",
+                            include_dashboard=False,
+                            runtime_env={"env_vars": for_workers},
+                            **({"num_cpus": _allocated_cpus()} | QUIET | options),
+                        )
+                    yield
+                finally:
+                    ray.shutdown()
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    import ray
+
+    try:
+        with _neutral_folder():
+            ray.init(address=address, runtime_env={"env_vars": WORKER_ENVIRONMENT}, **QUIET)
+    except (OSError, ValueError, ray.exceptions.RayError) as error:
+        raise InputError(f"Cannot join Ray at {address}: {first_line(error)}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+class Cluster(ExitStack):
+    """Connects on first need: a finished study never starts Ray."""
+
+    def __init__(self, address: str | None = None) -> None:
+        super().__init__()
+        self._address = address or os.environ.get("RAY_ADDRESS")
+        if self._address == "local":
+            self._address = None
+
+    def connect(self) -> None:
+        if not _is_connected():
+            self.enter_context(joined_ray(self._address) if self._address else embedded_ray())
+
+    def gpu_precision(self) -> str:
+        if not self._address and not _is_connected():
+            return local_gpu_precision()
+        self.connect()
+        import ray
+
+        if not ray.cluster_resources().get("GPU"):
+            return "fp32"
+        return ray.get(ray.remote(num_cpus=0, num_gpus=0.01)(local_gpu_precision).remote())
+
+
+def local_gpu_precision() -> str:
+    import torch
+
+    capable = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bf16" if capable else "fp32"
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+@cache
+def _token() -> str:
+    return secrets.token_hex(32)  # one per process, because Ray keeps the first that it reads
+
+
+def _allocated_cpus() -> int | None:
+    """None leaves the count to Ray, which knows of cgroups but not of Slurm or affinity masks."""
+    limits = [int(os.environ.get("SLURM_CPUS_PER_TASK") or 0)]
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) < (os.cpu_count() or 0):
+        limits.append(len(os.sched_getaffinity(0)))
+    return min(filter(None, limits), default=None)
+
+
+@contextmanager
+def _replaced(variables: dict[str, str]) -> Iterator[None]:
+    """Unlike `patch.dict`, keeps what Ray itself sets meanwhile."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def _neutral_folder() -> AbstractContextManager[None]:
+    """Ray puts the driver's folder first on its workers' import path, where a user's own
+    `trainers` would hide ours."""
+    return chdir(Path(sys.executable).parent)

@@ -1,0 +1,98 @@
+"""The entries of a grid's lists: a bare name, or a mapping with settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any, Generic, TypeVar
+
+from orchestrator.components import Catalogue, Kind
+from orchestrator.data.presets import PRESETS
+from orchestrator.errors import suggest
+from orchestrator.grid.checker import Checker, Layer
+from orchestrator.grid.document import Location
+from orchestrator.grid.schema import DatasetEntry, ModelEntry
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry(Generic[Value]):
+    display: str
+    """Its name in the tables."""
+    name: str
+    """Its own name or path, by which a filter may also pick it."""
+    location: Location
+    value: Value
+
+
+def model_entries(checker: Checker, items: Sequence[Any]) -> list[Entry[ModelEntry]]:
+    entries = []
+    for layer in _layers(checker, ("models",), items, "path"):
+        if model := checker.one(ModelEntry, layer):
+            entries.append(Entry(model.display or model.path, model.path, layer.location, model))
+    return _with_distinct_names(checker, entries)
+
+
+def dataset_entries(checker: Checker, items: Sequence[Any]) -> list[Entry[DatasetEntry]]:
+    def spelt_out(item: Any) -> Any:
+        is_path = isinstance(item, str) and item not in PRESETS
+        if is_path and ("/" in item or "." in item or checker.document.path(item).exists()):
+            return {"path": item}
+        return item
+
+    entries = []
+    for layer in _layers(checker, ("datasets",), [spelt_out(item) for item in items], "name"):
+        if not (dataset := checker.one(DatasetEntry, layer)):
+            continue
+        name = dataset.name or PurePath(str(dataset.path)).stem
+        if dataset.path or name in PRESETS:
+            entries.append(Entry(dataset.display or name, name, layer.location, dataset))
+        else:
+            hint = f"{suggest(name, PRESETS)} For your own data, give a `path`."
+            checker.report(layer.location, f"unknown preset {name!r}. {hint}")
+    return _with_distinct_names(checker, entries)
+
+
+def component_entries(
+    checker: Checker, catalogue: Catalogue, kind: Kind, location: Location, items: Sequence[Any]
+) -> list[Entry[Layer]]:
+    """Methods or attacks, each with its settings still unchecked."""
+    entries = []
+    known = catalogue.classes[kind]
+    for place, values in _layers(checker, location, items, "name"):
+        settings = dict(values)
+        name = settings.pop("name", None)
+        display = settings.pop("as", name)
+        if not isinstance(name, str):
+            checker.report(place, f"needs a `name`, as in {{name: {next(iter(known))}, ...}}.")
+        elif name not in known:
+            checker.report(place, f"unknown {kind} {name!r}. {suggest(name, known)}")
+        elif not isinstance(display, str) or not display:
+            checker.report((*place, "as"), "should be text. Put it in quotes.")
+        else:
+            entries.append(Entry(display, name, place, Layer(place, settings)))
+    owners: dict[str, str] = {}
+    for entry in entries:
+        if owners.setdefault(entry.display, entry.name) != entry.name:
+            checker.report(entry.location, f"two {kind}s are shown as {entry.display!r}.")
+    return entries
+
+
+def _layers(
+    checker: Checker, location: Location, items: Sequence[Any], main_key: str
+) -> Iterator[Layer]:
+    for index, item in enumerate(items):
+        if isinstance(item, str | Mapping):
+            yield Layer((*location, index), {main_key: item} if isinstance(item, str) else item)
+        else:
+            checker.report((*location, index), f"should be a name or a mapping, not {item!r:.60}.")
+
+
+def _with_distinct_names(checker: Checker, entries: list[Entry[Value]]) -> list[Entry[Value]]:
+    first: dict[str, Entry[Value]] = {}
+    for entry in entries:
+        if first.setdefault(entry.display, entry) is not entry:
+            checker.report(
+                entry.location, f"{entry.display!r} is listed twice. Rename one with `as`."
+            )
+    return entries

@@ -1,0 +1,66 @@
+"""Keys: hashes of what determines a result, and of nothing else."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+
+def key_of(**parts: Any) -> str:
+    text = json.dumps(_canonical(parts), sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def keyed_settings(settings: BaseModel) -> dict[str, Any]:
+    """All resolved settings, less those that the class declares to be outside its key."""
+    never = getattr(settings, "not_in_key", ())
+    left_out_at = getattr(settings, "not_in_key_at", {})
+    keyed = {}
+    for name, plain in settings.model_dump(mode="json").items():
+        if name in never or (name in left_out_at and plain == left_out_at[name]):
+            continue
+        value = getattr(settings, name)
+        if isinstance(value, set | frozenset):
+            plain = sorted(plain, key=str)
+        keyed[name] = keyed_settings(value) if isinstance(value, BaseModel) else plain
+    return keyed
+
+
+def changed_settings(settings: BaseModel, prefix: str = "") -> dict[str, Any]:
+    """The settings that bear on results and differ from their defaults, for people to read."""
+    changed = settings.model_dump(
+        mode="json",
+        by_alias=True,
+        exclude_defaults=True,
+        exclude=set(getattr(settings, "not_in_key", ())),
+    )
+    return {prefix + name: value for name, value in changed.items()}
+
+
+def _canonical(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return _canonical(keyed_settings(value))
+    if isinstance(value, dict):
+        return {str(name): _canonical(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_canonical(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def flat_settings(settings: BaseModel, prefix: str = "") -> dict[str, Any]:
+    """All settings that bear on results, the nested ones under dotted names."""
+    flat = {}
+    for name, value in keyed_settings(settings).items():
+        shown = prefix + (type(settings).model_fields[name].alias or name)
+        inner = getattr(settings, name)
+        flat |= (
+            flat_settings(inner, f"{shown}.") if isinstance(inner, BaseModel) else {shown: value}
+        )
+    return flat

@@ -1,0 +1,71 @@
+"""Whether a model suits a dataset and a cell, judged from its configuration alone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from orchestrator.data.dataset import Dataset
+from orchestrator.data.tables import fold
+from orchestrator.errors import InputError
+from orchestrator.grid.cells import Cell
+from orchestrator.grid.schema import ModelEntry
+from trainers.methods import Setup
+
+POSITION_OFFSETS = {"roberta": 2, "xlm-roberta": 2, "camembert": 2, "mpnet": 2}
+WITHOUT_CHECKPOINTING = {"albert", "mobilebert", "mpnet", "squeezebert", "xlnet"}
+
+
+def output_labels(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> tuple[str, ...]:
+    """The dataset's class for each output. A trained head keeps its order where the names match."""
+    entry = cell.model.value
+    is_classifier = any("ForSequenceClassification" in a for a in config.get("architectures") or ())
+    if is_classifier and (matched := _match(_head_labels(entry, config), dataset)):
+        return matched
+    if cell.trains and not entry.labels:
+        return dataset.labels
+    if not is_classifier:
+        raise InputError(
+            f"{cell.model.display} has no trained classification head, so "
+            + ("`labels` names nothing." if cell.trains else "`none` would score random weights.")
+            + " Train it with a method such as finetune."
+        )
+    raise InputError(
+        f"the outputs of {cell.model.display} are named {_head_labels(entry, config)}, and the "
+        f"classes of {cell.dataset.display} are {list(dataset.labels)}. Give the class of each "
+        "output, in order, with `labels` in the model's entry."
+    )
+
+
+def _head_labels(entry: ModelEntry, config: Mapping[str, Any]) -> list[str]:
+    named = config.get("id2label") or {
+        str(i): f"LABEL_{i}" for i in range(config.get("num_labels", 2))
+    }
+    if entry.labels and len(entry.labels) != len(named):
+        raise InputError(f"`labels` has {len(entry.labels)} names for {len(named)} outputs.")
+    return entry.labels or [str(named[index]) for index in sorted(named, key=int)]
+
+
+def _match(outputs: list[str], dataset: Dataset) -> tuple[str, ...] | None:
+    classes = {fold(label): label for label in dataset.labels}
+    if dataset.coded:
+        classes = {f"label_{code}": label for code, label in enumerate(dataset.labels)} | classes
+    matched = tuple(classes.get(fold(output), "") for output in outputs)
+    return matched if sorted(matched) == sorted(dataset.labels) else None
+
+
+def check_fit(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> None:
+    training, model, kind = cell.training, cell.model.display, config.get("model_type", "")
+    positions = config.get("max_position_embeddings") or config.get("n_positions") or 0
+    limit = positions - POSITION_OFFSETS.get(kind, 0)
+    if 0 < limit < training.max_length:
+        raise InputError(
+            f"training.max_length is {training.max_length}, but {model} reads at most {limit} "
+            f"tokens."
+        )
+    if training.gradient_checkpointing and kind in WITHOUT_CHECKPOINTING:
+        raise InputError(f"{model} does not support training.gradient_checkpointing. Turn it off.")
+    rows = len(dataset.splits["train"])
+    setup = Setup(training, config, min(rows, training.max_examples or rows))
+    if reason := cell.method.value.instance.objection(setup):
+        raise InputError(
+            f"{cell.method.display} cannot run with {model} on {cell.dataset.display}: {reason}"
+        )

@@ -1,0 +1,1 @@
+"""Numbers, tables and files, all derived from the store."""

@@ -1,0 +1,1 @@
+"""The store: finished results by key, as plain files. Everything else is derived from it."""

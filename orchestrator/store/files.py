@@ -1,0 +1,82 @@
+"""Files that appear whole or not at all, on any pyarrow filesystem."""
+
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+from pyarrow import fs
+
+
+def write_local(path: Path, content: str | bytes) -> None:
+    data = content.encode() if isinstance(content, str) else content
+    if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class Files:
+    """Names are relative to `root`, a folder or a URI such as s3://bucket/prefix."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        if "://" in root:
+            self.filesystem, self._base = fs.FileSystem.from_uri(root)
+        else:
+            self.filesystem, self._base = fs.LocalFileSystem(), root
+        self.is_local = isinstance(self.filesystem, fs.LocalFileSystem)
+
+    def path(self, name: str) -> str:
+        return f"{self._base}/{name}"
+
+    def exists(self, name: str) -> bool:
+        return self.filesystem.get_file_info(self.path(name)).type != fs.FileType.NotFound
+
+    def sizes(self, folder: str, recursive: bool = False) -> dict[str, int]:
+        """The files in a folder, sorted by name."""
+        path = self.path(folder).rstrip("/")
+        found = self.filesystem.get_file_info(fs.FileSelector(path, True, recursive))
+        return dict(sorted((i.path[len(path) + 1 :], i.size) for i in found if i.is_file))
+
+    def read(self, name: str) -> bytes:
+        with self.filesystem.open_input_stream(self.path(name)) as file:
+            return file.readall()
+
+    def write(self, name: str, data: bytes) -> None:
+        if self.is_local:
+            write_local(Path(self.path(name)), data)
+        else:  # an object store shows an object only once it is complete
+            with self.filesystem.open_output_stream(self.path(name)) as file:
+                file.write(data)
+
+    def upload(self, folder: Path, name: str) -> None:
+        if not self.is_local:
+            fs.copy_files(str(folder), self.path(name), destination_filesystem=self.filesystem)
+            return
+        for file in Path(shutil.copytree(folder, self.path(name))).rglob("*"):
+            if file.is_file():
+                with file.open("rb") as copied:
+                    os.fsync(copied.fileno())
+
+    def as_local(self, name: str, scratch: Path) -> Path:
+        """The folder itself, or a copy of it in `scratch`."""
+        if self.is_local:
+            return Path(self.path(name))
+        fs.copy_files(self.path(name), str(scratch), source_filesystem=self.filesystem)
+        return scratch
+
+    def remove(self, name: str) -> None:
+        kind = self.filesystem.get_file_info(self.path(name)).type
+        if kind == fs.FileType.Directory:
+            self.filesystem.delete_dir(self.path(name))
+        elif kind == fs.FileType.File:
+            self.filesystem.delete_file(self.path(name))
