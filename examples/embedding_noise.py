@@ -13,7 +13,7 @@ class EmbeddingNoise(Method):
 
     name = "embedding_noise"
 
-    scale: float = Field(0.02, ge=0, description="The largest change to one entry.")
+    scale: float = Field(default=0.02, ge=0, description="The largest change to one entry.")
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> dict[str, torch.Tensor]:
         table = context.task.word_embeddings.weight

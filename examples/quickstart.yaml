@@ -5,7 +5,7 @@ models:
 datasets: [movie_reviews]
 methods:
   - finetune
-  - {name: freelb, steps: 2, step_size: 0.1}
+  - {name: freelb, steps: 2}
   - {name: dsrm, epsilon: 0.5}  # the paper's 1.0 collapses a model this small
 seeds: [0, 1]
 training: {epochs: 1, learning_rate: 5e-4, batch_size: 32, max_length: 64}

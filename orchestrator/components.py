@@ -100,7 +100,7 @@ def plugin_classes(plugin: Plugin, kind: Kind) -> dict[str, Any]:
         if cls.__module__ != module.__name__ or "name" not in vars(cls):
             continue
         if inspect.isabstract(cls):
-            missing = ", ".join(sorted(cls.__abstractmethods__))
+            missing = ", ".join(sorted(vars(cls)["__abstractmethods__"]))
             raise InputError(f"{plugin.path}: {cls.__name__} must define {missing}.")
         if classes.setdefault(vars(cls)["name"], cls) is not cls:
             raise InputError(f"{plugin.path}: two classes are named {vars(cls)['name']!r}.")

@@ -56,7 +56,7 @@ def _canonical(value: Any) -> Any:
 
 def flat_settings(settings: BaseModel, prefix: str = "") -> dict[str, Any]:
     """All settings that bear on results, the nested ones under dotted names."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in keyed_settings(settings).items():
         shown = prefix + (type(settings).model_fields[name].alias or name)
         inner = getattr(settings, name)

@@ -17,35 +17,45 @@ class Settings(BaseModel):
 
 
 class Lora(Settings):
-    rank: int = Field(16, ge=1)
-    alpha: float | None = Field(None, gt=0, description="Twice the rank if not set.")
-    dropout: float = Field(0.0, ge=0, lt=1)
+    rank: int = Field(default=16, ge=1)
+    alpha: float | None = Field(default=None, gt=0, description="Twice the rank if not set.")
+    dropout: float = Field(default=0.0, ge=0, lt=1)
     modules: list[str] | None = Field(
-        None, min_length=1, description="Layers to adapt; query and value if not set."
+        default=None, min_length=1, description="Layers to adapt; query and value if not set."
     )
 
 
 class TrainingSettings(Settings):
     not_in_key = frozenset({"gradient_checkpointing"})
 
-    epochs: int = Field(3, ge=1)
-    learning_rate: float = Field(2e-5, gt=0)
-    batch_size: int = Field(16, ge=1, description="Examples in one optimiser step.")
-    gradient_accumulation: int = Field(1, ge=1, description="Pieces to cut each batch into.")
-    max_length: int = Field(128, ge=4, description="Tokens kept of each input.")
-    max_examples: int | None = Field(None, ge=2, description="Train on a stratified sample.")
-    weight_decay: float = Field(0.01, ge=0, description="Not applied to biases and norms.")
-    warmup: float = Field(0.1, ge=0, le=1, description="Share of the steps; linear decay follows.")
-    max_grad_norm: float | None = Field(1.0, gt=0, description="null turns clipping off.")
+    epochs: int = Field(default=3, ge=1)
+    learning_rate: float = Field(default=2e-5, gt=0)
+    batch_size: int = Field(default=16, ge=1, description="Examples in one optimiser step.")
+    gradient_accumulation: int = Field(
+        default=1, ge=1, description="Pieces to cut each batch into."
+    )
+    max_length: int = Field(default=128, ge=4, description="Tokens kept of each input.")
+    max_examples: int | None = Field(
+        default=None, ge=2, description="Train on a stratified sample."
+    )
+    weight_decay: float = Field(default=0.01, ge=0, description="Not applied to biases and norms.")
+    warmup: float = Field(
+        default=0.1, ge=0, le=1, description="Share of the steps; linear decay follows."
+    )
+    max_grad_norm: float | None = Field(default=1.0, gt=0, description="null turns clipping off.")
     precision: Literal["auto", "fp32", "bf16"] = Field(
-        "auto", description="auto is bf16 autocast on a GPU that has it."
+        default="auto", description="auto is bf16 autocast on a GPU that has it."
     )
-    gradient_checkpointing: bool = Field(False, description="Recompute activations to save memory.")
+    gradient_checkpointing: bool = Field(
+        default=False, description="Recompute activations to save memory."
+    )
     select: Literal["accuracy", "loss", "last"] = Field(
-        "accuracy", description="How the validation split ranks the epochs."
+        default="accuracy", description="How the validation split ranks the epochs."
     )
-    keep_best: int = Field(1, ge=1, description="Score this many epochs and average the results.")
-    lora: Lora | None = Field(None, description="Train adapters and the head only.")
+    keep_best: int = Field(
+        default=1, ge=1, description="Score this many epochs and average the results."
+    )
+    lora: Lora | None = Field(default=None, description="Train adapters and the head only.")
 
     @model_validator(mode="after")
     def _check_counts(self) -> Self:

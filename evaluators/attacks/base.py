@@ -35,17 +35,19 @@ class Attack(BaseModel):
     not_in_key_at: ClassVar[dict[str, object]] = {}
     """For a setting added after results were stored, the value that gives the old behaviour."""
 
-    query_budget: int | None = Field(None, ge=1, description="Model queries per example.")
+    query_budget: int | None = Field(default=None, ge=1, description="Model queries per example.")
     max_words_changed: float | None = Field(
-        None, gt=0, le=1, description="As a share of the words, rounded up."
+        default=None, gt=0, le=1, description="As a share of the words, rounded up."
     )
     min_similarity: float | None = Field(
-        None, ge=-1, le=1, description="Cosine between sentence embeddings."
+        default=None, ge=-1, le=1, description="Cosine between sentence embeddings."
     )
     field: Literal["both", "text", "text_pair"] = Field(
-        "both", description="Which text of a pair may change."
+        default="both", description="Which text of a pair may change."
     )
-    timeout: float = Field(1800.0, gt=0, description="Seconds until an example is undecided.")
+    timeout: float = Field(
+        default=1800.0, gt=0, description="Seconds until an example is undecided."
+    )
 
     @abstractmethod
     def recipe(self, toolkit: "Toolkit") -> Recipe:

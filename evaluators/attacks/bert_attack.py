@@ -20,12 +20,12 @@ class BERTAttack(Attack):
     name = "bert_attack"
     uses = frozenset({"masked_lm"})
 
-    candidates: int = Field(48, ge=1, le=1000, description="Suggestions tried per word.")
+    candidates: int = Field(default=48, ge=1, le=1000, description="Suggestions tried per word.")
     max_words_changed: float | None = Field(
-        0.4, gt=0, le=1, description="As a share of the words, rounded up."
+        default=0.4, gt=0, le=1, description="As a share of the words, rounded up."
     )
     min_similarity: float | None = Field(
-        0.2, ge=-1, le=1, description="Cosine, against the original text."
+        default=0.2, ge=-1, le=1, description="Cosine, against the original text."
     )
 
     def recipe(self, toolkit: "Toolkit") -> Recipe:

@@ -18,7 +18,9 @@ class DeepWordBug(Attack):
 
     name = "deepwordbug"
 
-    max_edit_distance: int = Field(30, ge=1, description="In characters, from the original text.")
+    max_edit_distance: int = Field(
+        default=30, ge=1, description="In characters, from the original text."
+    )
 
     def recipe(self, toolkit: "Toolkit") -> Recipe:
         from textattack import transformations as edits

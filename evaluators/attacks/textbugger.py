@@ -19,9 +19,9 @@ class TextBugger(Attack):
     name = "textbugger"
     uses = frozenset({"synonyms"})
 
-    candidates: int = Field(5, ge=1, description="Synonyms tried per word.")
+    candidates: int = Field(default=5, ge=1, description="Synonyms tried per word.")
     min_similarity: float | None = Field(
-        0.8, ge=0, le=1, description="Angular, against the original text."
+        default=0.8, ge=0, le=1, description="Angular, against the original text."
     )
 
     def recipe(self, toolkit: "Toolkit") -> Recipe:

@@ -22,9 +22,12 @@ class TextFooler(Attack):
     name = "textfooler"
     uses = frozenset({"synonyms", "tagger"})
 
-    candidates: int = Field(50, ge=1, description="Synonyms tried per word.")
+    candidates: int = Field(default=50, ge=1, description="Synonyms tried per word.")
     min_similarity: float | None = Field(
-        0.840845057, ge=0, le=1, description="Angular, on a window, against the previous text."
+        default=0.840845057,
+        ge=0,
+        le=1,
+        description="Angular, on a window, against the previous text.",
     )
 
     def recipe(self, toolkit: "Toolkit") -> Recipe:

@@ -15,6 +15,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from evaluators.inference.shared_model import Pausable, Request, SharedModel
 
@@ -61,15 +62,15 @@ class Search:
     @contextmanager
     def _own_randomness(self) -> Iterator[None]:
         # TextAttack draws from the global generators.
-        python_state, numpy_generator = random.getstate(), np.random.get_bit_generator()
+        python_state, numpy_generator = random.getstate(), get_bit_generator()
         random.setstate(self._python_state)
-        np.random.set_bit_generator(self._numpy_generator)
+        set_bit_generator(self._numpy_generator)
         try:
             yield
         finally:
             self._python_state = random.getstate()
             random.setstate(python_state)
-            np.random.set_bit_generator(numpy_generator)
+            set_bit_generator(numpy_generator)
 
 
 def interleave(

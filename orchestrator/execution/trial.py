@@ -66,7 +66,8 @@ def train_cell(
             "versions": {library: version(library) for library in LIBRARIES},
         }
         checkpoints = {path.name: _weights_hash(path) for path in result.checkpoints}
-        manifest = asdict(result) | {"checkpoints": checkpoints, "provenance": provenance}
+        manifest = asdict(result)
+        manifest.update(checkpoints=checkpoints, provenance=provenance)
         store.commit_cell(unit.key, Path(folder), TrainedCell(**manifest))
 
 

@@ -66,7 +66,7 @@ class Grid:
         checker.stop_if_faulty()
 
     def _sections(self, model: Any, key: str) -> list[tuple[Location, Any]]:
-        sections = []
+        sections: list[tuple[Location, Any]] = []
         for index, item in enumerate(getattr(self.file, key)):
             if not isinstance(item, dict) or not item:
                 self.checker.report((key, index), f"should set {' or '.join(model.model_fields)}.")
@@ -76,7 +76,11 @@ class Grid:
 
     def _check_names(self) -> None:
         """A filter that names nothing in the grid is a typo."""
-        axes = {"method": self.methods, "model": self.models, "dataset": self.datasets}
+        axes: dict[str, Sequence[Entry[Any]]] = {
+            "method": self.methods,
+            "model": self.models,
+            "dataset": self.datasets,
+        }
         known: dict[str, list[Any]] = {
             axis: [name for entry in entries for name in (entry.display, entry.name)]
             for axis, entries in axes.items()

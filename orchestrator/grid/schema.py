@@ -21,7 +21,7 @@ class Section(BaseModel):
 
 class ModelEntry(Section):
     path: Name
-    display: Name | None = Field(None, alias="as")
+    display: Name | None = Field(default=None, alias="as")
     revision: Name | None = None
     labels: list[Label] | None = None
     allow_pickle: bool = False
@@ -29,7 +29,7 @@ class ModelEntry(Section):
 
 class DatasetEntry(Section):
     name: Name | None = None
-    display: Name | None = Field(None, alias="as")
+    display: Name | None = Field(default=None, alias="as")
     path: Name | None = None
     config: Name | None = None
     revision: Name | None = None
@@ -49,7 +49,7 @@ class DatasetEntry(Section):
 
 
 class EvaluationSettings(Section):
-    examples: int = Field(1000, ge=1)
+    examples: int = Field(default=1000, ge=1)
     attacks: OneOrMore[Any] = []
     synonyms: Name = Resources.synonyms
     tagger: Literal["nltk", "textblob"] = Resources.tagger
@@ -58,8 +58,8 @@ class EvaluationSettings(Section):
 
 
 class Request(Section):
-    cpus: float = Field(1, gt=0)
-    gpus: float | None = Field(None, ge=0)
+    cpus: float = Field(default=1, gt=0)
+    gpus: float | None = Field(default=None, ge=0)
 
     @model_validator(mode="after")
     def _check_fractions(self) -> Self:
@@ -92,7 +92,7 @@ class GridFile(Section):
     models: OneOrMore[Any] = Field(min_length=1)
     datasets: OneOrMore[Any] = Field(min_length=1)
     methods: OneOrMore[Any] = Field(min_length=1)
-    seeds: OneOrMore[Seed] = Field([0], min_length=1)
+    seeds: OneOrMore[Seed] = Field(default=[0], min_length=1)
     baseline: Name | None = None
     plugins: OneOrMore[Name] = []
     training: Block = {}

@@ -35,8 +35,9 @@ def cell_names(cells: Sequence[PlannedCell]) -> dict[PlannedCell, str]:
     names = {}
     for planned, method in method_names(cells).items():
         cell = planned.cell
-        parts = [method, many_models and cell.model.display, many_datasets and cell.dataset.display]
-        names[planned] = ", ".join([*filter(None, parts), f"seed {cell.seed}"])
+        model = [cell.model.display] if many_models else []
+        dataset = [cell.dataset.display] if many_datasets else []
+        names[planned] = ", ".join([method, *model, *dataset, f"seed {cell.seed}"])
     return names
 
 

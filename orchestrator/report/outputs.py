@@ -61,7 +61,8 @@ def claimed(study: Study) -> Iterator[None]:
 def write_outputs(
     study: Study, failures: Mapping[str, Failure], newly_trained: frozenset[str]
 ) -> Results:
-    cells, written = [], set()
+    cells = []
+    written: set[Path] = set()
     names = cell_names(study.cells)
     for planned in study.cells:
         scores, examples = score_cell(planned, study.store, failures)

@@ -32,11 +32,12 @@ class ChildRun:
 def child_runs(results: Results) -> list[ChildRun]:
     """One for each cell that has a result or has failed."""
     planned = [scores.planned for scores in results.cells]
-    names, by_dataset, evaluations = cell_names(planned), defaultdict(list), {}
-    for cell in planned:  # so that an attack keeps one name where datasets differ in its budget
-        by_dataset[cell.dataset].append(cell)
-    for cells in by_dataset.values():
-        evaluations |= evaluation_names(cells)
+    names, by_dataset = cell_names(planned), defaultdict(list)
+    for each in planned:  # so that an attack keeps one name where datasets differ in its budget
+        by_dataset[each.dataset].append(each)
+    evaluations = {
+        e: n for cells in by_dataset.values() for e, n in evaluation_names(cells).items()
+    }
 
     runs = []
     for scores in results.cells:

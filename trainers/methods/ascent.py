@@ -33,10 +33,14 @@ def uniform_noise(batch: Batch, context: StepContext) -> Tensor:
 
 
 class EmbeddingAscent(Method):
-    steps: int = Field(5, ge=1, description="K.")
-    step_size: float = Field(0.03, ge=0, description="α, the norm of one ascent step.")
-    init_magnitude: float = Field(0.05, ge=0, description="m; δ starts with a norm near m/√3.")
-    epsilon: float | None = Field(None, ge=0, description="ε, the radius; null is unbounded.")
+    steps: int = Field(default=5, ge=1, description="K.")
+    step_size: float = Field(default=0.03, ge=0, description="α, the norm of one ascent step.")
+    init_magnitude: float = Field(
+        default=0.05, ge=0, description="m; δ starts with a norm near m/√3."
+    )
+    epsilon: float | None = Field(
+        default=None, ge=0, description="ε, the radius; null is unbounded."
+    )
 
     def objection(self, setup: Setup) -> str | None:
         if setup.model_config.get("is_encoder_decoder"):

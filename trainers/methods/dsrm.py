@@ -40,10 +40,14 @@ class DSRM(Method):
     name = "dsrm"
 
     rule: Literal["threshold", "algorithm1", "eq8"] = "threshold"
-    epsilon: float = Field(1.0, ge=0, description="ε: the target loss, or for eq8 the shift.")
-    eta: float = Field(1.0, ge=0, description="η, for algorithm1.")
-    max_weight: float = Field(30.0, ge=1, description="The clip on |w|, for threshold.")
-    held_out: float = Field(0.1, gt=0, lt=1, description="Share of the training data set aside.")
+    epsilon: float = Field(
+        default=1.0, ge=0, description="ε: the target loss, or for eq8 the shift."
+    )
+    eta: float = Field(default=1.0, ge=0, description="η, for algorithm1.")
+    max_weight: float = Field(default=30.0, ge=1, description="The clip on |w|, for threshold.")
+    held_out: float = Field(
+        default=0.1, gt=0, lt=1, description="Share of the training data set aside."
+    )
 
     def held_out_count(self, examples: int) -> int:
         return 0 if self.rule == "eq8" else round(self.held_out * examples)

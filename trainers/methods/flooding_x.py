@@ -46,8 +46,12 @@ class FloodingX(Method):
 
     name = "flooding_x"
 
-    level: Annotated[float, Field(ge=0)] | Literal["auto"] = Field(0.025, description="c, or auto.")
-    accordance_batches: int = Field(8, ge=2, description="Batches that auto compares per epoch.")
+    level: Annotated[float, Field(ge=0)] | Literal["auto"] = Field(
+        default=0.025, description="c, or auto."
+    )
+    accordance_batches: int = Field(
+        default=8, ge=2, description="Batches that auto compares per epoch."
+    )
 
     def objection(self, setup: Setup) -> str | None:
         if self.level == "auto" and setup.training.epochs < 2:

@@ -17,4 +17,4 @@ class FreeLBPlusPlus(FreeLB):
 
     name = "freelb++"
 
-    steps: int = Field(30, ge=1, description="K.")
+    steps: int = Field(default=30, ge=1, description="K.")

@@ -69,13 +69,17 @@ class InfoBERT(EmbeddingAscent):
 
     name = "infobert"
 
-    steps: int = Field(3, ge=1, description="K.")
-    step_size: float = Field(0.04, ge=0, description="α, the norm of one ascent step.")
-    init_magnitude: float = Field(0.08, ge=0, description="m; δ starts with a norm near m/√3.")
-    bottleneck_weight: float = Field(0.005, ge=0)
-    anchor_weight: float = Field(0.005, ge=0)
-    anchors_from: float = Field(0.5, ge=0, le=1, description="The lowest rank, as a share.")
-    anchors_to: float = Field(0.9, ge=0, le=1, description="The end of the ranks, as a share.")
+    steps: int = Field(default=3, ge=1, description="K.")
+    step_size: float = Field(default=0.04, ge=0, description="α, the norm of one ascent step.")
+    init_magnitude: float = Field(
+        default=0.08, ge=0, description="m; δ starts with a norm near m/√3."
+    )
+    bottleneck_weight: float = Field(default=0.005, ge=0)
+    anchor_weight: float = Field(default=0.005, ge=0)
+    anchors_from: float = Field(default=0.5, ge=0, le=1, description="The lowest rank, as a share.")
+    anchors_to: float = Field(
+        default=0.9, ge=0, le=1, description="The end of the ranks, as a share."
+    )
 
     def objection(self, setup: Setup) -> str | None:
         if self.anchor_weight and self.anchors_from >= self.anchors_to:

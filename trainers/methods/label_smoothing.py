@@ -20,7 +20,9 @@ class LabelSmoothing(Method):
 
     name = "label_smoothing"
 
-    smoothing: float = Field(0.1, ge=0, lt=1, description="s, the uniform share of the target.")
+    smoothing: float = Field(
+        default=0.1, ge=0, lt=1, description="s, the uniform share of the target."
+    )
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         for batch in batches:

@@ -45,10 +45,14 @@ class TAVAT(EmbeddingAscent):
 
     name = "tavat"
 
-    steps: int = Field(2, ge=1, description="K.")
-    step_size: float = Field(0.05, ge=0, description="α, the norm of one ascent step.")
-    init_magnitude: float = Field(0.2, ge=0, description="m, the scale of the first δ and of V.")
-    epsilon: float | None = Field(0.5, ge=0, description="ε, the radius; null is unbounded.")
+    steps: int = Field(default=2, ge=1, description="K.")
+    step_size: float = Field(default=0.05, ge=0, description="α, the norm of one ascent step.")
+    init_magnitude: float = Field(
+        default=0.2, ge=0, description="m, the scale of the first δ and of V."
+    )
+    epsilon: float | None = Field(
+        default=0.5, ge=0, description="ε, the radius; null is unbounded."
+    )
 
     def create_state(self, task: Task) -> nn.Module:
         words, width = task.word_embeddings.weight.shape

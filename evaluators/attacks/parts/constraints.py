@@ -13,6 +13,20 @@ from textattack.shared import AttackedText
 from evaluators.inference.sentence_encoder import SentenceEmbedder
 
 Tagger = Callable[[tuple[str, ...]], Sequence[str]]
+# Petrov et al.'s universal tags, which NLTK's tagger maps to as well.
+PENN_TAGS = {
+    "NOUN": "NN NNS NNP NNPS",
+    "VERB": "MD VB VBD VBG VBN VBP VBZ",
+    "ADJ": "JJ JJR JJS",
+    "ADV": "RB RBR RBS WRB",
+    "PRON": "PRP PRP$ WP WP$",
+    "DET": "DT EX PDT WDT",
+    "ADP": "IN",
+    "NUM": "CD",
+    "CONJ": "CC",
+    "PRT": "POS RP TO",
+}
+UNIVERSAL_TAGS = {penn: tag for tag, members in PENN_TAGS.items() for penn in members.split()}
 
 
 class Similarity(SentenceEncoder):
@@ -56,5 +70,4 @@ def _tag_with_nltk(words: tuple[str, ...]) -> list[str]:
 def _tag_with_textblob(words: tuple[str, ...]) -> list[str]:
     from textblob.en import parser
 
-    tags = [tag for _, tag in parser.find_tags(list(words), tagset="universal")]
-    return [{"NN": "NOUN", "VB": "VERB"}.get(tag, tag) for tag in tags]
+    return [UNIVERSAL_TAGS.get(tag, "X") for _, tag in parser.find_tags(list(words))]

@@ -53,6 +53,7 @@ class Toolkit:
         source = self._resources.synonyms
         if source == COUNTER_FITTED:
             return WordSwapEmbedding(candidates, self._load("synonyms", synonyms.counter_fitted))
+        lookup: Callable[[str], list[str] | None]
         if source == WORDNET:
             lookup = self._load(
                 "synonyms", lambda: synonyms.inflected(synonyms.wordnet(), self._embedder())

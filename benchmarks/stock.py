@@ -1,0 +1,188 @@
+"""TextAttack's own recipes, with nothing replaced but the resources that they would download.
+
+The reference for speed and for sameness. It shares no attack code with `evaluators`.
+"""
+
+import hashlib
+import json
+import random
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
+
+import evaluators.attacks.parts  # noqa: F401  (imports TextAttack without its downloads)
+
+# isort: split
+import numpy as np
+import torch
+from sentence_transformers import SentenceTransformer
+from textattack import attack_recipes as recipes
+from textattack.attack_recipes import bert_attack_li_2020
+from textattack.constraints.pre_transformation import InputColumnModification
+from textattack.constraints.semantics.sentence_encoders import UniversalSentenceEncoder
+from textattack.models.wrappers import HuggingFaceModelWrapper, ModelWrapper
+from textattack.shared import AbstractWordEmbedding, WordEmbedding
+from textattack.transformations import WordSwapMaskedLM
+from textattack.transformations.word_swaps import word_swap_homoglyph_swap, word_swap_wordnet
+from textblob.en import parser
+
+from evaluators import Example, Record, Resources
+from evaluators.attacks.parts.constraints import UNIVERSAL_TAGS
+from evaluators.attacks.parts.synonyms import wordnet
+
+RECIPES = {
+    "textfooler": recipes.TextFoolerJin2019,
+    "textbugger": recipes.TextBuggerLi2018,
+    "bert_attack": recipes.BERTAttackLi2020,
+    "deepwordbug": recipes.DeepWordBugGao2018,
+    "pwws": recipes.PWWSRen2019,
+}
+OUTCOMES = {"Successful": "succeeded", "Failed": "failed", "Skipped": "skipped"}
+
+
+class Ending(NamedTuple):
+    outcome: str
+    text: Any
+    queries: int
+
+    @classmethod
+    def of(cls, record: Record) -> "Ending":
+        outcome = record["outcome"].replace("out_of_budget", "failed")
+        return cls(outcome, record.get("perturbed_text"), record.get("queries", -1))
+
+
+class UnpaddedWrapper(ModelWrapper):
+    """The wrapper that a careful user writes: each batch padded only to its longest text."""
+
+    def __init__(self, model: Any, tokenizer: Any, max_length: int = 512) -> None:
+        self.model, self.tokenizer, self.max_length = model, tokenizer, max_length
+
+    @torch.no_grad()
+    def __call__(self, texts: list[Any]) -> torch.Tensor:
+        inputs = self.tokenizer(
+            texts, padding=True, truncation=True, max_length=self.max_length, return_tensors="pt"
+        )
+        return self.model(**inputs).logits
+
+
+def padded_wrapper(model: Any, tokenizer: Any) -> ModelWrapper:
+    return HuggingFaceModelWrapper(model, tokenizer)
+
+
+class ListedEmbedding(AbstractWordEmbedding):
+    """A JSON file of neighbours. A word is its own index, and listed neighbours are all near."""
+
+    def __init__(self, path: str) -> None:
+        self.neighbours = json.loads(Path(path).read_bytes())
+
+    def __getitem__(self, index: str) -> None:
+        return None
+
+    def word2index(self, word: str) -> str:
+        return word
+
+    def index2word(self, index: str) -> str:
+        return index
+
+    def nearest_neighbours(self, index: str, topn: int) -> list[str]:
+        return self.neighbours[index][:topn]
+
+    def get_cos_sim(self, a: str, b: str) -> float:
+        return 1.0
+
+    def get_mse_dist(self, a: str, b: str) -> float:
+        return 0.0
+
+
+class StockAttack:
+    def __init__(
+        self,
+        name: str,
+        wrapper: ModelWrapper,
+        resources: Resources,
+        *,
+        masked_lm_length: int = 512,
+        candidates: int = 48,
+        query_budget: int | None = None,
+        protect: str | None = None,
+    ) -> None:
+        def masked_lm_swap(method: str, max_candidates: int) -> WordSwapMaskedLM:
+            return WordSwapMaskedLM(
+                method, resources.masked_lm, max_length=masked_lm_length, max_candidates=candidates
+            )
+
+        self._stand_ins = partial(_stand_ins, resources, name)
+        with (
+            self._stand_ins(),
+            mock.patch.object(bert_attack_li_2020, "WordSwapMaskedLM", masked_lm_swap),
+        ):
+            self.attack = RECIPES[name].build(wrapper)
+        if query_budget:
+            self.attack.goal_function.query_budget = query_budget
+        if protect:
+            protection = InputColumnModification(["text", "text_pair"], {protect})
+            self.attack.pre_transformation_constraints.append(protection)
+
+    def __call__(self, examples: Sequence[Example]) -> list[Ending]:
+        with self._stand_ins():
+            return [self._attack(example) for example in examples]
+
+    def _attack(self, example: Example) -> Ending:
+        seed = int.from_bytes(hashlib.sha256(example.id.encode()).digest()[:4])
+        random.seed(seed)
+        np.random.seed(seed)
+        text: Any = example.text
+        if not isinstance(text, str):
+            text = OrderedDict(text=text[0], text_pair=text[1])
+        result = self.attack.attack(text, example.label)
+        outcome = OUTCOMES[type(result).__name__.removesuffix("AttackResult")]
+        return Ending(
+            outcome, result.perturbed_result.attacked_text.tokenizer_input, result.num_queries
+        )
+
+
+def with_short_words(examples: Sequence[Example], tokenizer: Any, pieces: int = 2) -> list[Example]:
+    """Stock BERT-Attack scores 48^pieces combinations for a word: hours, beyond three."""
+    from textattack.shared.utils import words_from_text
+
+    def is_short(text: Any) -> bool:
+        words = words_from_text(text if isinstance(text, str) else " ".join(text))
+        return all(len(tokenizer.tokenize(word)) <= pieces for word in words)
+
+    return [example for example in examples if is_short(example.text)]
+
+
+@cache
+def _encoder(source: str) -> SentenceTransformer:
+    return SentenceTransformer(source, device="cpu")
+
+
+def _textblob_tags(words: list[str], **_: Any) -> list[tuple[str, str]]:
+    return [(word, UNIVERSAL_TAGS.get(tag, "X")) for word, tag in parser.find_tags(words)]
+
+
+@contextmanager
+def _stand_ins(resources: Resources, attack: str) -> Iterator[None]:
+    encoder = _encoder(resources.encoder)
+    patches: list[Any] = [
+        mock.patch("nltk.download"),
+        mock.patch.object(word_swap_homoglyph_swap, "open", mock.mock_open(), create=True),
+        mock.patch.object(
+            UniversalSentenceEncoder, "encode", lambda _, texts: encoder.encode(texts)
+        ),
+    ]
+    if resources.synonyms != "counter-fitted":
+        listed = partial(ListedEmbedding, resources.synonyms)
+        patches.append(mock.patch.object(WordEmbedding, "counterfitted_GLOVE_embedding", listed))
+    if resources.tagger == "textblob":
+        patches.append(mock.patch("nltk.pos_tag", _textblob_tags))
+    if attack == "pwws":
+        patches.append(mock.patch.dict(vars(word_swap_wordnet), wordnet=wordnet()))
+    with ExitStack() as stack:
+        for patch in patches:
+            stack.enter_context(patch)
+        yield
