@@ -2,9 +2,12 @@ import json
 from functools import cache
 from pathlib import Path
 
+from ruamel.yaml import YAML
+
 from orchestrator.data.dataset import load_dataset
 from orchestrator.grid.schema import DatasetEntry
 from orchestrator.pins import Pins
+from trainers.testing.toys import LABELS, toy_examples, toy_model
 
 ROOT = Path(__file__).parent.parent
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
@@ -29,3 +32,32 @@ def write_jsonl(path, records):
 
 def read_jsonl(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def write_toy_data(path, count=90, pairs=False):
+    def record(example):
+        texts = example.text if pairs else [example.text]
+        return dict(zip(("text", "text_pair"), texts, strict=False)) | {
+            "label": LABELS[example.label]
+        }
+
+    return write_jsonl(path, map(record, toy_examples(count, pairs)))
+
+
+def toy_grid(folder, **changes):
+    """A grid whose cells train in under a second."""
+    if not (folder / "colours.jsonl").exists():
+        write_toy_data(folder / "colours.jsonl")
+    return {
+        "name": "toy",
+        "models": [{"path": str(toy_model("bert")), "as": "toy"}],
+        "datasets": [str(folder / "colours.jsonl")],
+        "methods": ["finetune"],
+        "training": {"epochs": 6, "learning_rate": 0.01, "batch_size": 8},
+    } | changes
+
+
+def write_grid(path, grid):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    YAML().dump(grid, path)
+    return path

@@ -1,0 +1,152 @@
+"""What is refused before any work, and what a folder pins."""
+
+import json
+import shutil
+
+import pytest
+
+import orchestrator
+from orchestrator import InputError
+from orchestrator.api import prepare
+from orchestrator.grid.resolved import resolved_yaml
+from orchestrator.pins import Pins
+from tests.helpers import ROOT, TINY_BERT, toy_grid, write_grid, write_jsonl, write_toy_data
+from trainers.testing import toy_model
+
+
+def model_with(tmp_path, **config):
+    folder = shutil.copytree(toy_model("bert"), tmp_path / "model", dirs_exist_ok=True)
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | config))
+    return str(folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"methods": ["none"]}, "no trained classification head"),
+        ({"training": {"max_length": 500}}, "reads at most 160 tokens"),
+        ({"methods": ["infobert"], "training": {"batch_size": 1}}, "holds one example"),
+        ({"methods": ["dsrm"], "training": {"max_examples": 3}}, "leaves one side empty"),
+        ({"methods": [{"name": "dsrm", "eta": 2}]}, "eta has no effect"),
+        (
+            {"methods": [{"name": "flooding_x", "level": "auto"}], "training": {"epochs": 1}},
+            "two epochs",
+        ),
+        ({"evaluation": {"attacks": [{"name": "pwws", "field": "text_pair"}]}}, "has single texts"),
+        ({"evaluation": {"attacks": ["textbugger"], "synonyms": "word-net"}}, "mean 'wordnet'"),
+        ({"models": ["./no/such/model"]}, "does not exist"),
+        ({"datasets": ["nowhere/data.csv"]}, "does not exist"),
+    ],
+)
+def test_what_cannot_work_is_refused(tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        orchestrator.run(toy_grid(tmp_path, **changes), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("config", "changes", "message"),
+    [
+        ({"is_encoder_decoder": True}, {"methods": ["freelb"]}, "reads its input twice"),
+        ({"model_type": "albert"}, {"training": {"gradient_checkpointing": True}}, "Turn it off"),
+    ],
+)
+def test_a_model_that_does_not_suit_is_refused(tmp_path, config, changes, message):
+    with pytest.raises(InputError, match=message):
+        orchestrator.plan(toy_grid(tmp_path, models=[model_with(tmp_path, **config)], **changes))
+
+
+def test_a_model_without_a_language_head_is_no_masked_lm(tmp_path):
+    evaluation = {"attacks": ["bert_attack"], "masked_lm": str(toy_model("bert"))}
+    with pytest.raises(InputError, match=r"evaluation.masked_lm: .* is no masked language model"):
+        orchestrator.plan(toy_grid(tmp_path, evaluation=evaluation))
+
+
+def test_pickled_weights_need_consent(tmp_path):
+    folder = model_with(tmp_path)
+    (tmp_path / "model/model.safetensors").rename(tmp_path / "model/pytorch_model.bin")
+    with pytest.raises(InputError, match="allow_pickle"):
+        orchestrator.plan(toy_grid(tmp_path, models=[folder]))
+    assert orchestrator.plan(toy_grid(tmp_path, models=[{"path": folder, "allow_pickle": True}]))[
+        "cells"
+    ]
+
+
+def test_a_missing_resource_stops_the_run_before_training(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("TA_CACHE_DIR", str(tmp_path / "empty"))
+    grid = toy_grid(
+        tmp_path, evaluation={"attacks": [{"name": "textfooler", "min_similarity": None}]}
+    )
+    with pytest.raises(InputError, match=r"textfooler cannot run.*counter-fitted.*wordnet.*fetch"):
+        orchestrator.run(grid, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_checkpoints_labels_are_matched_by_name(tmp_path):
+    def outputs(names, data=None, **entry):
+        head = {
+            "architectures": ["BertForSequenceClassification"],
+            "id2label": dict(enumerate(names)),
+        }
+        grid = toy_grid(
+            tmp_path, models=[{"path": model_with(tmp_path, **head), **entry}], methods=["none"]
+        )
+        return prepare(grid | ({"datasets": [str(data)]} if data else {})).cells[0].untrained.labels
+
+    generic = ["LABEL_0", "LABEL_1", "LABEL_2"]
+    assert outputs(["RED", "Blue", "green"]) == ("red", "blue", "green")
+    assert outputs(generic, labels=["green", "red", "blue"]) == ("green", "red", "blue")
+    with pytest.raises(InputError, match="Give the class of each output"):
+        outputs(generic)
+    coded = write_jsonl(
+        tmp_path / "coded.jsonl", ({"text": f"t{n}", "label": n % 3} for n in range(30))
+    )
+    assert outputs(generic, coded) == ("0", "1", "2")
+    with pytest.raises(InputError, match="Give the class of each output"):
+        outputs(["red", "green", "blue"], coded)
+
+
+def test_a_folder_pins_revisions_and_precision_until_refreshed(tmp_path):
+    pins = Pins(tmp_path)
+    assert (pins.revision("a/b", None, lambda: "old"), pins.gpu_precision(lambda: "bf16")) == (
+        "old",
+        "bf16",
+    )
+    pins.save()
+    for refresh, expected in ((False, ("old", "bf16")), (True, ("new", "fp32"))):
+        later = Pins(tmp_path, refresh)
+        assert (
+            later.revision("a/b", None, lambda: "new"),
+            later.gpu_precision(lambda: "fp32"),
+        ) == expected
+        assert later.study == pins.study
+
+
+def test_the_resolved_grid_gives_the_same_cells_from_anywhere(tmp_path):
+    write_toy_data(tmp_path / "study/data/colours.jsonl")
+    shutil.copy(ROOT / "examples/embedding_noise.py", tmp_path / "study")
+    grid = {
+        "plugins": ["embedding_noise.py"],
+        "models": [TINY_BERT],
+        "datasets": ["data/colours.jsonl"],
+        "methods": ["embedding_noise", {"name": "pgd", "steps": [1, 2], "as": "p"}],
+        "evaluation": {"attacks": "deepwordbug"},
+        "overrides": [{"where": {"method": "p"}, "training": {"lora": {"rank": 2}}}],
+    }
+    study = prepare(write_grid(tmp_path / "study/mine.yaml", grid), tmp_path / "out")
+    revision = study.models[TINY_BERT].revision
+    text = resolved_yaml(study.grid, {TINY_BERT: revision})
+    assert all(part in text for part in (revision, "weight_decay: 0.01", "max_edit_distance: 30"))
+    (tmp_path / "resolved.yaml").write_text(text)
+    again = prepare(tmp_path / "resolved.yaml", tmp_path / "out")
+    assert [(c.key, c.cell.columns) for c in again.cells] == [
+        (c.key, c.cell.columns) for c in study.cells
+    ]
+
+
+def test_a_folder_with_other_peoples_files_is_not_overwritten(tmp_path):
+    path = write_grid(tmp_path / "grid.yaml", toy_grid(tmp_path))
+    with pytest.raises(InputError, match=r"would overwrite its grid.yaml"):
+        orchestrator.run(path, tmp_path)
