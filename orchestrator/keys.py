@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 
 def key_of(**parts: Any) -> str:
@@ -42,6 +43,15 @@ def changed_settings(settings: BaseModel, prefix: str = "") -> dict[str, Any]:
         exclude=set(getattr(settings, "not_in_key", ())),
     )
     return {prefix + name: value for name, value in changed.items()}
+
+
+def default_settings(model: type[BaseModel]) -> dict[str, Any]:
+    """As they would be written in a grid."""
+    return {
+        field.alias or name: to_jsonable_python(field.get_default(call_default_factory=True))
+        for name, field in model.model_fields.items()
+        if not field.is_required()
+    }
 
 
 def _canonical(value: Any) -> Any:

@@ -14,6 +14,7 @@ from rich.text import Text
 from evaluators import Attack
 from orchestrator.components import Catalogue
 from orchestrator.data.presets import PRESETS
+from orchestrator.keys import default_settings
 from orchestrator.report.escaping import printable
 from orchestrator.report.names import spelt
 from orchestrator.report.rendering import print_table
@@ -42,13 +43,11 @@ def print_catalogue(catalogue: Catalogue, console: Console) -> None:
 def _print_settings(
     model: type[BaseModel], console: Console, shared: type[BaseModel] | None = None
 ) -> None:
-    defaults = {
-        k: json.dumps(v) for k, v in model.model_construct().model_dump(mode="json").items()
-    }
+    defaults = {name: json.dumps(value) for name, value in default_settings(model).items()}
     inherited = shared.model_fields if shared else {}
     rows = [
         (
-            f"{field.alias or name}: {defaults.get(name, '(required)')}",
+            f"{field.alias or name}: {defaults.get(field.alias or name, '(required)')}",
             field.description or "",
         )
         for name, field in model.model_fields.items()

@@ -17,7 +17,12 @@ from orchestrator.errors import InputError, first_line
 
 MAX_TEMPORARY_PATH = 20  # Ray's sockets lie deep below it, and their paths may have 107 bytes
 QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
-WORKER_ENVIRONMENT = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+WORKER_ENVIRONMENT = {
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    # On a busy machine, threads that spin for long make a cell of several CPUs 100 times slower.
+    "GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "1000"),
+}
 
 
 @contextmanager

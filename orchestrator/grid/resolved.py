@@ -11,6 +11,7 @@ from orchestrator.components import Kind
 from orchestrator.grid.checker import Layer, merged
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import EvaluationSettings, ResourceSettings
+from orchestrator.keys import default_settings
 from trainers import TrainingSettings
 
 
@@ -66,5 +67,4 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
 
 
 def _filled(model: type[BaseModel], given: Mapping[str, Any]) -> dict[str, Any]:
-    defaults = model.model_construct().model_dump(mode="json", by_alias=True)
-    return merged([Layer((), defaults), Layer((), given)])
+    return merged([Layer((), default_settings(model)), Layer((), given)])

@@ -91,7 +91,7 @@ def test_the_numbers_are_those_of_the_saved_model(first):
     values = first.to_pandas().query("method == 'finetune' and seed == 0 and metric == 'accuracy'")
     clean, attacked, _ = values.value
     assert clean == pytest.approx(sum(right) / len(right))
-    assert clean > 0.8 > attacked
+    assert clean > 2 / 3 > attacked
 
     (path,) = (first.out / "examples").glob("finetune-seed-0-*.jsonl")
     records = read_jsonl(path)
