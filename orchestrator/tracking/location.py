@@ -25,7 +25,7 @@ def without_credentials(text: str) -> str:
 
 
 def read_state(out: Path) -> dict[str, Any]:
-    """What was last published: `server`, `experiment`, `digest`."""
+    """What was last published: `server`, `experiment`, `view`, `digest`."""
     try:
         return dict(json.loads((out / STATE_FILE).read_bytes()))
     except (OSError, ValueError, TypeError):

@@ -1,5 +1,6 @@
 """Bringing MLflow up to date: a parent run per study, a child run per cell."""
 
+import json
 import logging
 import os
 import time
@@ -20,6 +21,7 @@ ARTIFACTS = ("tables.md", "results.csv", "grid.yaml")
 PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 STUDY_TAG, IDENTITY_TAG, DIGEST_TAG = (f"orchestrator.{n}" for n in ("study", "run", "digest"))
 PARENT = "parent"
+MAX_COLUMNS = 12
 
 
 def publish(results: Results, study_id: str) -> str | None:
@@ -46,12 +48,31 @@ def publish(results: Results, study_id: str) -> str | None:
             f"MLflow at {shown or out / 'mlflow.db'} was not updated: {cause} The results are "
             f"safe, and the next run will send them."
         )
-    location.write_state(out, server=shown, experiment=writer.experiment, digest=digest)
+    location.write_state(
+        out, server=shown, experiment=writer.experiment, view=study_id, digest=digest
+    )
     return None
 
 
 def _digest(child: ChildRun) -> str:
     return key_of(run=repr(child))
+
+
+def _side_by_side(children: list[ChildRun], parent_id: str, study_id: str) -> dict[str, Any]:
+    """A saved view. By default the UI folds the cells into their parent and shows no metric."""
+    names = dict.fromkeys(name for child in children for name in child.results)
+    shown = [name for name in names if name.endswith(("/accuracy", "/seconds"))][:MAX_COLUMNS]
+    return {
+        "searchFilter": _of_study(study_id),
+        "orderByKey": "tags.`mlflow.runName`",
+        "orderByAsc": True,
+        "selectedColumns": [f"metrics.`{name}`" for name in shown],
+        "runsExpanded": {parent_id: True},
+    }
+
+
+def _of_study(study_id: str) -> str:
+    return f"tags.`{STUDY_TAG}` = '{study_id}'"
 
 
 class _Writer:
@@ -81,6 +102,10 @@ class _Writer:
         if len(tables) > 5000:  # the limit of a tag
             tables = "The tables are in tables.md, under Artifacts."
         self._client.set_tag(parent.info.run_id, "mlflow.note.content", tables)
+        view = json.dumps(_side_by_side(children, parent.info.run_id, self._study_id))
+        self._client.set_experiment_tag(
+            self.experiment, f"mlflow.sharedViewState.{self._study_id}", view
+        )
         summary = self._results.summary
         status = (
             "FAILED" if summary["failed"] else "RUNNING" if summary["unfinished"] else "FINISHED"
@@ -126,7 +151,7 @@ class _Writer:
         return self._client.create_experiment(name, artifacts and artifacts.as_uri(), tags)
 
     def _existing(self) -> Iterator[Any]:
-        token, ours = None, f"tags.`{STUDY_TAG}` = '{self._study_id}'"
+        token, ours = None, _of_study(self._study_id)
         while True:
             page = self._client.search_runs([self.experiment], ours, page_token=token)
             yield from page

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.parse
 import webbrowser
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +23,7 @@ def open_ui(out: Path, port: int | None, browser: bool, say: Callable[[str], Non
     state = location.read_state(out)
     if not state or not (state["server"] or (out / "mlflow.db").exists()):
         raise InputError(f"{out} has no MLflow runs. Give the output folder of `orchestrator run`.")
-    query = urllib.parse.urlencode({"workflowType": "machine_learning", **state.get("view", {})})
+    query = f"workflowType=machine_learning&viewStateShareKey={state['view']}"
     page = f"#/experiments/{state['experiment']}/runs?{query}"
 
     def show(base: str) -> None:
