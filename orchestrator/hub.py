@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,9 @@ class Pretrained:
         if self.revision is None:
             folder = Path(self.source)
         else:
-            folder = self._download(SAFE_WEIGHTS)
+            folder = _download(self.source, self.revision, SAFE_WEIGHTS)
             if self.allow_pickle and not _has(folder, SAFE_WEIGHTS):
-                folder = self._download(PICKLED_WEIGHTS)
+                folder = _download(self.source, self.revision, PICKLED_WEIGHTS)
         if not _has(folder, SAFE_WEIGHTS + (PICKLED_WEIGHTS if self.allow_pickle else ())):
             raise InputError(
                 f"Found no safetensors weights for {self.source} on this machine. Without a "
@@ -42,16 +43,16 @@ class Pretrained:
             )
         return folder
 
-    def _download(self, weights: tuple[str, ...]) -> Path:
-        from huggingface_hub import snapshot_download
 
-        try:
-            patterns = [*SMALL_FILES, *weights]
-            return Path(
-                snapshot_download(self.source, revision=self.revision, allow_patterns=patterns)
-            )
-        except (OSError, ValueError) as error:
-            raise _unavailable(self.source, error) from None
+@cache  # every call asks the Hub for the list of files
+def _download(hub_id: str, revision: str, weights: tuple[str, ...]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        patterns = [*SMALL_FILES, *weights]
+        return Path(snapshot_download(hub_id, revision=revision, allow_patterns=patterns))
+    except (OSError, ValueError) as error:
+        raise _unavailable(hub_id, error) from None
 
 
 def find_pretrained(

@@ -11,7 +11,7 @@ from evaluators.inference.packed import PackedEncoder, Tokens
 from evaluators.inference.shared_model import SharedModel
 
 USE = "use"
-USE_HANDLE = "https://tfhub.dev/google/universal-sentence-encoder/4"
+USE_HANDLE = "https://tfhub.dev/google/universal-sentence-encoder/3"  # as in TextAttack
 CACHED_EMBEDDINGS = 30_000
 PROBES = ["A short one", "and a rather longer sentence, to compare it with"]
 
@@ -79,4 +79,9 @@ def _load_use() -> Callable[[Sequence[str]], np.ndarray]:
 
     tensorflow.config.set_visible_devices([], "GPU")  # it would take the victim's memory
     model = tensorflow_hub.load(USE_HANDLE)
-    return lambda texts: model(tensorflow.constant(list(texts))).numpy()
+
+    def encode(texts: Sequence[str]) -> np.ndarray:
+        result = model(tensorflow.constant(list(texts)))
+        return (result["outputs"] if isinstance(result, dict) else result).numpy()
+
+    return encode

@@ -23,7 +23,7 @@ def read_labels(
             raise InputError("`labels` lists a name twice.")
         classes = {str(i): name for i, name in enumerate(names)} | {fold(n): n for n in names}
     else:
-        # Of the spellings that differ in case alone, the commonest in training names the class.
+        # Of the spellings that match, the commonest in training names the class.
         classes = {}
         for labels in spelt.values():
             for label, _ in sorted(Counter(labels).items(), key=lambda item: (-item[1], item[0])):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -52,8 +53,8 @@ def read_table(
 
 
 def fold(name: str) -> str:
-    """Column and label names match whatever their case and surrounding spaces."""
-    return name.strip().casefold()
+    """Column and label names match whatever their case, surrounding spaces and Unicode form."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def _read_parquet(path: Path) -> Table:

@@ -1,7 +1,7 @@
 """Starting the units whose inputs are stored and whose results are not, until none is left."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from evaluators import Example
@@ -16,12 +16,13 @@ from orchestrator.execution.worker import Failure
 from orchestrator.planning.backlog import Backlog
 from orchestrator.planning.evaluations import Sampled
 from orchestrator.planning.study import PlannedCell, Study
-from orchestrator.planning.units import Training
+from orchestrator.planning.units import Target, Training
 from orchestrator.progress import Progress
 from orchestrator.report.names import cell_names
 from orchestrator.store.store import is_decided
 
 MAX_LOSSES = 2
+MAX_LOSSES_IN_A_ROW = 8
 SECONDS_BETWEEN_NODE_CHECKS = 10
 
 
@@ -45,6 +46,7 @@ class Driver:
         self._queued: dict[str, set[str]] = defaultdict(set)
         self._cells: dict[str, list[PlannedCell]] = defaultdict(list)
         self._units: dict[str, tuple[Training, Demand]] = {}
+        self._losses_in_a_row: Counter[Target] = Counter()
         self._running: dict[str, Demand] = {}
 
         for cell in backlog.cells:
@@ -123,27 +125,40 @@ class Driver:
     def _shard_done(self, shard: Shard, failures: dict[str, Failure]) -> None:
         self._failures.update(failures)
         self._progress.examples_done(_attacked(shard.items))
+        self._losses_in_a_row[shard.target] = 0
 
     def _shard_lost(self, shard: Shard, error: Exception) -> None:
-        keys = {e: e.key(shard.target) for e in {item.evaluation for item in shard.items}}
-        stored = {evaluation: self._store.records(key) for evaluation, key in keys.items()}
+        target = shard.target
+        evaluations = {item.evaluation for item in shard.items}
+        stored = {e: self._store.records(e.key(target)) for e in evaluations}
         left = [i for i in shard.items if not is_decided(stored[i.evaluation].get(i.id))]
-        if shard.losses < MAX_LOSSES:
+        cause = f"The actor crashed or hung each time: {first_line(error)}"
+        self._losses_in_a_row[target] += shard.losses > 0  # a lost node is no fault of the model's
+
+        if self._losses_in_a_row[target] >= MAX_LOSSES_IN_A_ROW:  # so no one example is to blame
+            dropped = [item for other in self._pool.queue.remove(target) for item in other.items]
+            self._fail(target, [*left, *dropped], cause, error)
+            self._progress.examples_done(_attacked([*shard.items, *dropped]))
+        elif shard.losses < MAX_LOSSES:
             self._progress.note("An evaluation actor was lost; its examples are tried again.")
             self._progress.examples_done(_attacked(shard.items) - _attacked(left))
             for retry in shard.retries(left):
                 self._pool.queue.add(retry)
-            return
-        cause = f"The actor crashed or hung each time: {first_line(error)}"
-        for evaluation in {item.evaluation for item in left if not item.evaluation.attack}:
-            log = self._store.write_log(keys[evaluation], str(error))
-            self._failures[keys[evaluation]] = Failure(cause, log)
-        for evaluation, example_id in (item for item in left if item.evaluation.attack):
-            row = next(row for row in self._store.rows(evaluation.rows) if row.id == example_id)
-            example = Example(row.id, row.text, shard.target.labels.index(row.label))
-            record = undecided_record(example, Outcome.ERRORED, cause)
-            self._store.add_records(keys[evaluation], [record])
-        self._progress.examples_done(_attacked(shard.items))
+        else:
+            self._fail(target, [item for item in left if not item.evaluation.attack], cause, error)
+            for item in filter(lambda item: item.evaluation.attack, left):
+                self._leave_undecided(target, item, cause)
+            self._progress.examples_done(_attacked(shard.items))
+
+    def _fail(self, target: Target, items: Sequence[Item], cause: str, error: Exception) -> None:
+        for key in {item.evaluation.key(target) for item in items}:
+            self._failures[key] = Failure(cause, self._store.write_log(key, str(error)))
+
+    def _leave_undecided(self, target: Target, item: Item, cause: str) -> None:
+        row = next(row for row in self._store.rows(item.evaluation.rows) if row.id == item.id)
+        example = Example(row.id, row.text, target.labels.index(row.label))
+        record = undecided_record(example, Outcome.ERRORED, cause)
+        self._store.add_records(item.evaluation.key(target), [record])
 
 
 def _attacked(items: Sequence[Item]) -> int:

@@ -68,6 +68,14 @@ class ShardQueue:
     def add(self, shard: Shard) -> None:
         self._groups.setdefault(shard.group, deque()).append(shard)
 
+    def remove(self, target: Target) -> list[Shard]:
+        shards = [shard for group in self._groups.values() for shard in group]
+        self._groups.clear()
+        for shard in shards:
+            if shard.target != target:
+                self.add(shard)
+        return [shard for shard in shards if shard.target == target]
+
     def waiting(self) -> dict[Demand, int]:
         counts: dict[Demand, int] = {}
         for (demand, *_), shards in self._groups.items():

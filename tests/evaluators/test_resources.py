@@ -168,7 +168,7 @@ def test_the_universal_sentence_encoder_is_read_from_tf_hubs_cache(tmp_path, mon
     class Lengths(tensorflow.Module):
         @tensorflow.function(input_signature=[tensorflow.TensorSpec([None], tensorflow.string)])
         def __call__(self, texts):
-            return tensorflow.one_hot(tensorflow.strings.length(texts), 512)
+            return {"outputs": tensorflow.one_hot(tensorflow.strings.length(texts), 512)}
 
     monkeypatch.setenv("TFHUB_CACHE_DIR", str(tmp_path))
     assert not downloads.USE_MODEL.is_present()

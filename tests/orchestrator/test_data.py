@@ -99,6 +99,11 @@ def test_numbered_classes_are_in_numerical_order(read):
     assert read(as_csv([(f"t{n}", 9 + n % 3) for n in range(12)])).labels == ("9", "10", "11")
 
 
+def test_a_label_is_one_class_however_its_accent_is_stored(read):
+    rows = [(f"t{n}", ["caf\u00e9", "tea"][n % 2]) for n in range(12)]
+    assert read(as_csv([*rows, ("t", "cafe\u0301")])).label_counts() == {"caf\u00e9": 7, "tea": 6}
+
+
 def test_empty_texts_are_kept_and_reported(read):
     dataset = read(as_csv([("", "no"), *ROWS]))
     assert ("", "no") in everything(dataset)

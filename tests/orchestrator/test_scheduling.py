@@ -3,11 +3,18 @@
 import pytest
 
 from orchestrator import InputError
+from orchestrator.api import prepare
 from orchestrator.execution.capacity import Capacity, Demand
+from orchestrator.execution.driver import Driver
+from orchestrator.execution.pool import Pool
 from orchestrator.execution.shards import ShardQueue, cut_shards
 from orchestrator.grid.schema import ResourceSettings
+from orchestrator.planning.backlog import Backlog
 from orchestrator.planning.evaluations import Sampled
 from orchestrator.planning.units import Evaluation
+from orchestrator.progress import Progress
+from orchestrator.store.store import TrainedCell
+from tests.helpers import toy_grid, write_toy_data
 
 CPU = Demand(1, 0)
 
@@ -28,6 +35,29 @@ def test_the_default_is_one_gpu_if_the_cluster_has_any():
     mixed = Capacity([Demand(4, 0), Demand(4, 1)])
     assert mixed.demands(ResourceSettings()) == (Demand(1, 1), Demand(1, 1))
     assert mixed.demands(ResourceSettings(cpus=2, evaluation={"gpus": 0})) == (Demand(2, 1), CPU)
+
+
+def test_a_model_that_kills_every_actor_is_given_up_early(tmp_path, monkeypatch):
+    monkeypatch.setattr(Capacity, "of_cluster", lambda: Capacity([CPU]))
+    grid = toy_grid(tmp_path, datasets=[str(write_toy_data(tmp_path / "many.jsonl", 900))])
+    study = prepare(grid | {"evaluation": {"attacks": ["deepwordbug"]}}, tmp_path / "out")
+    (cell,) = study.cells
+    study.store.add_rows(cell.dataset.splits["test"])
+    (tmp_path / "empty").mkdir()
+    study.store.commit_cell(
+        cell.key, tmp_path / "empty", TrainedCell({"e": "h"}, 1, 1, [], [], {}, [], {})
+    )
+    failures, lost = {}, []
+    driver = Driver(study, Backlog.of(study), Progress(quiet=True), failures, lambda: None)
+
+    def lose_a_shard(pool, *_, **__):
+        lost.append(pool.queue.take(CPU, None, ()))
+        pool._on_lost(lost[-1], RuntimeError("killed"))
+
+    monkeypatch.setattr(Pool, "pump", lose_a_shard)
+    driver.run()
+    assert len(failures) == 2
+    assert len(lost) < 15 < len(cell.evaluations[1].ids)
 
 
 def test_a_request_must_fit_one_node():
