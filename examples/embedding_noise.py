@@ -6,6 +6,7 @@ import torch
 from pydantic import Field
 
 from trainers import Batch, Method, StepContext
+from trainers.methods.ascent import token_noise
 
 
 class EmbeddingNoise(Method):
@@ -16,14 +17,9 @@ class EmbeddingNoise(Method):
     scale: float = Field(default=0.02, ge=0, description="The largest change to one entry.")
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> dict[str, torch.Tensor]:
-        table = context.task.word_embeddings.weight
         correct = []
         for batch in batches:
-            draws = table.new_empty(int(batch.mask.sum()), table.shape[1])
-            noise = table.new_zeros(*batch.mask.shape, table.shape[1])
-            noise[batch.mask] = draws.uniform_(-self.scale, self.scale, generator=context.generator)
-
-            output = context.task.forward(batch, noise)
+            output = context.task.forward(batch, self.scale * token_noise(batch, context))
             context.backward(output.losses)
             correct.append(output.logits.argmax(-1) == batch.labels)
         return {"accuracy_under_noise": context.mean(correct)}

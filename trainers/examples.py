@@ -10,7 +10,10 @@ Text = str | tuple[str, str]
 
 class Example(NamedTuple):
     text: Text
-    label: int
+    label: int | str
+    """The class's index, or the target text."""
+    cuts: tuple[int, ...] | None = None
+    """Offsets in the target at which a segment ends; None cuts at punctuation."""
 
 
 def derive_seed(*parts: object) -> int:
@@ -38,6 +41,16 @@ def stratified_order(names: Sequence[object], strata: Sequence[Hashable], salt: 
 def split_off(
     examples: Sequence[Example], count: int, salt: str
 ) -> tuple[list[Example], list[Example]]:
-    """A stratified sample of `count` examples, and the rest."""
-    order = stratified_order([e.text for e in examples], [e.label for e in examples], salt)
+    """A sample of `count` examples, stratified if they have classes, and the rest."""
+    order = _order(examples, salt)
     return [examples[i] for i in order[:count]], [examples[i] for i in sorted(order[count:])]
+
+
+def training_indices(examples: Sequence[Example], max_examples: int | None) -> Sequence[int]:
+    """Those that `max_examples` keeps, the same for every method and seed."""
+    return _order(examples, "max_examples")[:max_examples] if max_examples else range(len(examples))
+
+
+def _order(examples: Sequence[Example], salt: str) -> list[int]:
+    classes = [None if isinstance(e.label, str) else e.label for e in examples]
+    return stratified_order([e.text for e in examples], classes, salt)

@@ -6,15 +6,18 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from safetensors.torch import save_file
 
 from trainers.curves import StepCurves
 from trainers.errors import TrainingError
-from trainers.examples import Example, split_off
-from trainers.methods.base import Method, Setup
+from trainers.examples import Example, split_off, training_indices
+from trainers.lora import norm_statistics
+from trainers.methods.base import Method, Setup, reason_against
 from trainers.methods.context import StepContext
+from trainers.segments import ModelSegmenter
 from trainers.settings import TrainingSettings
 from trainers.stepper import Stepper
 from trainers.tasks.base import Encoded, Task
@@ -36,6 +39,8 @@ class TrainingResult:
     steps: list[dict[str, float]]
     step_means: dict[str, float]
     warnings: list[str]
+    metrics: dict[str, float]
+    """The adapters' norms over the kept epochs, and the task's counts of unusual examples."""
 
 
 def train(
@@ -50,16 +55,21 @@ def train(
     on_step: Callable[[int, int], None] = lambda done, total: None,
 ) -> TrainingResult:
     """Train, leaving the best epochs in `folder`/epoch-N and `initial.safetensors` beside them."""
-    if settings.max_examples:
-        examples, _ = split_off(examples, settings.max_examples, "max_examples")
-    if reason := method.objection(Setup(settings, task.model.config.to_dict(), len(examples))):
+    examples = [examples[index] for index in training_indices(examples, settings.max_examples)]
+    settings = settings.for_task(task.name)
+    setup = Setup(settings, task.model.config.to_dict(), len(examples), task.name)
+    if reason := reason_against(method, setup):
         raise TrainingError(f"{method.name} cannot run here: {reason}")
+    if (segmenter := method.segmenting_model()) and any(e.cuts is None for e in examples):
+        cuts = ModelSegmenter(segmenter, str(task.device)).cuts([str(e.label) for e in examples])
+        examples = [e._replace(cuts=own) for e, own in zip(examples, cuts, strict=True)]
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    save_file(task.initial_values(), folder / "initial.safetensors")
+    save_file(task.initial_values, folder / "initial.safetensors")
 
     stepper = Stepper(task, method, settings, examples, seed)
-    train_sample = task.encode(split_off(stepper.examples, TRAIN_LOSS_SAMPLE, "train loss")[0])
+    sample_size = min(len(validation), TRAIN_LOSS_SAMPLE)
+    train_sample = task.encode(split_off(stepper.examples, sample_size, "train loss")[0])
     validation_rows = task.encode(validation)
     curves = StepCurves(stepper.total_steps)
     epochs: list[dict[str, float]] = []
@@ -82,6 +92,7 @@ def train(
 
         record |= _measure(stepper.context, train_sample, "train")
         record |= _measure(stepper.context, validation_rows, "validation")
+        record |= norm_statistics(stepper.context.adapters)
         record["epoch"] = epoch
         epochs.append(record)
         kept = sorted([*kept, record], key=lambda r: _rank(r, settings.select))
@@ -94,11 +105,13 @@ def train(
     return TrainingResult(
         checkpoints=[checkpoint(record) for record in kept],
         seconds=seconds,
-        loss=sum(record["train_loss"] for record in kept) / len(kept),
+        loss=fmean(record["train_loss"] for record in kept),
         epochs=epochs,
         steps=curves.points,
         step_means=curves.means(),
         warnings=stepper.context.warnings,
+        metrics=task.counts(stepper.rows)
+        | {name: fmean(r[name] for r in kept) for name in kept[0] if name.startswith("lora_")},
     )
 
 
@@ -110,13 +123,14 @@ def _rank(record: dict[str, float], select: str) -> tuple[float, ...]:
 
 @torch.no_grad()
 def _measure(context: StepContext, rows: Sequence[Encoded], split: str) -> dict[str, float]:
-    """Accuracy, and the mean and spread of the per-example loss, the same way for all methods."""
+    """The mean and spread of the per-example loss, and the accuracy per prediction."""
     losses, correct = [], []
     with context.task.without_dropout():
         for batch in context.micro_batches(sorted(rows, key=lambda row: row["length"])):
             output = context.task.forward(batch)
             losses.append(output.losses)
-            correct.append(output.logits.argmax(-1) == batch.labels)
+            hits = output.logits.argmax(-1) == batch.labels[batch.predicted]
+            correct.append(batch.per_example(hits.float()))
     spread, mean = (x.item() for x in torch.std_mean(torch.cat(losses), correction=0))
     if not math.isfinite(mean):
         raise TrainingError(

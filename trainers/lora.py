@@ -1,9 +1,15 @@
 """LoRA adapters, through peft."""
 
+import json
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from trainers.errors import TrainingError
-from trainers.settings import Lora
+from trainers.settings import Lora, TrainingSettings
 
 QUERY_AND_VALUE = {
     *("query", "value"),
@@ -15,8 +21,61 @@ QUERY_AND_VALUE = {
 FUSED_PROJECTIONS = {"c_attn", "query_key_value", "qkv_proj", "Wqkv"}
 
 
-def add_adapters(model: Any, lora: Lora, fresh: set[str]) -> Any:
-    """Freeze the pretrained weights. Adapters, the head and `fresh` parameters are trained."""
+def made_trainable(
+    model: Any, settings: TrainingSettings, fresh: set[str], head: Collection[str] = ()
+) -> tuple[Any, set[str]]:
+    """The model with its adapters, if any, and the names of the parameters that are now new."""
+    model.config.use_cache = False
+    if settings.gradient_checkpointing:
+        # The re-entrant kind does not support autograd.grad, which most methods need.
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    if not settings.lora:
+        return model, fresh
+    # Whatever is not saved would be drawn afresh on loading, and the model would be another.
+    model = _with_adapters(model, settings.lora, {*fresh, *head})
+    return model, {name for name, _ in model.named_parameters()}
+
+
+def save_adapters(model: Any, folder: Path) -> None:
+    model.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink(missing_ok=True)
+
+
+def base_of(checkpoint: str | Path) -> str | None:
+    """The model that a folder of adapters was trained on; None for a whole model."""
+    config = Path(checkpoint, "adapter_config.json")
+    return json.loads(config.read_bytes())["base_model_name_or_path"] if config.exists() else None
+
+
+def adapter_pairs(parameters: Mapping[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """Each adapter's A and B."""
+    names = [name for name in parameters if ".lora_A." in name]
+    return [(parameters[name], parameters[name.replace(".lora_A.", ".lora_B.")]) for name in names]
+
+
+def adapter_norms(pairs: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """The Frobenius norms of all A and of all B. At B = 0 their gradient is 0, not NaN."""
+    a, b = (torch.stack([torch.linalg.norm(pair[side]) for pair in pairs]) for side in (0, 1))
+    return a, b
+
+
+@torch.no_grad()
+def norm_statistics(pairs: Sequence[tuple[Tensor, Tensor]]) -> dict[str, float]:
+    """Those of the S²R² paper's Table 3, whose "sums" for BART and T5 are really global norms."""
+    if not pairs:
+        return {}
+    a, b = adapter_norms(pairs)
+    return {
+        "lora_a_sum": a.sum().item(),
+        "lora_b_sum": b.sum().item(),
+        "lora_a_norm": a.norm().item(),
+        "lora_b_norm": b.norm().item(),
+        "lora_difference": (a - b).abs().sum().item(),
+        "lora_product": (a @ b).item(),
+    }
+
+
+def _with_adapters(model: Any, lora: Lora, also_trained: set[str]) -> Any:
     from peft import LoraConfig, get_peft_model
     from transformers.pytorch_utils import Conv1D
 
@@ -30,18 +89,12 @@ def add_adapters(model: Any, lora: Lora, fresh: set[str]) -> Any:
             f"LoRA cannot find {', '.join(targets) or 'the query and value layers'} in this model. "
             f"Set training.lora.modules to some of: {', '.join(linear)}."
         )
-    # Whatever is not saved would be drawn afresh on loading, and the model would be another.
-    trained_whole = {
-        name.rpartition(".")[0]
-        for name, _ in model.named_parameters()
-        if name in fresh or not name.startswith(f"{model.base_model_prefix}.")
-    }
     config = LoraConfig(
         r=lora.rank,
         lora_alpha=lora.alpha or 2 * lora.rank,
         lora_dropout=lora.dropout,
         target_modules=targets,
-        modules_to_save=sorted(trained_whole),
+        modules_to_save=sorted({name.rpartition(".")[0] for name in also_trained}) or None,
         fan_in_fan_out=isinstance(layers[targets[0].rpartition(".")[2]], Conv1D),
     )
     return get_peft_model(model, config)

@@ -2,13 +2,19 @@
 
 from typing import ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+import torch
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+CLASSIFICATION, SUMMARISATION = "classification", "summarisation"
+BOTH_TASKS: tuple[str, ...] = (CLASSIFICATION, SUMMARISATION)
 
 
 class Settings(BaseModel):
     """Checked, immutable settings."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, validate_by_name=True
+    )
 
     not_in_key: ClassVar[frozenset[str]] = frozenset()
     """Settings that cannot change a result."""
@@ -27,6 +33,7 @@ class Lora(Settings):
 
 class TrainingSettings(Settings):
     not_in_key = frozenset({"gradient_checkpointing"})
+    not_in_key_at: ClassVar[dict[str, object]] = {"max_target_length": 128, "instruction": None}
 
     epochs: int = Field(default=3, ge=1)
     learning_rate: float = Field(default=2e-5, gt=0)
@@ -49,13 +56,39 @@ class TrainingSettings(Settings):
     gradient_checkpointing: bool = Field(
         default=False, description="Recompute activations to save memory."
     )
-    select: Literal["accuracy", "loss", "last"] = Field(
-        default="accuracy", description="How the validation split ranks the epochs."
+    select: Literal["auto", "accuracy", "loss", "last"] = Field(
+        default="auto",
+        description="How validation ranks the epochs; auto is accuracy, or last for summarisation.",
     )
     keep_best: int = Field(
         default=1, ge=1, description="Score this many epochs and average the results."
     )
     lora: Lora | None = Field(default=None, description="Train adapters and the head only.")
+
+    max_target_length: int = Field(default=128, ge=4, description="Tokens kept of each summary.")
+    instruction: str | None = Field(
+        default=None, description="A summariser's prompt, with {text} for the document."
+    )
+
+    @field_validator("instruction")
+    @classmethod
+    def _check_placeholder(cls, instruction: str | None) -> str | None:
+        if instruction is not None and instruction.count("{text}") != 1:
+            raise ValueError("should contain {text} once, where the document goes")
+        return instruction
+
+    def for_task(self, task: str) -> Self:
+        """With `select` resolved, and without what the task does not read."""
+        if task == SUMMARISATION:
+            return self.model_copy(update={"select": self.select.replace("auto", "last")})
+        return self.model_copy(
+            update={"select": self.select.replace("auto", "accuracy"), **self.not_in_key_at}
+        )
+
+    def uses_bf16(self, device: str) -> bool:
+        if self.precision == "auto" and device.startswith("cuda"):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        return self.precision == "bf16"
 
     @model_validator(mode="after")
     def _check_counts(self) -> Self:
@@ -74,3 +107,24 @@ class TrainingSettings(Settings):
     @property
     def micro_batch_size(self) -> int:
         return -(-self.batch_size // self.gradient_accumulation)
+
+
+class Decoding(Settings):
+    """How summaries are generated. A checkpoint's own generation settings are ignored."""
+
+    not_in_key = frozenset({"batch_size"})
+
+    beams: int = Field(default=1, ge=1, description="1 is greedy.")
+    max_new_tokens: int = Field(default=128, ge=1)
+    min_new_tokens: int = Field(default=0, ge=0)
+    no_repeat_ngram: int = Field(default=0, ge=0, description="0 allows any repetition.")
+    length_penalty: float = Field(default=1.0, description="For beams: above 0 favours length.")
+    batch_size: int = Field(default=16, ge=1, description="Halved when memory runs out.")
+
+    @model_validator(mode="after")
+    def _check_effect(self) -> Self:
+        if self.min_new_tokens > self.max_new_tokens:
+            raise ValueError("min_new_tokens is above max_new_tokens")
+        if self.beams == 1 and self.length_penalty != 1:
+            raise ValueError("length_penalty has no effect with one beam")
+        return self

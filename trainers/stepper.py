@@ -7,6 +7,7 @@ import torch
 
 from trainers.errors import TrainingError
 from trainers.examples import Example, derive_seed, split_off
+from trainers.lora import adapter_norms
 from trainers.methods.base import Method
 from trainers.methods.context import StepContext
 from trainers.optimiser import OptimiserView, build_optimiser
@@ -36,7 +37,7 @@ class Stepper:
         self.total_steps = settings.epochs * math.ceil(len(self.rows) / settings.batch_size)
 
         torch.manual_seed(derive_seed(seed, "state"))
-        state = method.create_state(task).to(task.device, task.word_embeddings.weight.dtype)
+        state = method.create_state(task).to(task.device, task.dtype)
         self.parameters = [*task.trainable().values(), *state.parameters()]
         self.optimiser = build_optimiser(self.parameters, settings)
         self.schedule = get_linear_schedule_with_warmup(
@@ -84,5 +85,8 @@ class Stepper:
             torch.nn.utils.clip_grads_with_norm_(self.parameters, limit, norm)
         self.optimiser.step()
         self.schedule.step()
+        if self.context.adapters:
+            with torch.no_grad():
+                numbers["lora_product"] = torch.dot(*adapter_norms(self.context.adapters)).item()
         self.steps_done += 1
         return numbers

@@ -47,6 +47,18 @@ class TestDSRMEquation8(MethodContract):
     method = methods.DSRM(rule="eq8")
 
 
+class TestR3F(MethodContract):
+    method = methods.R3F(sigma=0.05)
+
+
+class TestSMART(MethodContract):
+    method = methods.SMART(steps=2)
+
+
+class TestS2R2(MethodContract):
+    method = methods.S2R2(steps=2)
+
+
 class TestLabelSmoothing(MethodContract):
     method = methods.LabelSmoothing()
 
@@ -71,12 +83,16 @@ def test_the_contract_catches_a_step_that_mishandles_micro_batches():
     contract = MethodContract()
     contract.method = Careless()
     with pytest.raises(AssertionError):
-        contract.test_accumulation_gives_the_whole_batchs_gradient()
+        contract.test_accumulation_gives_the_whole_batchs_gradient(
+            ("classification", "bert", "full")
+        )
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("method", CHECKED, ids=lambda method: method.name)
 def test_steps_on_a_gpu(method):
-    stepper = toy_stepper(method, device="cuda", precision="bf16", gradient_accumulation=2)
-    stepper.step(stepper.rows[:8])
-    assert torch.isfinite(gradients_of(stepper)).all()
+    options = {"device": "cuda", "precision": "bf16", "gradient_accumulation": 2, "lora": {}}
+    for task in method.tasks:
+        stepper = toy_stepper(method, "llama", task=task, **options)
+        stepper.step(stepper.rows[:8])
+        assert torch.isfinite(gradients_of(stepper)).all()

@@ -10,6 +10,9 @@ from trainers.methods.infobert import InfoBERT
 from trainers.methods.label_smoothing import LabelSmoothing
 from trainers.methods.none import NoTraining
 from trainers.methods.pgd import PGD
+from trainers.methods.r3f import R3F
+from trainers.methods.s2r2 import S2R2
+from trainers.methods.smart import SMART
 from trainers.methods.tavat import TAVAT
 
 METHODS: dict[str, type[Method]] = {
@@ -23,6 +26,9 @@ METHODS: dict[str, type[Method]] = {
         InfoBERT,
         FloodingX,
         DSRM,
+        R3F,
+        SMART,
+        S2R2,
         LabelSmoothing,
         NoTraining,
     )
@@ -32,6 +38,9 @@ __all__ = [
     "DSRM",
     "METHODS",
     "PGD",
+    "R3F",
+    "S2R2",
+    "SMART",
     "TAVAT",
     "FineTune",
     "FloodingX",

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from trainers.methods.base import Method, Setup
+from trainers.methods.base import Method, Setup, perturbation_objection
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch
 
@@ -23,12 +23,15 @@ def normalised(gradient: Tensor) -> Tensor:
     return gradient / example_norms(gradient).clamp_min(NORM_FLOOR)
 
 
-def uniform_noise(batch: Batch, context: StepContext) -> Tensor:
-    """U(−1, 1) on real tokens. Padding draws nothing, so micro-batches do not alter the noise."""
-    table = context.task.word_embeddings.weight
-    noise = table.new_zeros(*batch.mask.shape, table.shape[1])
-    draws = noise.new_empty(int(batch.mask.sum()), table.shape[1])
-    noise[batch.mask] = draws.uniform_(-1, 1, generator=context.generator)
+def token_noise(batch: Batch, context: StepContext, normal: bool = False) -> Tensor:
+    """U(−1, 1) or N(0, 1). Padding draws nothing, so micro-batches do not alter the noise."""
+    task, generator = context.task, context.generator
+    width = task.word_embeddings.weight.shape[1]
+    noise = torch.zeros(*batch.mask.shape, width, dtype=task.dtype, device=task.device)
+    draws = noise.new_empty(int(batch.mask.sum()), width)
+    noise[batch.mask] = (
+        draws.normal_(generator=generator) if normal else draws.uniform_(-1, 1, generator=generator)
+    )
     return noise
 
 
@@ -43,15 +46,10 @@ class EmbeddingAscent(Method):
     )
 
     def objection(self, setup: Setup) -> str | None:
-        if setup.model_config.get("is_encoder_decoder"):
-            return (
-                "an encoder-decoder classifier reads its input twice, so a perturbation of the "
-                "word embeddings has no single place. Use an encoder or a causal model."
-            )
-        return None
+        return perturbation_objection(setup)
 
     def initial_delta(self, batch: Batch, context: StepContext) -> Tensor:
-        noise = uniform_noise(batch, context)
+        noise = token_noise(batch, context)
         entries = batch.mask.sum(1).to(noise.dtype) * noise.shape[-1]
         delta = noise * (self.init_magnitude / entries.sqrt())[:, None, None]
         return delta * self.shrinkage(delta)

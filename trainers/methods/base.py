@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from trainers.methods.context import StepContext
-from trainers.settings import Settings, TrainingSettings
+from trainers.settings import CLASSIFICATION, Settings, TrainingSettings
 from trainers.tasks.base import Batch, Task
 
 Numbers = Mapping[str, float | Tensor]
@@ -21,6 +21,7 @@ class Setup:
     training: TrainingSettings
     model_config: Mapping[str, Any]
     examples: int
+    task: str = CLASSIFICATION
 
 
 class Method(Settings):
@@ -29,6 +30,8 @@ class Method(Settings):
     name: ClassVar[str]
     version: ClassVar[int] = 1
     """Raise it when the same settings start to give other weights."""
+    tasks: ClassVar[tuple[str, ...]] = (CLASSIFICATION,)
+    """Add `summarisation` if the step also makes sense there."""
 
     @abstractmethod
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
@@ -48,6 +51,27 @@ class Method(Settings):
         """How many training examples to set aside for `context.held_out_batches`."""
         return 0
 
+    def segmenting_model(self) -> str | None:
+        """The model that cuts the targets into `batch.segments`; None cuts at punctuation."""
+        return None
+
     def objection(self, setup: Setup) -> str | None:
         """Why the method cannot work in this setup, if it cannot."""
         return None
+
+
+def reason_against(method: Method, setup: Setup) -> str | None:
+    if setup.task not in method.tasks:
+        return f"it is for {' and '.join(method.tasks)}, and this is {setup.task}."
+    if setup.task != CLASSIFICATION and setup.training.select == "accuracy":
+        return "summaries have no accuracy. Set training.select to loss or last."
+    return method.objection(setup)
+
+
+def perturbation_objection(setup: Setup) -> str | None:
+    if setup.task == CLASSIFICATION and setup.model_config.get("is_encoder_decoder"):
+        return (
+            "an encoder-decoder classifier reads its input twice, so a perturbation of the "
+            "word embeddings has no single place. Use an encoder or a causal model."
+        )
+    return None

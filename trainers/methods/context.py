@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from trainers.lora import adapter_pairs
 from trainers.optimiser import OptimiserView
 from trainers.settings import TrainingSettings
 from trainers.tasks.base import Batch, Encoded, Task
@@ -38,6 +39,8 @@ class StepContext:
         self.state = state
         self.optimiser = optimiser
         self.training = training
+        self.adapters = adapter_pairs(task.trainable())
+        """Each LoRA adapter's A and B."""
         self.generator = torch.Generator(task.device)
         """The source of a method's own randomness, seeded anew for every epoch."""
         self.epoch = 1

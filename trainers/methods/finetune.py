@@ -2,6 +2,7 @@ from collections.abc import Sequence
 
 from trainers.methods.base import Method, Numbers
 from trainers.methods.context import StepContext
+from trainers.settings import BOTH_TASKS
 from trainers.tasks.base import Batch
 
 
@@ -12,6 +13,7 @@ class FineTune(Method):
     """
 
     name = "finetune"
+    tasks = BOTH_TASKS
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         for batch in batches:

@@ -6,6 +6,7 @@ from trainers.methods.ascent import (
 )
 from trainers.methods.base import Numbers
 from trainers.methods.context import StepContext
+from trainers.settings import BOTH_TASKS
 from trainers.tasks.base import Batch
 
 
@@ -26,6 +27,7 @@ class FreeLB(EmbeddingAscent):
     """
 
     name = "freelb"
+    tasks = BOTH_TASKS
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         for batch in batches:

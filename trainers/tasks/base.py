@@ -1,8 +1,8 @@
 """The view of a model that a method's step gets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from trainers.examples import Example
 
 Encoded = dict[str, Any]
+IGNORED = -100
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Batch:
     inputs: dict[str, Tensor]
     labels: Tensor
     mask: Tensor
+    segments: Tensor | None = None
+    """Shaped like `labels`: each target token's segment, counted from 0, or -1 for none."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -32,7 +35,19 @@ class Batch:
 
     def select(self, rows: Tensor) -> "Batch":
         inputs = {name: values[rows] for name, values in self.inputs.items()}
-        return Batch(inputs, self.labels[rows], self.mask[rows])
+        segments = None if self.segments is None else self.segments[rows]
+        return Batch(inputs, self.labels[rows], self.mask[rows], segments)
+
+    @property
+    def predicted(self) -> Tensor:
+        """Where `labels` has a class or a target token. Logits have one row for each."""
+        return self.labels != IGNORED
+
+    def per_example(self, values: Tensor) -> Tensor:
+        """From one value per row of logits to each example's mean."""
+        predicted = self.predicted.reshape(len(self), -1)
+        spread = values.new_zeros(predicted.shape).masked_scatter(predicted, values)
+        return spread.sum(1) / predicted.sum(1)
 
 
 @dataclass(frozen=True)
@@ -45,15 +60,29 @@ class Output:
     """The embedding block's output, then each layer's; empty unless asked for."""
     summary: Tensor | None = None
     """The last layer's state at the token that the head reads; None unless asked for."""
+    target_states: Tensor | None = None
+    """In summarisation, what the output head was fed: one row per row of logits."""
 
 
 class Task(ABC):
     name: ClassVar[str]
 
-    def __init__(self, model: Any, bf16: bool) -> None:
-        self.model = model
+    def __init__(self, model: Any, tokenizer: Any, fresh: Collection[str], bf16: bool) -> None:
+        """`fresh` names the parameters that the pretrained model lacks."""
+        self.model, self.tokenizer = model, tokenizer
         self.bf16 = bf16
-        self.word_embeddings: nn.Embedding = model.get_input_embeddings()
+        reader = model.get_encoder() if model.config.is_encoder_decoder else model
+        self.word_embeddings: nn.Embedding = reader.get_input_embeddings()
+        self.initial_values = {
+            name: parameter.detach().cpu().clone()
+            for name, parameter in self.trainable().items()
+            if name in fresh
+        }
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """For perturbations and a method's state: bfloat16 would round small values away."""
+        return torch.promote_types(self.word_embeddings.weight.dtype, torch.float32)
 
     @property
     def device(self) -> torch.device:
@@ -75,8 +104,22 @@ class Task(ABC):
         finally:
             self.model.train(was_training)
 
-    def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+    @contextmanager
+    def running(self, delta: Tensor | None = None) -> Iterator[None]:
+        """Around one call of the model: its precision, and `delta` on its input's embeddings."""
+        pending = [] if delta is None else [delta]
+
+        def perturb(_: nn.Module, __: Any, words: Tensor) -> Tensor:
+            # Only once: a decoder may embed its own input with the same module.
+            return words.to(self.dtype) + pending.pop() if pending else words.to(self.dtype)
+
+        # A hook, because given `inputs_embeds` a causal classifier cannot find its last token
+        # and reads the padding instead.
+        with (
+            self.word_embeddings.register_forward_hook(perturb),
+            torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16),
+        ):
+            yield
 
     @abstractmethod
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
@@ -92,9 +135,9 @@ class Task(ABC):
     ) -> Output:
         """Run the model, with `delta` added to the word embeddings before positions and norm."""
 
-    @abstractmethod
-    def initial_values(self) -> dict[str, Tensor]:
-        """The starting values of the trained parameters that the pretrained model lacks."""
+    def counts(self, rows: Sequence[Encoded]) -> dict[str, float]:
+        """How many of the rows were cut short or are otherwise unusual."""
+        return {}
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...

@@ -1,7 +1,6 @@
 """Training a sequence classifier: an encoder or a causal model with a linear head."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +10,8 @@ from torch.nn import functional
 
 from trainers.errors import TrainingError
 from trainers.examples import Example
-from trainers.lora import add_adapters
-from trainers.settings import TrainingSettings
+from trainers.lora import made_trainable, save_adapters
+from trainers.settings import CLASSIFICATION, TrainingSettings
 from trainers.tasks.base import Batch, Encoded, Output, Task
 from trainers.tasks.tokens import load_tokenizer, pad, tokenise
 
@@ -42,19 +41,13 @@ def load_with_head(
 
 
 class ClassificationTask(Task):
-    name = "classification"
+    name = CLASSIFICATION
 
     def __init__(
         self, model: Any, tokenizer: Any, max_length: int, fresh: set[str], bf16: bool
     ) -> None:
-        super().__init__(model, bf16)
-        self.tokenizer = tokenizer
+        super().__init__(model, tokenizer, fresh, bf16)
         self.max_length = max_length
-        self._initial = {
-            name: parameter.detach().cpu().clone()
-            for name, parameter in self.trainable().items()
-            if name in fresh
-        }
 
     @classmethod
     def load(
@@ -71,18 +64,13 @@ class ClassificationTask(Task):
         torch.manual_seed(seed)
         tokenizer = load_tokenizer(path)
         model, fresh = load_with_head(path, labels, tokenizer.pad_token_id, allow_pickle)
-        model.config.use_cache = False
-        if settings.gradient_checkpointing:
-            # The re-entrant kind does not support autograd.grad, which most methods need.
-            model.gradient_checkpointing_enable({"use_reentrant": False})
-        if settings.lora:
-            model = add_adapters(model, settings.lora, fresh)
-            fresh = {name for name, _ in model.named_parameters()}
-        bf16 = settings.precision == "bf16" or (
-            settings.precision == "auto"
-            and device.startswith("cuda")
-            and torch.cuda.is_bf16_supported(including_emulation=False)
-        )
+        head = {
+            n
+            for n, _ in model.named_parameters()
+            if not n.startswith(f"{model.base_model_prefix}.")
+        }
+        model, fresh = made_trainable(model, settings, fresh, head)
+        bf16 = settings.uses_bf16(device)
         return cls(model.to(device).train(), tokenizer, settings.max_length, fresh, bf16)
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
@@ -100,42 +88,24 @@ class ClassificationTask(Task):
     def forward(
         self, batch: Batch, delta: Tensor | None = None, *, hidden_states: bool = False
     ) -> Output:
-        with self._perturbed(delta), self.autocast():
+        with self.running(delta):
             result = self.model(**batch.inputs, output_hidden_states=hidden_states)
-        logits = _at_least_float32(result.logits)
+        logits = result.logits.to(self.dtype)
         losses = functional.cross_entropy(logits, batch.labels, reduction="none")
         if not hidden_states:
             return Output(losses, logits)
-        states = tuple(_at_least_float32(state) for state in result.hidden_states)
+        states = tuple(state.to(self.dtype) for state in result.hidden_states)
         return Output(losses, logits, states, self._state_read_by_head(states[-1], batch))
-
-    @contextmanager
-    def _perturbed(self, delta: Tensor | None) -> Iterator[None]:
-        if delta is None:
-            yield
-            return
-        # A hook, because given `inputs_embeds` a causal classifier cannot find its last token
-        # and reads the padding instead.
-        with self.word_embeddings.register_forward_hook(lambda _, __, words: words + delta):
-            yield
 
     def _state_read_by_head(self, last_layer: Tensor, batch: Batch) -> Tensor:
         if not hasattr(self.model, "score"):  # what transformers calls a causal model's head
             return last_layer[:, 0]
         return last_layer[torch.arange(len(batch)), batch.mask.sum(1) - 1]
 
-    def initial_values(self) -> dict[str, Tensor]:
-        return self._initial
-
     def save(self, folder: Path) -> None:
         if hasattr(self.model, "peft_config"):
-            self.model.save_pretrained(folder, save_embedding_layers=False)
+            save_adapters(self.model, folder)
             self.model.config.save_pretrained(folder)
-            (folder / "README.md").unlink(missing_ok=True)
         else:
             self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
-
-
-def _at_least_float32(values: Tensor) -> Tensor:
-    return values.to(torch.promote_types(values.dtype, torch.float32))

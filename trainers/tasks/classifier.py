@@ -1,6 +1,5 @@
 """Predicting with a saved classifier."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from trainers.errors import TrainingError
 from trainers.examples import Text
+from trainers.lora import base_of
 from trainers.tasks.classification import load_with_head
 from trainers.tasks.tokens import Tokens, load_tokenizer, pad, tokenise
 
@@ -40,11 +40,10 @@ class Classifier:
         tokenizer = load_tokenizer(path)
         names = AutoConfig.from_pretrained(path).id2label
         labels = [names[index] for index in range(len(names))]
-        adapter_config = Path(path, "adapter_config.json")
-        if adapter_config.exists():
+        if trained_on := base_of(path):
             from peft import PeftModel
 
-            base = base or json.loads(adapter_config.read_text())["base_model_name_or_path"]
+            base = base or trained_on
             model, _ = load_with_head(base, labels, tokenizer.pad_token_id, allow_pickle)
             model = PeftModel.from_pretrained(model, path).merge_and_unload()
         else:

@@ -5,12 +5,21 @@ import pytest
 pytest.register_assert_rewrite("trainers.testing.contract")
 
 from trainers.testing.contract import MethodContract, gradients_of  # noqa: E402
-from trainers.testing.toys import ARCHITECTURES, toy_examples, toy_model, toy_stepper  # noqa: E402
+from trainers.testing.toys import (  # noqa: E402
+    ARCHITECTURES,
+    SUMMARISERS,
+    toy_documents,
+    toy_examples,
+    toy_model,
+    toy_stepper,
+)
 
 __all__ = [
     "ARCHITECTURES",
+    "SUMMARISERS",
     "MethodContract",
     "gradients_of",
+    "toy_documents",
     "toy_examples",
     "toy_model",
     "toy_stepper",

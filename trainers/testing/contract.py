@@ -9,11 +9,24 @@ from torch import Tensor
 
 from trainers.loop import train
 from trainers.methods.base import Method
+from trainers.settings import CLASSIFICATION, SUMMARISATION
 from trainers.stepper import Stepper
 from trainers.tasks.classifier import Classifier
-from trainers.testing.toys import ARCHITECTURES, toy_examples, toy_stepper
+from trainers.tasks.summarisation import SummarisationTask
+from trainers.tasks.summariser import Summariser
+from trainers.testing.toys import (
+    ARCHITECTURES,
+    SUMMARISERS,
+    toy_documents,
+    toy_examples,
+    toy_stepper,
+)
 
 LORA = {"rank": 2}
+ALL = [(CLASSIFICATION, name, weights) for name in ARCHITECTURES for weights in ("full", "lora")]
+ALL += [(SUMMARISATION, name, "lora") for name in SUMMARISERS]
+FEW = [(CLASSIFICATION, "bert", "full"), (CLASSIFICATION, "gpt2", "full")]
+FEW += [(SUMMARISATION, "t5", "lora"), (SUMMARISATION, "gpt2", "lora")]
 
 
 def gradients_of(stepper: Stepper, examples: int = 8) -> Tensor:
@@ -56,33 +69,56 @@ class MethodContract:
         written = self.method.model_dump_json(by_alias=True)
         assert type(self.method).model_validate_json(written) == self.method
 
-    @pytest.mark.parametrize("architecture", ARCHITECTURES)
-    @pytest.mark.parametrize("lora", [None, LORA], ids=["full", "lora"])
-    def test_trains_and_reloads(self, architecture: str, lora: Any, tmp_path: Path) -> None:
-        """Three classes of pairs, under bf16, accumulation and checkpointing all at once."""
-        stepper = toy_stepper(
-            self.method,
-            architecture,
-            lora=lora,
+    def pytest_generate_tests(self, metafunc: Any) -> None:
+        """Each test runs for the tasks that the method declares."""
+        if "setting" in metafunc.fixturenames:
+            metafunc.parametrize(
+                "setting", [s for s in FEW if s[0] in self.method.tasks], ids="-".join
+            )
+        if "any_setting" in metafunc.fixturenames:
+            metafunc.parametrize(
+                "any_setting", [s for s in ALL if s[0] in self.method.tasks], ids="-".join
+            )
+
+    def _stepper(self, setting: tuple[str, str, str], **options: Any) -> Stepper:
+        task, architecture, weights = setting
+        lora = LORA if weights == "lora" else None
+        return toy_stepper(self.method, architecture, task=task, lora=lora, **options)
+
+    def test_trains_and_reloads(self, any_setting: Any, tmp_path: Path) -> None:
+        """Under bf16, accumulation and checkpointing at once; classifiers on pairs."""
+        stepper = self._stepper(
+            any_setting,
             epochs=2,
             select="last",
             precision="bf16",
             gradient_accumulation=2,
             gradient_checkpointing=True,
         )
-        task, examples = stepper.task, toy_examples(18, pairs=True)
+        task = stepper.task
+        examples = (
+            toy_examples(18, pairs=True) if task.name == CLASSIFICATION else toy_documents(18)
+        )
         before = _flat(task.trainable().values())
         result = train(task, self.method, stepper.settings, examples, examples, tmp_path)
         assert not torch.equal(before, _flat(task.trainable().values()))
 
-        task.bf16 = False
+        batch = task.collate(task.encode(examples))
+        if task.name == CLASSIFICATION:
+            task.bf16 = False
+            reloaded = Classifier.load(result.checkpoints[0]).logits([e.text for e in examples])
+        else:
+            model = Summariser.load(result.checkpoints[0], bf16=True).model
+            reloaded = (
+                SummarisationTask(model, task.tokenizer, stepper.settings, set(), True)
+                .forward(batch)
+                .logits
+            )
         with task.without_dropout():
-            expected = task.forward(task.collate(task.encode(examples))).logits
-        reloaded = Classifier.load(result.checkpoints[0]).logits([e.text for e in examples])
-        torch.testing.assert_close(reloaded, expected, atol=1e-4, rtol=1e-4)
+            torch.testing.assert_close(reloaded, task.forward(batch).logits, atol=1e-4, rtol=1e-4)
 
-    def test_leaves_the_update_to_the_loop(self) -> None:
-        stepper = toy_stepper(self.method)
+    def test_leaves_the_update_to_the_loop(self, setting: Any) -> None:
+        stepper = self._stepper(setting)
         _after_steps(stepper, 2)
 
         def held() -> Tensor:
@@ -94,38 +130,41 @@ class MethodContract:
         assert torch.equal(before, held())
         assert stepper.task.model.training
 
-    def test_a_seed_decides_the_weights(self) -> None:
-        first = _after_steps(toy_stepper(self.method))
-        assert torch.equal(first, _after_steps(toy_stepper(self.method)))
+    def test_a_seed_decides_the_weights(self, setting: Any) -> None:
+        first = _after_steps(self._stepper(setting))
+        assert torch.equal(first, _after_steps(self._stepper(setting)))
 
-    @pytest.mark.parametrize("architecture", ["bert", "gpt2"])
-    def test_checkpointing_changes_nothing(self, architecture: str) -> None:
+    def test_checkpointing_changes_nothing(self, setting: Any) -> None:
         plain, recomputed = (
-            gradients_of(toy_stepper(self.method, architecture, gradient_checkpointing=on))
-            for on in (False, True)
+            gradients_of(self._stepper(setting, gradient_checkpointing=on)) for on in (False, True)
         )
         torch.testing.assert_close(recomputed, plain)
 
-    def test_accumulation_gives_the_whole_batchs_gradient(self) -> None:
+    def test_accumulation_gives_the_whole_batchs_gradient(self, setting: Any) -> None:
         whole, pieces = (
-            gradients_of(toy_stepper(self.method, exact=True, gradient_accumulation=parts))
+            gradients_of(self._stepper(setting, exact=True, gradient_accumulation=parts))
             for parts in (1, 3)
         )
         if self.same_under_accumulation:
-            torch.testing.assert_close(pieces, whole)
+            # Some models compute their norms and attention in float32 whatever their type.
+            torch.testing.assert_close(pieces, whole, atol=1e-5, rtol=1e-4)
         else:
             assert pieces.norm() / whole.norm() == pytest.approx(1, abs=0.5)
 
-    def test_works_without_dropout(self) -> None:
+    def test_works_without_dropout(self, setting: Any) -> None:
         """Attention then takes the fused kernel, as it does on a GPU."""
-        stepper = toy_stepper(self.method)
+        stepper = self._stepper(setting)
         stepper.task.model.eval()
         assert _after_steps(stepper).isfinite().all()
 
-    def test_survives_a_zero_gradient(self) -> None:
-        stepper = toy_stepper(self.method, precision="bf16")
-        torch.nn.init.zeros_(stepper.task.model.classifier.weight)
+    def test_survives_a_zero_gradient(self, setting: Any) -> None:
+        stepper = self._stepper(setting, precision="bf16")
+        for name, parameter in stepper.task.model.named_parameters(remove_duplicate=False):
+            if parameter.ndim == 2 and any(
+                head in name for head in ("classifier", "score", "lm_head")
+            ):
+                torch.nn.init.zeros_(parameter)
         assert gradients_of(stepper).isfinite().all()
 
-    def test_survives_a_last_batch_of_one(self) -> None:
-        assert gradients_of(toy_stepper(self.method), examples=1).isfinite().all()
+    def test_survives_a_last_batch_of_one(self, setting: Any) -> None:
+        assert gradients_of(self._stepper(setting), examples=1).isfinite().all()

@@ -10,9 +10,11 @@ import torch
 
 from trainers.examples import Example
 from trainers.methods.base import Method
-from trainers.settings import TrainingSettings
+from trainers.settings import CLASSIFICATION, TrainingSettings
 from trainers.stepper import Stepper
+from trainers.tasks.base import Task
 from trainers.tasks.classification import ClassificationTask
+from trainers.tasks.summarisation import SummarisationTask
 
 LABELS = ("red", "green", "blue")
 FILLERS = ("the", "a", "very", "old", "new", "door", "car", "sky", "is", "was", "not", "quite")
@@ -30,6 +32,23 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
     "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2},
     "llama": BERT,
 }
+SIDES = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
+SUMMARISERS: dict[str, dict[str, Any]] = {
+    "t5": {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2},
+    "bart": {"d_model": 16, "scale_embedding": True, "init_std": 0.2}
+    | {f"{side}_{name}": n for side in ("encoder", "decoder") for name, n in SIDES.items()},
+    "gpt2": ARCHITECTURES["gpt2"],
+    "llama": BERT,
+}
+
+
+def toy_documents(count: int = 40, seed: int = 0) -> list[Example]:
+    """Texts with summaries of one to three segments."""
+    parts = ["the sky is {}", ", a door was {} .", "not quite {} !"]
+    return [
+        Example(e.text, " ".join(parts[: 1 + index // 2 % 3]).replace("{}", LABELS[int(e.label)]))
+        for index, e in enumerate(toy_examples(count, seed=seed))
+    ]
 
 
 def toy_examples(count: int = 40, pairs: bool = False, seed: int = 0) -> list[Example]:
@@ -45,23 +64,28 @@ def toy_examples(count: int = 40, pairs: bool = False, seed: int = 0) -> list[Ex
 
 
 @cache
-def toy_model(architecture: str) -> Path:
-    """A temporary folder with a model that has no head, and its tokenizer."""
-    from transformers import AutoConfig, AutoModel
+def toy_model(architecture: str, task: str = CLASSIFICATION) -> Path:
+    """A temporary folder with a model and its tokenizer. A classifier has no head yet."""
+    import transformers
 
-    folder = Path(_scratch().name, architecture)
+    folder = Path(_scratch().name, task, architecture)
     tokenizer = _tokenizer(architecture)
-    config = AutoConfig.for_model(
+    config = transformers.AutoConfig.for_model(
         architecture,
         vocab_size=len(tokenizer),
-        max_position_embeddings=160,
+        max_position_embeddings=300,
         initializer_range=0.2,
         pad_token_id=tokenizer.pad_token_id,
-        **ARCHITECTURES[architecture],
+        bos_token_id=0,
+        eos_token_id=2,
+        decoder_start_token_id=1,
+        **(ARCHITECTURES | SUMMARISERS)[architecture],
     )
+    head = "ForSeq2SeqLM" if config.is_encoder_decoder else "ForCausalLM"
+    kind = getattr(transformers, "AutoModel" + ("" if task == CLASSIFICATION else head))
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        AutoModel.from_config(config).save_pretrained(folder)
+        kind.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 
@@ -70,6 +94,7 @@ def toy_stepper(
     method: Method,
     architecture: str = "bert",
     *,
+    task: str = CLASSIFICATION,
     pairs: bool = False,
     exact: bool = False,
     device: str = "cpu",
@@ -79,10 +104,18 @@ def toy_stepper(
     settings = TrainingSettings.model_validate(
         {"batch_size": 8, "learning_rate": 1e-2, "warmup": 0, "precision": "fp32"} | training
     )
-    task = ClassificationTask.load(toy_model(architecture), LABELS, settings, device=device)
+    path = toy_model(architecture, task)
+    loaded: Task
+    if task == CLASSIFICATION:
+        loaded, examples = (
+            ClassificationTask.load(path, LABELS, settings, device=device),
+            toy_examples(pairs=pairs),
+        )
+    else:
+        loaded, examples = SummarisationTask.load(path, settings, device=device), toy_documents()
     if exact:
-        task.model.double().eval()
-    stepper = Stepper(task, method, settings, toy_examples(pairs=pairs))
+        loaded.model.double().eval()
+    stepper = Stepper(loaded, method, settings, examples)
     stepper.epoch(1)
     return stepper
 
@@ -97,7 +130,7 @@ def _tokenizer(architecture: str) -> Any:
     from transformers import PreTrainedTokenizerFast
 
     vocabulary = {
-        word: i for i, word in enumerate((*SPECIAL.values(), *LABELS, *FILLERS, "unused"))
+        word: i for i, word in enumerate((*SPECIAL.values(), *LABELS, *FILLERS, *",.!", "unused"))
     }
     backend = Tokenizer(models.WordLevel(vocabulary, "[UNK]"))
     backend.pre_tokenizer = pre_tokenizers.Whitespace()
@@ -107,7 +140,7 @@ def _tokenizer(architecture: str) -> Any:
         *(["token_type_ids"] if architecture == "bert" else []),
     ]
     special = {"eos_token": "[SEP]", "unk_token": "[UNK]"}  # a causal model has no padding token
-    if "bert" in architecture:
-        special = SPECIAL
+    if architecture not in ("gpt2", "llama"):
+        special = SPECIAL | {"eos_token": "[SEP]"}
         backend.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 0))
     return PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **special)

@@ -1,0 +1,89 @@
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from trainers.lora import adapter_norms
+from trainers.methods.base import Numbers, Setup
+from trainers.methods.consistency import BoxAscent
+from trainers.methods.context import StepContext
+from trainers.methods.transport import segment_loss, segment_vectors
+from trainers.settings import SUMMARISATION
+from trainers.tasks.base import Batch
+
+
+class S2R2(BoxAscent):
+    """S²R²: keep each segment of the summary the same, and the adapters small.
+
+    "S²R²: Semantic Segment Robustness Regularisation on Prompt Perturbation", an anonymous
+    submission without published code or training settings.
+
+    Rule: with e_s the mean state of a target segment and T the optimal transport between clean
+    and perturbed segments, L_sem = Σ_s‖e_s − Σ_s′ T_ss′·e′_s′‖² and L_att = λ·Σ‖A‖‖B‖ over the
+    adapters. Find δ by SMART's ascent on CE(perturbed) + η·L_sem, then minimise
+    CE(clean) + η·L_sem + γ·L_att. K + 2 passes. `eta: 0` and `lambda: 0` each switch a loss off.
+
+    Defaults, all ours and untuned: SMART's ascent, η = 1/width, λ = 1, γ = 1e-3. Only the product
+    γλ matters; a large one pins B at zero.
+
+    What the paper leaves open is settled so: the perturbation is of the prompt's embeddings; the
+    states are those fed to the output head, teacher-forced; the gold target is cut, once for both
+    passes; the cost is squared Euclidean, with uniform marginals and an exact, detached plan.
+
+    Departures: T's rows are rescaled to sum to 1, since the raw plan would penalise the states
+    themselves; `reduce: max` offers the worst segment of the paper's prose beside Eq. 3's sum.
+    """
+
+    name = "s2r2"
+    tasks = (SUMMARISATION,)
+
+    eta: float | None = Field(default=None, ge=0, description="η; null is 1 / the model's width.")
+    weight: float = Field(default=1.0, ge=0, alias="lambda", description="λ, within L_att.")
+    gamma: float = Field(default=1e-3, ge=0, description="γ, the weight of L_att.")
+    reduce: Literal["sum", "max"] = Field(default="sum", description="Over an example's segments.")
+    segmenter: str = Field(
+        default="punctuation", min_length=1, description="Or a T5 model's Hub id or folder."
+    )
+
+    def segmenting_model(self) -> str | None:
+        return None if self.segmenter == "punctuation" or self.eta == 0 else self.segmenter
+
+    def objection(self, setup: Setup) -> str | None:
+        if self.weight and self.gamma and not setup.training.lora:
+            return "its penalty is on LoRA's adapters. Set training.lora, or `lambda: 0`."
+        return None
+
+    def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
+        eta = 1 / context.task.hidden_size if self.eta is None else self.eta
+        if not eta:
+            for batch in batches:
+                context.backward(context.task.forward(batch).losses + self._penalty(context))
+            return {}
+        losses, moved = zip(
+            *(self._train_on(batch, context, eta) for batch in batches), strict=True
+        )
+        return {"segment_loss": context.mean(losses), "transport_moved": context.mean(moved)}
+
+    def _train_on(self, batch: Batch, context: StepContext, eta: float) -> tuple[Tensor, Tensor]:
+        forward = self.passes(batch, context)
+        clean = forward(None)
+        vectors = segment_vectors(batch, clean)
+        fixed = [example.detach() for example in vectors]
+
+        def objective(delta: Tensor) -> Tensor:
+            output = forward(delta)
+            return (
+                output.losses
+                + eta * segment_loss(fixed, segment_vectors(batch, output), self.reduce)[0]
+            )
+
+        perturbed = forward(self.worst_delta(batch, context, objective))
+        shift, moved = segment_loss(vectors, segment_vectors(batch, perturbed), self.reduce)
+        context.backward(clean.losses + eta * shift + self._penalty(context))
+        return shift, moved
+
+    def _penalty(self, context: StepContext) -> Tensor | float:
+        strength = self.gamma * self.weight
+        return strength * torch.dot(*adapter_norms(context.adapters)) if strength else 0.0

@@ -1,0 +1,139 @@
+"""Training a summariser: an encoder-decoder, or a decoder-only model with a prompt."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from trainers.errors import TrainingError
+from trainers.examples import Example
+from trainers.lora import made_trainable, save_adapters
+from trainers.segments import punctuation_cuts, segment_ids
+from trainers.settings import SUMMARISATION, TrainingSettings
+from trainers.tasks.base import IGNORED, Batch, Encoded, Output, Task
+from trainers.tasks.prompts import Prompter
+from trainers.tasks.tokens import load_tokenizer, pad
+
+COUNTED = ("truncated_documents", "empty_documents", "truncated_targets", "one_segment_targets")
+
+
+def load_generator(path: str | Path, bf16_weights: bool, allow_pickle: bool) -> Any:
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+
+    has_encoder = AutoConfig.from_pretrained(path).is_encoder_decoder
+    model, report = (
+        AutoModelForSeq2SeqLM if has_encoder else AutoModelForCausalLM
+    ).from_pretrained(
+        path,
+        dtype=torch.bfloat16 if bf16_weights else torch.float32,
+        use_safetensors=None if allow_pickle else True,
+        output_loading_info=True,
+    )
+    if missing := set(report["missing_keys"]) & dict(model.named_parameters()).keys():
+        raise TrainingError(f"{path} cannot generate: it has no trained value for {min(missing)}.")
+    for parameter in model.parameters():
+        if parameter.ndim < 2:  # norms take the float32 residual stream
+            parameter.data = parameter.data.float()
+    return model
+
+
+class SummarisationTask(Task):
+    name = SUMMARISATION
+
+    def __init__(
+        self, model: Any, tokenizer: Any, settings: TrainingSettings, fresh: set[str], bf16: bool
+    ) -> None:
+        super().__init__(model, tokenizer, fresh, bf16)
+        self.prompter = Prompter(tokenizer, model.config, settings.max_length, settings.instruction)
+        self._max_target_length = settings.max_target_length
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        settings: TrainingSettings,
+        *,
+        seed: int = 0,
+        device: str = "cpu",
+        allow_pickle: bool = False,
+    ) -> Self:
+        """Load a folder or Hub id. Under bf16 with LoRA, the frozen weights are bfloat16 too."""
+        bf16 = settings.uses_bf16(device)
+        model = load_generator(path, bf16 and settings.lora is not None, allow_pickle)
+        torch.manual_seed(seed)
+        model, fresh = made_trainable(model, settings, set())
+        return cls(model.to(device).train(), load_tokenizer(path), settings, fresh, bf16)
+
+    def encode(self, examples: Sequence[Example]) -> list[Encoded]:
+        return [self._encode(str(e.text), str(e.label), e.cuts) for e in examples]
+
+    def _encode(self, document: str, summary: str, cuts: Sequence[int] | None) -> Encoded:
+        prompt = self.prompter.prompt(document)
+        target = self.prompter.target(summary, self._max_target_length)
+        segments = segment_ids(target.offsets, punctuation_cuts(summary) if cuts is None else cuts)
+        ids, lead = prompt.ids, 0
+        if self.prompter.is_causal:  # each position's label is the token after it
+            ids, lead = prompt.ids + target.ids[:-1], len(prompt.ids) - 1
+        return {
+            "tokens": {"input_ids": ids},
+            "length": len(ids),
+            "prompt_length": len(prompt.ids),
+            "labels": [IGNORED] * lead + target.ids,
+            "segments": [-1] * lead + segments,
+            "truncated_documents": prompt.truncated,
+            "empty_documents": not document.strip(),
+            "truncated_targets": target.truncated,
+            "one_segment_targets": max(segments) < 1,
+        }
+
+    def counts(self, rows: Sequence[Encoded]) -> dict[str, float]:
+        return {"examples": len(rows)} | {name: sum(row[name] for row in rows) for name in COUNTED}
+
+    def collate(self, rows: Sequence[Encoded]) -> Batch:
+        def padded(name: str, filler: int) -> Tensor:
+            values = [torch.tensor(row[name]) for row in rows]
+            return pad_sequence(values, batch_first=True, padding_value=filler).to(self.device)
+
+        inputs = pad([row["tokens"] for row in rows], self.tokenizer.pad_token_id, self.device)
+        labels = padded("labels", IGNORED)
+        if not self.prompter.is_causal:
+            inputs["decoder_input_ids"] = self.model.prepare_decoder_input_ids_from_labels(
+                labels=labels
+            )
+        lengths = torch.tensor([row["prompt_length"] for row in rows], device=self.device)
+        in_prompt = (
+            torch.arange(inputs["input_ids"].shape[1], device=self.device) < lengths[:, None]
+        )
+        return Batch(inputs, labels, in_prompt, padded("segments", -1))
+
+    def forward(
+        self, batch: Batch, delta: Tensor | None = None, *, hidden_states: bool = False
+    ) -> Output:
+        """An example's loss is the mean over its target tokens."""
+        if hidden_states:
+            raise TrainingError("A summariser shows no hidden_states; use Output.target_states.")
+        fed: list[Tensor] = []
+
+        def at_targets_only(_: Any, arguments: tuple[Tensor]) -> Tensor:
+            # Logits for a long prompt would take more memory than all the layers together.
+            fed.append(arguments[0][batch.predicted])
+            return fed[0][None]
+
+        head = self.model.get_output_embeddings()
+        with head.register_forward_pre_hook(at_targets_only), self.running(delta):
+            logits = self.model(**batch.inputs, use_cache=False).logits[0].to(self.dtype)
+        per_token = functional.cross_entropy(
+            logits, batch.labels[batch.predicted], reduction="none"
+        )
+        return Output(batch.per_example(per_token), logits, target_states=fed[0].to(self.dtype))
+
+    def save(self, folder: Path) -> None:
+        if hasattr(self.model, "peft_config"):
+            save_adapters(self.model, folder)
+        else:
+            self.model.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)

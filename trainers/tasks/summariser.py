@@ -1,0 +1,131 @@
+"""Generating summaries with a saved model."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from trainers.lora import base_of
+from trainers.settings import Decoding
+from trainers.tasks.prompts import Prompter
+from trainers.tasks.summarisation import load_generator
+from trainers.tasks.tokens import load_tokenizer
+
+TOKEN_SETTINGS = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id")
+
+
+class Summariser:
+    """Texts → summaries, without sampling."""
+
+    def __init__(
+        self, model: Any, prompter: Prompter, decoding: Decoding, bf16: bool = False
+    ) -> None:
+        from transformers import GenerationConfig
+
+        self.model, self.prompter, self.decoding = model.eval(), prompter, decoding
+        self._bf16 = bf16
+        # Of the checkpoint's own settings only the tokens stay; BART's, say, ask for four beams.
+        own, tokenizer = model.generation_config, prompter.tokenizer
+        listed = own.eos_token_id if isinstance(own.eos_token_id, list) else [own.eos_token_id]
+        ends = sorted({tokenizer.eos_token_id, *listed} - {None})
+        getattr(model, "get_base_model", lambda: model)().generation_config = GenerationConfig(
+            eos_token_id=ends,
+            pad_token_id=tokenizer.pad_token_id,
+            **{name: getattr(own, name, None) for name in TOKEN_SETTINGS},
+        )
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        *,
+        max_length: int = 128,
+        instruction: str | None = None,
+        decoding: Decoding | None = None,
+        base: str | Path | None = None,
+        bf16: bool = False,
+        device: str = "cpu",
+        allow_pickle: bool = False,
+    ) -> Self:
+        """Load a checkpoint or Hub id. For adapters, `base` says where their model now is."""
+        trained_on = base_of(path)
+        source = (base or trained_on) if trained_on else path
+        model = load_generator(source, bf16, allow_pickle)
+        if trained_on:
+            from peft import PeftModel
+
+            model = PeftModel.from_pretrained(model, path)  # merging would round them into bfloat16
+        prompter = Prompter(load_tokenizer(source), model.config, max_length, instruction)
+        return cls(model.to(device), prompter, decoding or Decoding(), bf16)
+
+    def is_truncated(self, text: str) -> bool:
+        return self.prompter.prompt(text).truncated
+
+    def with_decoding(self, decoding: Decoding) -> Self:
+        other = copy.copy(self)
+        other.decoding = decoding
+        return other
+
+    def summarise(self, texts: Sequence[str]) -> list[str]:
+        prompts = [self.prompter.prompt(text).ids for text in texts]
+        order = sorted(range(len(texts)), key=lambda index: -len(prompts[index]))
+        summaries: dict[int, str] = {}
+        size = self.decoding.batch_size
+        while chosen := order[len(summaries) : len(summaries) + size]:
+            try:
+                summaries.update(
+                    zip(chosen, self._generate([prompts[i] for i in chosen]), strict=True)
+                )
+            except torch.OutOfMemoryError:
+                if len(chosen) == 1:
+                    raise
+                size = len(chosen) // 2
+        return [summaries[index] for index in range(len(texts))]
+
+    @torch.no_grad()
+    def _generate(self, prompts: list[list[int]]) -> list[str]:
+        tokenizer, decoding, is_causal = (
+            self.prompter.tokenizer,
+            self.decoding,
+            self.prompter.is_causal,
+        )
+        side = "left" if is_causal else "right"
+        inputs = tokenizer.pad({"input_ids": prompts}, padding_side=side, return_tensors="pt")
+        device, start = self.model.device, inputs["input_ids"].shape[1] if is_causal else 0
+        with (
+            torch.autocast(device.type, torch.bfloat16, enabled=self._bf16),
+            self._float32_stream(),
+        ):
+            generated = self.model.generate(
+                input_ids=inputs["input_ids"].to(device),
+                attention_mask=inputs["attention_mask"].to(device),
+                do_sample=False,
+                use_cache=True,
+                num_beams=decoding.beams,
+                max_new_tokens=decoding.max_new_tokens,
+                min_new_tokens=decoding.min_new_tokens,
+                logits_processor=self._no_repeats(start),
+                **({"length_penalty": decoding.length_penalty} if decoding.beams > 1 else {}),
+            )
+        texts = tokenizer.batch_decode(
+            generated[:, start:], skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+        return [text.strip() for text in texts]
+
+    def _float32_stream(self) -> Any:
+        """As in training."""
+        reader = self.model if self.prompter.is_causal else self.model.get_encoder()
+        return reader.get_input_embeddings().register_forward_hook(
+            lambda _, __, words: words.float()
+        )
+
+    def _no_repeats(self, start: int) -> Any:
+        """transformers' own setting would also forbid a causal model to quote its prompt."""
+        from transformers import LogitsProcessorList, NoRepeatNGramLogitsProcessor
+
+        if not self.decoding.no_repeat_ngram:
+            return LogitsProcessorList()
+        forbid = NoRepeatNGramLogitsProcessor(self.decoding.no_repeat_ngram)
+        return LogitsProcessorList([lambda ids, scores: forbid(ids[:, start:], scores)])
