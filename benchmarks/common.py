@@ -11,7 +11,7 @@ import torch
 from rich.console import Console
 
 from evaluators import Example
-from orchestrator.data.dataset import load_dataset
+from orchestrator.data.dataset import Dataset, load_dataset
 from orchestrator.grid.schema import DatasetEntry, Split
 from orchestrator.pins import Pins
 from orchestrator.report.rendering import print_table
@@ -31,9 +31,13 @@ def set_up() -> None:
     print(f"torch {torch.__version__}, one thread, {platform.machine()}")
 
 
+def preset(name: str) -> Dataset:
+    return load_dataset(DatasetEntry(name=name), Path, Pins(Path("runs")))
+
+
 def preset_sample(name: str, split: Split, count: int | None = None) -> list[Example]:
     """The examples that a study would sample from this preset."""
-    dataset = load_dataset(DatasetEntry.model_validate({"name": name}), Path, Pins(Path("runs")))
+    dataset = preset(name)
     rows = {row.id: row for row in dataset.splits[split].rows}
     ids = dataset.splits[split].sampling_order[:count]
     return [Example(i, rows[i].text, dataset.labels.index(rows[i].label)) for i in ids]

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from evaluators.inference.victim import Victim
-from evaluators.protocols import Classifier, Example, Record
+from evaluators.metrics.rouge import rouge, sentences
+from evaluators.protocols import Classifier, Document, Example, Record, Summariser
 
 CLEAN_VERSION = 1
+SUMMARIES_VERSION = 1
 
 
 def classify(classifier: Classifier | Victim, examples: Sequence[Example]) -> list[Record]:
@@ -19,4 +21,20 @@ def classify(classifier: Classifier | Victim, examples: Sequence[Example]) -> li
             "logits": row.tolist(),
         }
         for example, row in zip(examples, logits, strict=True)
+    ]
+
+
+def summarise(summariser: Summariser, documents: Sequence[Document]) -> list[Record]:
+    summaries = summariser.summarise([document.text for document in documents])
+    return [
+        {
+            "id": document.id,
+            "target": document.target,
+            "summary": summary,
+            **rouge(document.target, summary),
+            "lead_3": rouge(document.target, " ".join(sentences(document.text)[:3]))["rouge_l"],
+            "truncated": summariser.is_truncated(document.text),
+            "empty": not document.text.strip(),
+        }
+        for document, summary in zip(documents, summaries, strict=True)
     ]

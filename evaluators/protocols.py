@@ -16,6 +16,19 @@ class Example(NamedTuple):
     label: int
 
 
+class Document(NamedTuple):
+    id: str
+    text: str
+    target: str
+
+
+class Summariser(Protocol):
+    def summarise(self, texts: Sequence[str]) -> list[str]: ...
+
+    def is_truncated(self, text: str) -> bool:
+        """Whether the model reads only a part of it."""
+
+
 class Classifier(Protocol):
     def logits(self, texts: Sequence[Text]) -> Tensor:
         """One row per text."""

@@ -19,7 +19,7 @@ from orchestrator.report.escaping import printable
 from orchestrator.report.names import spelt
 from orchestrator.report.rendering import print_table
 from orchestrator.report.tables import Table
-from trainers import TrainingSettings
+from trainers.settings import BOTH_TASKS, Decoding, TrainingSettings
 
 STATUSES = {"done": "done", "trained": "to evaluate", "missing": "to train"}
 
@@ -30,12 +30,16 @@ def print_catalogue(catalogue: Catalogue, console: Console) -> None:
         for name, cls in classes.items():
             summary = inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
             console.print(Text.assemble("\n", (printable(name), "bold"), f"  {printable(summary)}"))
+            if kind == "method" and cls.tasks != BOTH_TASKS:
+                _print_rows([(f"({' and '.join(cls.tasks)} only)", "")], console)
             _print_settings(cls, console, shared=Attack if kind == "attack" else None)
         console.print()
     console.print(Text("Settings of every attack", style="bold underline"))
     _print_settings(Attack, console)
     console.print(Text("\nTraining", style="bold underline"))
     _print_settings(TrainingSettings, console)
+    console.print(Text("\nDecoding", style="bold underline"))
+    _print_settings(Decoding, console)
     console.print(Text("\nDataset presets", style="bold underline"))
     _print_rows([(name, preset.description) for name, preset in PRESETS.items()], console)
 
@@ -71,7 +75,11 @@ def print_plan(plan: dict[str, Any], console: Console) -> None:
 
     for name, dataset in plan["datasets"].items():
         say(f"{name}: " + ", ".join(f"{n:,} {split}" for split, n in dataset["rows"].items()))
-        say("  labels: " + ", ".join(f"{label} ({n:,})" for label, n in dataset["labels"].items()))
+        if dataset["labels"]:
+            say(
+                "  labels: "
+                + ", ".join(f"{label} ({n:,})" for label, n in dataset["labels"].items())
+            )
     for note in plan["notes"]:
         say(note)
 

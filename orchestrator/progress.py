@@ -75,13 +75,13 @@ class Progress:
     def expect_examples(self, count: int) -> None:
         self._examples[1] += count
         if count:
-            self._show("Examples attacked", *self._examples)
+            self._show("Examples evaluated", *self._examples)
 
     def examples_done(self, count: int) -> None:
         self._examples[0] += count
         if count:
-            self._show("Examples attacked", *self._examples)
-            self._now_and_then("Attacked {} of {} examples".format(*self._examples))
+            self._show("Examples evaluated", *self._examples)
+            self._now_and_then("Evaluated {} of {} examples".format(*self._examples))
 
     def _show(self, description: str, done: int, total: int | None) -> None:
         if description not in self._tasks:

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 from orchestrator.data.dataset import load_dataset
 from orchestrator.grid.schema import DatasetEntry
 from orchestrator.pins import Pins
-from trainers.testing.toys import LABELS, toy_examples, toy_model
+from trainers.testing.toys import LABELS, toy_documents, toy_examples, toy_model
 
 ROOT = Path(__file__).parent.parent
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
@@ -54,6 +54,18 @@ def toy_grid(folder, **changes):
         "datasets": [str(folder / "colours.jsonl")],
         "methods": ["finetune"],
         "training": {"epochs": 6, "learning_rate": 0.01, "batch_size": 8},
+    } | changes
+
+
+def toy_summaries_grid(folder, **changes):
+    rows = ({"text": e.text, "summary": e.label} for e in toy_documents(60))
+    return {
+        "name": "toy",
+        "models": [{"path": str(toy_model("t5", "summarisation")), "as": "t5"}],
+        "datasets": [str(write_jsonl(folder / "documents.jsonl", rows))],
+        "methods": ["finetune"],
+        "training": {"epochs": 2, "learning_rate": 0.02, "batch_size": 8, "lora": {"rank": 2}},
+        "evaluation": {"decoding": {"max_new_tokens": 12}},
     } | changes
 
 

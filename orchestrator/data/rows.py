@@ -33,10 +33,11 @@ class Rows:
     """One split, sorted by id."""
 
     rows: Sequence[Row]
+    stratified: bool
 
     @classmethod
-    def of(cls, rows: Iterable[Row]) -> "Rows":
-        return cls(sorted(rows))
+    def of(cls, rows: Iterable[Row], stratified: bool = True) -> "Rows":
+        return cls(sorted(rows), stratified)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -49,4 +50,5 @@ class Rows:
     def sampling_order(self) -> list[str]:
         """All ids, such that the first n are a stratified sample for every n."""
         ids = [row.id for row in self.rows]
-        return [ids[i] for i in stratified_order(ids, [row.label for row in self.rows], "sample")]
+        strata = [row.label if self.stratified else "" for row in self.rows]
+        return [ids[index] for index in stratified_order(ids, strata, "sample")]

@@ -10,7 +10,9 @@ from trainers.examples import Text, stratified_order
 CUT_SHARE = 0.1
 
 
-def cut(rows: Sequence[Row], count: int, split: str) -> tuple[list[Row], list[Row]]:
+def cut(
+    rows: Sequence[Row], count: int, split: str, stratified: bool = True
+) -> tuple[list[Row], list[Row]]:
     """About `count` rows with every class in its proportion, and the rest.
 
     Rows with the same text stay together, and each class keeps at least one text on each side.
@@ -19,12 +21,14 @@ def cut(rows: Sequence[Row], count: int, split: str) -> tuple[list[Row], list[Ro
     for row in rows:
         groups[row.text].append(row)
     texts = list(groups)
-    labels = [min(row.label for row in groups[text]) for text in texts]
+    labels = [min(row.label for row in groups[text]) if stratified else "" for text in texts]
     order = stratified_order(texts, labels, f"cut {split}")
 
     by_class = defaultdict(list)
     for index in order:
         by_class[labels[index]].append(index)
+    if len(texts) < 2:
+        raise InputError(f"it has too few distinct texts to cut a {split} split as well. Add rows.")
     for label, members in by_class.items():
         if len(members) < 2:
             raise InputError(

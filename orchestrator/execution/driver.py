@@ -64,6 +64,7 @@ class Driver:
                 self._store.add_rows(rows)
         self._progress.expect_cells(len(self._units))
         try:
+            self._segment()
             for cell in self._backlog.unevaluated:
                 self._queue_evaluations(cell)
             if self._units:
@@ -74,6 +75,19 @@ class Driver:
                 self.tick(wait=0.5)
         finally:
             self._pool.close()
+
+    def _segment(self) -> None:
+        """Cut the targets that training needs cut, on the whole cluster."""
+        cells = [(cell, cell.segmentation) for cell in self._backlog.untrained if cell.segmentation]
+        for cell, cuts in cells:
+            missing = [Sampled(cuts.evaluation, cuts.missing(self._store))]
+            self._queue(cuts.target, missing, cuts.ids, self._demands(cell)[1])
+        while self._pool.has_work:
+            self._pool.pump(self._capacity.left_by([]), keep_idle=False, wait=0.5)
+        for cell, cuts in cells:
+            if cell.key in self._units and cuts.missing(self._store):
+                del self._units[cell.key]
+                self.training_ended(cell.key, self._failures.get(cuts.key))
 
     def training_started(self, key: str) -> None:
         if key in self._waiting:
@@ -113,18 +127,23 @@ class Driver:
         targets = cell.targets(cell.trained(self._store))
         order, demand = cell.dataset.splits["test"].sampling_order, self._demands(cell)[1]
         for target, missing in cell.unevaluated(self._store, targets).items():
-            fresh = []
-            for evaluation, ids in missing:  # cells with equal weights share their evaluations
-                queued = self._queued[evaluation.key(target)]
-                fresh.append(Sampled(evaluation, [i for i in ids if i not in queued]))
-                queued.update(ids)
-            for shard in cut_shards(target, fresh, order, demand):
-                self._pool.queue.add(shard)
-                self._progress.expect_examples(_attacked(shard.items))
+            self._queue(target, missing, order, demand)
+
+    def _queue(
+        self, target: Target, missing: list[Sampled], order: list[str], demand: Demand
+    ) -> None:
+        fresh = []
+        for evaluation, ids in missing:  # cells with equal weights share their evaluations
+            queued = self._queued[evaluation.key(target)]
+            fresh.append(Sampled(evaluation, [i for i in ids if i not in queued]))
+            queued.update(ids)
+        for shard in cut_shards(target, fresh, order, demand):
+            self._pool.queue.add(shard)
+            self._progress.expect_examples(_slow(shard.items))
 
     def _shard_done(self, shard: Shard, failures: dict[str, Failure]) -> None:
         self._failures.update(failures)
-        self._progress.examples_done(_attacked(shard.items))
+        self._progress.examples_done(_slow(shard.items))
         self._losses_in_a_row[shard.target] = 0
 
     def _shard_lost(self, shard: Shard, error: Exception) -> None:
@@ -138,17 +157,17 @@ class Driver:
         if self._losses_in_a_row[target] >= MAX_LOSSES_IN_A_ROW:  # so no one example is to blame
             dropped = [item for other in self._pool.queue.remove(target) for item in other.items]
             self._fail(target, [*left, *dropped], cause, error)
-            self._progress.examples_done(_attacked([*shard.items, *dropped]))
+            self._progress.examples_done(_slow([*shard.items, *dropped]))
         elif shard.losses < MAX_LOSSES:
             self._progress.note("An evaluation actor was lost; its examples are tried again.")
-            self._progress.examples_done(_attacked(shard.items) - _attacked(left))
+            self._progress.examples_done(_slow(shard.items) - _slow(left))
             for retry in shard.retries(left):
                 self._pool.queue.add(retry)
         else:
             self._fail(target, [item for item in left if not item.evaluation.attack], cause, error)
             for item in filter(lambda item: item.evaluation.attack, left):
                 self._leave_undecided(target, item, cause)
-            self._progress.examples_done(_attacked(shard.items))
+            self._progress.examples_done(_slow(shard.items))
 
     def _fail(self, target: Target, items: Sequence[Item], cause: str, error: Exception) -> None:
         for key in {item.evaluation.key(target) for item in items}:
@@ -161,5 +180,5 @@ class Driver:
         self._store.add_records(item.evaluation.key(target), [record])
 
 
-def _attacked(items: Sequence[Item]) -> int:
-    return sum(item.evaluation.attack is not None for item in items)
+def _slow(items: Sequence[Item]) -> int:
+    return sum(not item.evaluation.classifies for item in items)

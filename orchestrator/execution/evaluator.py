@@ -2,29 +2,25 @@
 
 import faulthandler
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any
 
 from cachetools import LRUCache
 
-from evaluators import Attacker, Example, Record, Resources, classify
-from evaluators.inference.victim import Victim
+from evaluators import Attacker, Document, Example, Record, Resources, classify, summarise
 from orchestrator.data.rows import Row
 from orchestrator.execution.capacity import Demand
+from orchestrator.execution.loading import LoadedTargets
 from orchestrator.execution.shards import Item, Shard
-from orchestrator.execution.worker import Failure, claim_device, free_memory, logged
+from orchestrator.execution.worker import Failure, claim_device, logged
 from orchestrator.hub import Pretrained
-from orchestrator.planning.units import Evaluation, Target
+from orchestrator.planning.units import SEGMENTATION, Evaluation, Target
 from orchestrator.store.store import Store
-from trainers import Classifier
 
-VICTIM_BYTES = 2**29
 SECONDS_BETWEEN_SAVES = 60
 WATCHDOG_GRACE = 20
 """Seconds past an attack's timeout after which an actor that is stuck in native code ends."""
@@ -34,7 +30,7 @@ class Evaluator:
     def __init__(self, store: Store, demand: Demand) -> None:
         self._store = store
         self._device = claim_device(demand)
-        self._victims: LRUCache[str, tuple[Victim, int]] = LRUCache(VICTIM_BYTES, lambda v: v[1])
+        self._targets = LoadedTargets(store, self._device)
         self._attackers: LRUCache[Any, Attacker] = LRUCache(4)
         self._rows = lru_cache(maxsize=4)(self._read_rows)
 
@@ -53,7 +49,7 @@ class Evaluator:
                 failures.update(dict.fromkeys(keys, failure))
 
         def prepare(evaluation: Evaluation) -> None:
-            victim, attacker = self._victim(shard.target), None
+            victim, attacker = self._targets[shard.target], None
             if evaluation.attack:
                 attacker = self._attacker(evaluation)
                 attacker.prepare(victim, evaluation.attack.instance)
@@ -70,9 +66,6 @@ class Evaluator:
         return failures
 
     def _evaluate(self, target: Target, items: list[Item], attacker: Attacker | None) -> None:
-        victim, rows = self._victim(target), self._rows(items[0].evaluation.rows)
-        outputs = {label: index for index, label in enumerate(target.labels)}
-        examples = [Example(i.id, rows[i.id].text, outputs[rows[i.id].label]) for i in items]
         unsaved: dict[Evaluation, list[Record]] = defaultdict(list)
 
         def save() -> None:
@@ -82,52 +75,41 @@ class Evaluator:
 
         try:
             saved = time.monotonic()
-            for position, record in self._records(victim, items, examples, attacker):
+            for position, record in self._records(target, items, attacker):
                 unsaved[items[position].evaluation].append(record)
                 if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
                     save()
                     saved = time.monotonic()
         finally:
             save()
-            victim.model.clear()
 
     def _records(
-        self, victim: Victim, items: list[Item], examples: list[Example], attacker: Attacker | None
+        self, target: Target, items: list[Item], attacker: Attacker | None
     ) -> Iterator[tuple[int, Record]]:
-        if attacker is None:
-            yield from enumerate(classify(victim, examples))
+        model, evaluation = self._targets[target], items[0].evaluation
+        rows = [self._rows(evaluation.rows)[item.id] for item in items]
+        if target.task == SEGMENTATION:
+            cuts = zip(rows, model.cuts([row.label for row in rows]), strict=True)
+            yield from enumerate({"id": row.id, "cuts": own} for row, own in cuts)
             return
+        if evaluation.decoding:
+            documents = [Document(row.id, str(row.text), row.label) for row in rows]
+            yield from enumerate(summarise(model.with_decoding(evaluation.decoding), documents))
+            return
+        outputs = {label: index for index, label in enumerate(target.labels)}
+        examples = [Example(row.id, row.text, outputs[row.label]) for row in rows]
         attacks = [item.evaluation.attack.instance for item in items if item.evaluation.attack]
-        with _watchdog(max(attack.timeout for attack in attacks) + WATCHDOG_GRACE) as heartbeat:
-            yield from attacker.attack_all(victim, zip(attacks, examples, strict=True), heartbeat)
+        if attacker is None:
+            yield from enumerate(classify(model, examples))
+        else:
+            with _watchdog(max(attack.timeout for attack in attacks) + WATCHDOG_GRACE) as heartbeat:
+                yield from attacker.attack_all(
+                    model, zip(attacks, examples, strict=True), heartbeat
+                )
+        model.model.clear()
 
     def _read_rows(self, digest: str) -> dict[str, Row]:
         return {row.id: row for row in self._store.rows(digest)}
-
-    def _victim(self, target: Target) -> Victim:
-        if target.key not in self._victims:
-            if self._victims.currsize > VICTIM_BYTES / 2:  # make room before loading, not after
-                self._victims.clear()
-                free_memory()
-            classifier = self._load(target)
-            size = sum(parameter.nbytes for parameter in classifier.model.parameters())
-            self._victims[target.key] = Victim(classifier), min(size, VICTIM_BYTES)
-        return self._victims[target.key][0]
-
-    def _load(self, target: Target) -> Classifier:
-        """Always from the saved files, so that what is scored is what was stored."""
-        base = target.model.folder()
-        with tempfile.TemporaryDirectory() as scratch:
-            saved = target.checkpoint and self._store.files.as_local(
-                target.checkpoint, Path(scratch)
-            )
-            return Classifier.load(
-                saved or base,
-                max_length=target.max_length,
-                base=base,
-                device=self._device,
-                allow_pickle=target.model.allow_pickle,
-            )
 
     def _attacker(self, evaluation: Evaluation) -> Attacker:
         if evaluation.toolkit not in self._attackers:

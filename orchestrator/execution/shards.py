@@ -9,8 +9,8 @@ from orchestrator.execution.capacity import Demand
 from orchestrator.planning.evaluations import Sampled
 from orchestrator.planning.units import Evaluation, Target
 
-CLEAN_EXAMPLES = 4096
-ATTACKED_EXAMPLES = {"cpu": 16, "gpu": 64}
+CLASSIFIED_EXAMPLES = 4096
+OTHER_EXAMPLES = {"cpu": 16, "gpu": 64}
 Group = tuple[Demand, str, int]
 
 
@@ -28,8 +28,8 @@ class Shard:
     items: Sequence[Item]
     demand: Demand
     group: Group
-    """Shards of a group have the same examples and other victims. Run on one actor, they share
-    the sentence encoder's and the masked language model's work."""
+    """Shards that gain from running on one actor. For attacks, the same examples with other
+    victims, which share the encoder's and the masked LM's work; otherwise, the same model."""
     losses: int = 0
     """How often an actor has died with these items."""
 
@@ -45,16 +45,16 @@ def cut_shards(
 ) -> Iterator[Shard]:
     """`order` is the split's sampling order, which gives all victims the same groups."""
     position = {example_id: index for index, example_id in enumerate(order)}
-    size = ATTACKED_EXAMPLES["gpu" if demand.gpus else "cpu"]
-    groups: dict[Group, list[Item]] = {}
+    size = OTHER_EXAMPLES["gpu" if demand.gpus else "cpu"]
+    parts: dict[int, list[Item]] = {}
     for evaluation, ids in missing:
         for example_id in ids:
             index = position[example_id]
-            number = index // size if evaluation.attack else -1 - index // CLEAN_EXAMPLES
-            groups.setdefault((demand, evaluation.rows, number), []).append(
-                Item(evaluation, example_id)
-            )
-    for group, items in groups.items():
+            number = -1 - index // CLASSIFIED_EXAMPLES if evaluation.classifies else index // size
+            parts.setdefault(number, []).append(Item(evaluation, example_id))
+    for number, items in parts.items():
+        first = items[0].evaluation
+        group = (demand, first.rows, number) if first.attack else (demand, target.key, -1)
         yield Shard(target, sorted(items, key=lambda item: position[item.id]), demand, group)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -15,7 +16,8 @@ from orchestrator.execution.worker import claim_device
 from orchestrator.keys import file_hash, key_of, keyed_settings
 from orchestrator.planning.units import Training
 from orchestrator.store.store import Store, TrainedCell
-from trainers import ClassificationTask, Example, train
+from trainers import ClassificationTask, Example, SummarisationTask, Task, train
+from trainers.settings import CLASSIFICATION
 
 LIBRARIES = ("robustness-orchestrator", "torch", "transformers", "peft")
 
@@ -26,19 +28,20 @@ def train_cell(
     if store.cell(unit.key):  # by another study on this store, or just before a worker was lost
         return
     device = claim_device(demand)
-    outputs = {label: index for index, label in enumerate(unit.labels)}
     examples, validation = (
-        [Example(row.text, outputs[row.label]) for row in store.rows(digest)]
-        for digest in (unit.train_rows, unit.validation_rows)
+        _examples(unit, store, unit.train_rows),
+        _examples(unit, store, unit.validation_rows),
     )
-    task = ClassificationTask.load(
-        unit.model.folder(),
-        unit.labels,
-        unit.settings,
-        seed=unit.seed,
-        device=device,
-        allow_pickle=unit.model.allow_pickle,
-    )
+    options: dict[str, Any] = {
+        "seed": unit.seed,
+        "device": device,
+        "allow_pickle": unit.model.allow_pickle,
+    }
+    task: Task
+    if unit.task == CLASSIFICATION:
+        task = ClassificationTask.load(unit.model.folder(), unit.labels, unit.settings, **options)
+    else:
+        task = SummarisationTask.load(unit.model.folder(), unit.settings, **options)
     with tempfile.TemporaryDirectory() as folder:
         method = unit.method.instance
         result = train(
@@ -69,6 +72,16 @@ def train_cell(
         manifest = asdict(result)
         manifest.update(checkpoints=checkpoints, provenance=provenance)
         store.commit_cell(unit.key, Path(folder), TrainedCell(**manifest))
+
+
+def _examples(unit: Training, store: Store, digest: str) -> list[Example]:
+    rows = store.rows(digest)
+    if unit.task == CLASSIFICATION:
+        outputs = {label: index for index, label in enumerate(unit.labels)}
+        return [Example(row.text, outputs[row.label]) for row in rows]
+    records = store.records(unit.segments) if unit.segments else {}
+    cuts = {example_id: tuple(record["cuts"]) for example_id, record in records.items()}
+    return [Example(row.text, row.label, cuts.get(row.id)) for row in rows]
 
 
 def _weights_hash(checkpoint: Path) -> str:

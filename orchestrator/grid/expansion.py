@@ -22,6 +22,7 @@ from trainers import TrainingSettings
 
 MAX_CELLS = 100_000
 OTHER_EVALUATIONS = {"training", "clean", "all_attacks", "audited", "s2r2", "certificate"}
+ALSO_FOR_NONE = {"max_length", "instruction", "precision"}
 Checked = TypeVar("Checked")
 
 
@@ -129,9 +130,9 @@ class Grid:
         changes = (Layer((*at, "method"), override.method) for at, override in applied)
         variants = self._components("method", method, (method.value, *changes))
         trainings = self._training(self._layers("training", applied))
-        if method.name == "none":  # of all training settings, only this one bears on it
-            lengths = dict.fromkeys(training.max_length for training in trainings)
-            trainings = [TrainingSettings(max_length=length) for length in lengths]
+        if method.name == "none":
+            kept = (training.model_dump(include=ALSO_FOR_NONE) for training in trainings)
+            trainings = list(dict.fromkeys(map(TrainingSettings.model_validate, kept)))
         scoring = self._scoring(self._layers("evaluation", applied))
         resources = self._resources(self._layers("resources", applied))
         if scoring and resources:

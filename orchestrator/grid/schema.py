@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from evaluators import Resources
+from trainers import Decoding
 
 Item = TypeVar("Item")
 OneOrMore = Annotated[list[Item], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
@@ -37,6 +38,7 @@ class DatasetEntry(Section):
     text: Label | None = None
     text_pair: Label | None = None
     label: Label | None = None
+    target: Label | None = None
     labels: list[Label] | None = None
     encoding: Name | None = None
     quotes: bool | None = None
@@ -45,6 +47,8 @@ class DatasetEntry(Section):
     def _check_source(self) -> Self:
         if not self.name and not self.path:
             raise ValueError("give a preset's `name`, or a `path`")
+        if self.target and (self.label or self.labels or self.text_pair):
+            raise ValueError("`target` is for summarisation, which has no label and no text_pair")
         return self
 
 
@@ -55,6 +59,7 @@ class EvaluationSettings(Section):
     tagger: Literal["nltk", "textblob"] = Resources.tagger
     encoder: Name = Resources.encoder
     masked_lm: Name = Resources.masked_lm
+    decoding: Decoding = Decoding()
 
 
 class Request(Section):

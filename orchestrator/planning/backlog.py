@@ -39,6 +39,7 @@ def check_downloads(cells: Iterable[PlannedCell], fetch: bool) -> list[str]:
     missing = [name for evaluation in evaluations for name in missing_downloads(evaluation, fetch)]
     if fetch:
         sources = [resource.source for e in evaluations for _, resource in e.resources]
+        sources += [cell.segmentation.target.model for cell in cells if cell.segmentation]
         for model in {*sources, *(cell.untrained.model for cell in cells)}:
             if isinstance(model, Pretrained):
                 model.folder()
@@ -62,6 +63,7 @@ def describe_plan(study: Study) -> dict[str, Any]:
         ],
         "datasets": {
             name: {
+                "task": dataset.task,
                 "rows": {split: len(rows) for split, rows in dataset.splits.items()},
                 "labels": dataset.label_counts(),
                 "digests": {split: rows.digest for split, rows in dataset.splits.items()},

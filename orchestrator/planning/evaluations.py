@@ -16,6 +16,7 @@ from orchestrator.hub import Pretrained, find_pretrained
 from orchestrator.keys import changed_settings
 from orchestrator.pins import Pins
 from orchestrator.planning.units import Evaluation, Resource
+from trainers.settings import SUMMARISATION
 
 
 class Sampled(NamedTuple):
@@ -38,6 +39,16 @@ class EvaluationPlanner:
 
     def _plan(self, scoring: Scoring, dataset: Dataset, dataset_name: str) -> list[Sampled]:
         settings, test = scoring.settings, dataset.splits["test"]
+        if dataset.task == SUMMARISATION:
+            if scoring.attacks:
+                self._checker.report(
+                    locate(scoring.layers, ("attacks",)),
+                    f"attacks need classes, and {dataset_name} has summaries. Set `attacks: []` "
+                    f"for it under `overrides`.",
+                )
+            decoding = settings.decoding
+            clean = Evaluation("clean", changed_settings(decoding), test.digest, decoding=decoding)
+            return [Sampled(clean, test.sampling_order[: settings.examples])]
         named = Resources(settings.synonyms, settings.tagger, settings.encoder, settings.masked_lm)
         planned = [Sampled(Evaluation("clean", {}, test.digest), test.sampling_order)]
         toolkit = {}

@@ -9,6 +9,8 @@ from orchestrator.errors import InputError
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.schema import ModelEntry
 from trainers.methods import Setup
+from trainers.methods.base import reason_against
+from trainers.settings import SUMMARISATION
 
 POSITION_OFFSETS = {"roberta": 2, "xlm-roberta": 2, "camembert": 2, "mpnet": 2}
 WITHOUT_CHECKPOINTING = {"albert", "mobilebert", "mpnet", "squeezebert", "xlnet"}
@@ -17,6 +19,8 @@ WITHOUT_CHECKPOINTING = {"albert", "mobilebert", "mpnet", "squeezebert", "xlnet"
 def output_labels(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> tuple[str, ...]:
     """The dataset's class for each output. A trained head keeps its order where the names match."""
     entry = cell.model.value
+    if dataset.task == SUMMARISATION:
+        return ()
     is_classifier = any("ForSequenceClassification" in a for a in config.get("architectures") or ())
     if is_classifier and (matched := _match(_head_labels(entry, config), dataset)):
         return matched
@@ -61,11 +65,36 @@ def check_fit(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> None:
             f"training.max_length is {training.max_length}, but {model} reads at most {limit} "
             f"tokens."
         )
+    if dataset.task == SUMMARISATION:
+        _check_generator(cell, config, limit)
     if training.gradient_checkpointing and kind in WITHOUT_CHECKPOINTING:
         raise InputError(f"{model} does not support training.gradient_checkpointing. Turn it off.")
     rows = len(dataset.splits["train"])
-    setup = Setup(training, config, min(rows, training.max_examples or rows))
-    if reason := cell.method.value.instance.objection(setup):
+    setup = Setup(
+        training.for_task(dataset.task),
+        config,
+        min(rows, training.max_examples or rows),
+        dataset.task,
+    )
+    if reason := reason_against(cell.method.value.instance, setup):
         raise InputError(
             f"{cell.method.display} cannot run with {model} on {cell.dataset.display}: {reason}"
+        )
+
+
+def _check_generator(cell: Cell, config: Mapping[str, Any], limit: int) -> None:
+    heads = config.get("architectures") or ["ForCausalLM"]
+    has_encoder = config.get("is_encoder_decoder")
+    if not has_encoder and not any(head.endswith(("ForCausalLM", "LMHeadModel")) for head in heads):
+        raise InputError(
+            f"{cell.dataset.display} has summaries, and {cell.model.display} cannot generate text. "
+            "Use an encoder-decoder or a decoder-only model, or `exclude` the pair."
+        )
+    trained = cell.training.max_target_length if cell.trains else 0
+    summary = max(trained, cell.scoring.settings.decoding.max_new_tokens)
+    needed = summary + (1 if has_encoder else cell.training.max_length)
+    if 0 < limit < needed:
+        raise InputError(
+            f"{cell.model.display} has {limit} positions, and its decoder would need {needed}. "
+            "Lower training.max_length, training.max_target_length or decoding.max_new_tokens."
         )

@@ -1,8 +1,8 @@
 """A grid with its data read, its models pinned and its units keyed."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from orchestrator.data.dataset import Dataset, load_dataset
@@ -12,8 +12,10 @@ from orchestrator.hub import Pretrained, find_pretrained
 from orchestrator.pins import Pins
 from orchestrator.planning.evaluations import EvaluationPlanner, Sampled
 from orchestrator.planning.model_checks import check_fit, output_labels
+from orchestrator.planning.segmentation import Segmentation, plan_segmentation
 from orchestrator.planning.units import Target, Training
 from orchestrator.store.store import Store, TrainedCell, is_decided
+from trainers.settings import SUMMARISATION
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,7 @@ class PlannedCell:
     training: Training | None
     """None where the model is scored as it is."""
     evaluations: list[Sampled]
+    segmentation: Segmentation | None
 
     @cached_property
     def key(self) -> str:
@@ -38,7 +41,7 @@ class PlannedCell:
         if not trained:
             return [] if self.training else [base]
         return [
-            Target(base.model, base.labels, base.max_length, f"{trained.folder}/{name}", weights)
+            replace(base, checkpoint=f"{trained.folder}/{name}", weights=weights)
             for name, weights in trained.checkpoints.items()
         ]
 
@@ -86,22 +89,37 @@ def prepare_study(
     checker.stop_if_faulty()
 
     planner = EvaluationPlanner(checker, pins)
+    segmentation = cache(partial(plan_segmentation, resolve=resolve, pins=pins))
 
     def plan(cell: Cell) -> PlannedCell:
         dataset, model = datasets[cell.dataset.display], models[cell.model.display]
         check_fit(cell, model.config, dataset)
-        labels, settings, training = output_labels(cell, model.config, dataset), cell.training, None
-        if cell.trains:
-            if settings.precision == "auto":
-                precision = (
-                    "fp32" if cell.resources.gpus == 0 else pins.gpu_precision(gpu_precision)
-                )
-                settings = settings.model_copy(update={"precision": precision})
-            rows = dataset.splits["train"].digest, dataset.splits["validation"].digest
-            training = Training(cell.method.value, settings, model, labels, *rows, cell.seed)
-        evaluations = planner.plan(cell.scoring, dataset, cell.dataset.display)
+        labels, task = output_labels(cell, model.config, dataset), dataset.task
+        settings, train_rows = cell.training.for_task(task), dataset.splits["train"]
+        if settings.precision == "auto" and (cell.trains or task == SUMMARISATION):
+            precision = "fp32" if cell.resources.gpus == 0 else pins.gpu_precision(gpu_precision)
+            settings = settings.model_copy(update={"precision": precision})
+        segmenter = cell.method.value.instance.segmenting_model()
+        cuts = segmentation(segmenter, train_rows, settings.max_examples) if segmenter else None
+        training = Training(
+            cell.method.value,
+            settings,
+            model,
+            labels,
+            train_rows.digest,
+            dataset.splits["validation"].digest,
+            cell.seed,
+            task,
+            cuts.key if cuts else None,
+        )
         untrained = Target(model, labels, settings.max_length)
-        return PlannedCell(cell, dataset, untrained, training, evaluations)
+        if task == SUMMARISATION:
+            bf16 = settings.precision == "bf16"
+            untrained = replace(untrained, task=task, instruction=settings.instruction, bf16=bf16)
+        evaluations = planner.plan(cell.scoring, dataset, cell.dataset.display)
+        return PlannedCell(
+            cell, dataset, untrained, training if cell.trains else None, evaluations, cuts
+        )
 
     cells = []
     for cell in grid.cells:

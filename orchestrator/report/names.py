@@ -44,7 +44,8 @@ def cell_names(cells: Sequence[PlannedCell]) -> dict[PlannedCell, str]:
 def evaluation_names(cells: Sequence[PlannedCell]) -> dict[Evaluation, str]:
     groups: dict[str, dict[Evaluation, dict[str, Any]]] = defaultdict(dict)
     for evaluation in dict.fromkeys(s.evaluation for cell in cells for s in cell.evaluations):
-        own = flat_settings(evaluation.attack.instance) if evaluation.attack else {}
+        settings = evaluation.attack.instance if evaluation.attack else evaluation.decoding
+        own = flat_settings(settings) if settings else {}
         groups[evaluation.name][evaluation] = own | {
             kind: r.name for kind, r in evaluation.resources
         }

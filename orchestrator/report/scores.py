@@ -1,21 +1,25 @@
 """One cell's metrics, flags and example records, read from the store."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
 from evaluators import Record
-from evaluators.attacks.outcome import UNDECIDED, Outcome
-from evaluators.metrics import all_attacks_metrics, attack_metrics, classification_metrics
+from evaluators.attacks.outcome import Outcome
+from evaluators.metrics import (
+    all_attacks_metrics,
+    attack_metrics,
+    classification_metrics,
+    summarisation_metrics,
+)
 from orchestrator.execution.worker import Failure
 from orchestrator.grid.cells import settings_json
 from orchestrator.planning.study import PlannedCell
 from orchestrator.planning.units import Evaluation
+from orchestrator.report.flags import flags_of
 from orchestrator.store.store import Store, TrainedCell
 
 Metrics = dict[str, float]
-COLLAPSED_SHARE = 0.99
 
 
 @dataclass(eq=False)
@@ -36,13 +40,15 @@ class CellScores:
 
     @property
     def training(self) -> Metrics:
-        return {"seconds": self.trained.seconds, "loss": self.trained.loss} if self.trained else {}
+        if not self.trained:
+            return {}
+        return {"seconds": self.trained.seconds, "loss": self.trained.loss} | self.trained.metrics
 
 
 def score_cell(
     planned: PlannedCell, store: Store, failures: Mapping[str, Failure]
 ) -> tuple[CellScores, list[Record]]:
-    """Also returns the attacked examples, with their labels named."""
+    """Also returns the attacked or summarised examples, with their labels named."""
     scores = CellScores(planned, planned.trained(store))
     targets = planned.targets(scores.trained)
     if not targets:
@@ -62,16 +68,18 @@ def score_cell(
                 scores.failures[evaluation.name] = failure
             continue
         by_target = [[records[i] for i in ids] for records in stored]
-        if evaluation.attack:
+        if not evaluation.classifies:
             examples += _named(planned, evaluation, by_target, scores.trained)
+        if evaluation.attack:
             if cause := _error_of_all(by_target):
                 log = store.write_log(keys[0], cause)
                 scores.failures[evaluation.name] = Failure(f"Every example errored: {cause}", log)
                 continue
             attacked.append(by_target)
-        measure = attack_metrics if evaluation.attack else classification_metrics
+        clean = summarisation_metrics if evaluation.decoding else classification_metrics
+        measure = attack_metrics if evaluation.attack else clean
         scores.metrics[evaluation] = _mean([measure(records) for records in by_target])
-        scores.flags += _flags(evaluation, by_target, planned.untrained.labels)
+        scores.flags += flags_of(evaluation, by_target, planned.untrained.labels)
     if attacked and len(attacked) == len(planned.evaluations) - 1:
         scores.all_attacks = _mean([all_attacks_metrics(a) for a in zip(*attacked, strict=True)])
     return scores, examples
@@ -89,35 +97,6 @@ def _error_of_all(by_target: Sequence[list[Record]]) -> str | None:
     tried = [r for records in by_target for r in records if r["outcome"] != Outcome.SKIPPED]
     broken = len(tried) > 1 and all(record["outcome"] == Outcome.ERRORED for record in tried)
     return tried[0]["error"] if broken else None
-
-
-def _flags(
-    evaluation: Evaluation, by_target: Sequence[list[Record]], labels: Sequence[str]
-) -> Iterator[tuple[str, str]]:
-    if evaluation.attack:
-        undecided = [r for records in by_target for r in records if r["outcome"] in UNDECIDED]
-        if undecided:
-            yield (
-                "undecided",
-                (
-                    f"{evaluation.name} left {len(undecided)} example(s) undecided, which count "
-                    f"against accuracy until a later run decides them. The first: "
-                    f"{undecided[0]['error']}"
-                ),
-            )
-        return
-    for records in by_target:
-        ((prediction, count),) = Counter(r["prediction"] for r in records).most_common(1)
-        rightly = sum(record["label"] == prediction for record in records)
-        if count >= COLLAPSED_SHARE * len(records) > rightly or count == len(records) > rightly:
-            yield (
-                "collapsed",
-                (
-                    f"It predicts {labels[prediction]!r} for {count / len(records):.0%} of the "
-                    f"test examples, so its accuracy under attack means nothing."
-                ),
-            )
-            return
 
 
 def _named(

@@ -7,9 +7,18 @@ from statistics import fmean, stdev
 
 from orchestrator.keys import flat_settings
 from orchestrator.report.names import evaluation_names, method_names, spelt
-from orchestrator.report.scores import CellScores, Metrics
+from orchestrator.report.scores import CellScores
+from trainers.settings import SUMMARISATION
+from trainers.tasks.summarisation import COUNTED
 
 GAP = "–"
+SUMMARY_METRICS = ("rouge_l", "rouge_lsum", "lead_3", "distinct")
+NORMS = {
+    "Σ‖A‖": "lora_a_sum",
+    "Σ‖B‖": "lora_b_sum",
+    "Σ|‖A‖−‖B‖|": "lora_difference",
+    "Σ‖A‖‖B‖": "lora_product",
+}
 ATTACK_DETAILS = {
     "success %": ("success_rate", 100, 1),
     "queries": ("queries", 1, 1),
@@ -66,51 +75,79 @@ class _Block:
         self.attacks = {name: e for e, name in self.names.items() if e.attack}
 
     def section(self, title: str) -> Section:
-        tables = [self._accuracy(), *([self._details()] if self.attacks else [])]
+        if self.cells[0].planned.dataset.task == SUMMARISATION:
+            tables = [  # several where overrides decode some methods differently
+                self._overview(
+                    f"Summaries{name.removeprefix('clean')}, %",
+                    {m: (name, m) for m in SUMMARY_METRICS},
+                )
+                for name in dict.fromkeys(self.names.values())
+            ]
+        else:
+            names = ["clean", *self.attacks, *(["all_attacks"] if len(self.attacks) > 1 else [])]
+            tables = [self._overview("Accuracy, %", {name: (name, "accuracy") for name in names})]
+        tables += [self._details()] if self.attacks else []
+        tables += [self._norms()] if any("lora_product" in s.training for s in self.cells) else []
         return Section(title, tables, list(self._notes()))
 
-    def _of(self, seeds: Iterable[CellScores], evaluation: str) -> list[Metrics]:
-        return [m for s in seeds for e, m in s.metrics.items() if self.names[e] == evaluation]
+    def _values(self, seeds: Iterable[CellScores], evaluation: str, metric: str) -> list[float]:
+        found = []
+        for scores in seeds:
+            groups = {self.names[e]: metrics for e, metrics in scores.metrics.items()}
+            groups |= {"training": scores.training, "all_attacks": scores.all_attacks or {}}
+            if metric in groups.get(evaluation, {}):
+                found.append(groups[evaluation][metric])
+        return found
 
-    def _accuracy(self) -> Table:
-        several = len(self.attacks) > 1
+    def _overview(self, caption: str, columns: dict[str, tuple[str, str]]) -> Table:
         rows = []
         for method, seeds in self.methods.items():
-            columns = [self._of(seeds, name) for name in ("clean", *self.attacks)]
-            columns += [[s.all_attacks for s in seeds if s.all_attacks]] if several else []
-            seconds = [s.training["seconds"] for s in seeds if s.training]
-            rows.append(
-                [
-                    method + (" !" if any(s.flags for s in seeds) else ""),
-                    *(
-                        mean_and_spread([metrics["accuracy"] for metrics in column], 100)
-                        + (f" ({len(column)}/{len(seeds)})" if 0 < len(column) < len(seeds) else "")
-                        for column in columns
-                    ),
-                    f"{fmean(seconds):.0f}" if seconds else GAP,
-                ]
-            )
-        header = [
-            "method",
-            "clean",
-            *self.attacks,
-            *(["all_attacks"] if several else []),
-            "train s",
+            row = [method + (" !" if any(scores.flags for scores in seeds) else "")]
+            for column in columns.values():
+                values = self._values(seeds, *column)
+                partial = f" ({len(values)}/{len(seeds)})" if 0 < len(values) < len(seeds) else ""
+                row.append(mean_and_spread(values, 100) + partial)
+            seconds = self._values(seeds, "training", "seconds")
+            rows.append([*row, f"{fmean(seconds):.0f}" if seconds else GAP])
+        return Table(caption, ["method", *columns, "train s"], rows)
+
+    def _norms(self) -> Table:
+        rows = [
+            [
+                method,
+                *(
+                    mean_and_spread(self._values(seeds, "training", m), 1, 2)
+                    for m in NORMS.values()
+                ),
+            ]
+            for method, seeds in self.methods.items()
         ]
-        return Table("Accuracy, %", header, rows)
+        return Table("LoRA's Frobenius norms", ["method", *NORMS], rows)
 
     def _details(self) -> Table:
         rows = []
         for attack in self.attacks:
             for method, seeds in self.methods.items():
-                found = self._of(seeds, attack)
                 row = [attack, method]
                 for metric, scale, digits in ATTACK_DETAILS.values():
-                    values = [metrics[metric] for metrics in found if metric in metrics]
+                    values = self._values(seeds, attack, metric)
                     total = f"{round(sum(values), 1):g}" if values else GAP
                     row.append(mean_and_spread(values, scale, digits) if digits else total)
                 rows.append(row)
         return Table("Attacks", ["attack", "method", *ATTACK_DETAILS], rows, name_columns=2)
+
+    def _counts(self) -> Iterator[str]:
+        """Of the summarisation examples that were cut short or are otherwise unusual."""
+        lines = []
+        for scores in self.cells:
+            for split, found in (
+                ("Training", scores.training),
+                *(("Test", m) for m in scores.metrics.values()),
+            ):
+                counts = [f"{n.replace('_', ' ')} {found[n]:g}" for n in COUNTED if found.get(n)]
+                if counts:
+                    lines.append(f"{split}, of {found['examples']:g}: {', '.join(counts)}.")
+        yield from dict.fromkeys(lines)
 
     def _notes(self) -> Iterator[str]:
         seeds = list(dict.fromkeys(str(scores.planned.cell.seed) for scores in self.cells))
@@ -126,7 +163,10 @@ class _Block:
             yield f"Mean ± standard deviation over seeds {', '.join(seeds)}; counts are totals."
         elif any(scores.planned.training for scores in self.cells):
             yield "One seed per method, so nothing shows how much of a difference is chance."
-        yield f"clean: {examples('clean')} test examples."
+        for name, evaluation in {n: e for e, n in self.names.items() if not e.attack}.items():
+            decoding = spelt(flat_settings(evaluation.decoding)) if evaluation.decoding else []
+            yield f"{name}: {', '.join([f'{examples(name)} test examples', *decoding])}."
+        yield from self._counts()
         for name, evaluation in self.attacks.items():
             assert evaluation.attack is not None
             settings = {

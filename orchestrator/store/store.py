@@ -39,6 +39,7 @@ class TrainedCell:
     step_means: dict[str, float]
     warnings: list[str]
     provenance: dict[str, Any]
+    metrics: dict[str, float] = field(default_factory=dict)
     folder: str = ""
     files: dict[str, int] = field(default_factory=dict)
 

@@ -61,7 +61,9 @@ def _digest(child: ChildRun) -> str:
 def _side_by_side(children: list[ChildRun], parent_id: str, study_id: str) -> dict[str, Any]:
     """A saved view. By default the UI folds the cells into their parent and shows no metric."""
     names = dict.fromkeys(name for child in children for name in child.results)
-    shown = [name for name in names if name.endswith(("/accuracy", "/seconds"))][:MAX_COLUMNS]
+    shown = [name for name in names if name.endswith(("/accuracy", "/rouge_l", "/seconds"))][
+        :MAX_COLUMNS
+    ]
     return {
         "searchFilter": _of_study(study_id),
         "orderByKey": "tags.`mlflow.runName`",

@@ -11,8 +11,17 @@ import orchestrator
 from evaluators import Attacker, Example
 from evaluators.attacks import DeepWordBug
 from orchestrator import api
-from tests.helpers import ROOT, TINY_BERT, movie_reviews, read_jsonl, toy_grid, write_jsonl
-from trainers import Classifier
+from tests.helpers import (
+    ROOT,
+    TINY_BERT,
+    movie_reviews,
+    read_jsonl,
+    toy_grid,
+    toy_summaries_grid,
+    write_jsonl,
+)
+from trainers import Classifier, Decoding, Summariser
+from trainers.testing import toy_model
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 FAULTS = str(ROOT / "tests/end_to_end/plugins.py")
@@ -259,6 +268,49 @@ def test_hub_models_lora_pairs_and_a_checkpoint_as_it_is(sentiment_model, tmp_pa
     records = read_jsonl(next((tmp_path / "out/examples").glob("dsrm-*")))
     assert (len(records), len({record["checkpoint"] for record in records})) == (8, 2)
     assert f"masked_lm={TINY_BERT}" in " ".join(results.sections[0].notes)
+
+
+def test_summarisation(tmp_path):
+    segmenter = str(toy_model("t5", "summarisation"))
+    s2r2 = {"name": "s2r2", "lambda": [0, 1000], "segmenter": segmenter}
+    causal = {"path": str(toy_model("gpt2", "summarisation")), "as": "gpt2"}
+    grid = toy_summaries_grid(tmp_path, methods=["none", "finetune", s2r2])
+    grid["models"].append(causal)
+    results = orchestrator.run(grid, tmp_path / "out")
+    assert counts(results) == [6, 2, 0]
+
+    frame = results.to_pandas()
+    for model in ("t5", "gpt2"):
+        free, penalised = (
+            frame[(frame.model == model) & (frame.method == "s2r2")]
+            .query("metric == 'lora_product'")
+            .value
+        )
+        assert penalised < free / 2
+    assert set(frame.query("evaluation == 'clean'").metric) >= {
+        "rouge_l",
+        "rouge_lsum",
+        "distinct",
+        "lead_3",
+    }
+    assert not list((tmp_path / "out/store").rglob("model.safetensors"))
+
+    scores = results.cells[1]
+    summariser = Summariser.load(
+        next((tmp_path / "out/store" / scores.trained.folder).glob("epoch-*")),
+        decoding=Decoding(max_new_tokens=12),
+    )
+    texts = {row.id: row.text for row in scores.planned.dataset.splits["test"].rows}
+    records = read_jsonl(next((tmp_path / "out/examples").glob("finetune-t5-*")))
+    assert [r["summary"] for r in records] == summariser.summarise(
+        [texts[r["id"]] for r in records]
+    )
+
+    shards = [read_jsonl(path) for path in (tmp_path / "out/store/evaluations").rglob("*.jsonl")]
+    cut = [record["id"] for shard in shards for record in shard if "cuts" in record]
+    assert sorted(cut) == [row.id for row in scores.planned.dataset.splits["train"].rows]
+    metrics = mlflow_runs(tmp_path / "out")[1]["s2r2 lambda=0.0, t5, seed 0"].data.metrics
+    assert {"per_step/lora_product", "per_step/segment_loss", "clean/rouge_l"} <= metrics.keys()
 
 
 def test_a_request_that_no_node_can_meet_is_refused(tmp_path):

@@ -125,7 +125,7 @@ def test_tables_go_to_stdout_and_plain_progress_to_stderr(study):
         "toy:",
         "finetune, seed",
         "faulty, seed",
-        "Attacked",
+        "Evaluated",
         "Failed:",
         "  Log:",
         "Cells:",

@@ -3,7 +3,15 @@ import random
 import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
-from evaluators.metrics import all_attacks_metrics, attack_metrics, classification_metrics
+from evaluators import Document, summarise
+from evaluators.metrics import (
+    all_attacks_metrics,
+    attack_metrics,
+    classification_metrics,
+    summarisation_metrics,
+)
+from evaluators.metrics.rouge import rouge, sentences
+from tests.helpers import movie_reviews
 
 
 def records(*outcomes):
@@ -48,3 +56,57 @@ def test_an_example_must_survive_every_attack():
         "examples": 5,
         "undecided": 1,
     }
+
+
+def test_swapped_sentences_halve_rouge_l_but_not_rouge_lsum():
+    scores = rouge("the cat slept. rain fell hard.", "rain fell hard. the cat slept.")
+    assert scores == {"rouge_l": 0.5, "rouge_lsum": 1.0}
+
+
+def test_rouge_equals_rouge_scores():
+    from rouge_score.rouge_scorer import RougeScorer
+
+    rows = [row.text for row in movie_reviews("test", 60) if len(sentences(row.text)) == 1]
+    for start in range(0, 30, 3):
+        reference, summary = (
+            "\n".join(rows[start : start + 3]),
+            "\n".join(rows[start + 2 : start + 4]),
+        )
+        theirs = RougeScorer(["rougeL", "rougeLsum"]).score(f"café {reference}", summary)
+        assert list(rouge(f"café {reference}", summary).values()) == [
+            s.fmeasure for s in theirs.values()
+        ]
+
+
+@pytest.mark.parametrize("text", ["Кошка спала на окне.", "猫在睡觉。", "बिल्ली सो रही थी"])
+def test_other_scripts_are_scored(text):
+    assert rouge(text, text) == {"rouge_l": 1, "rouge_lsum": 1}
+    assert 0 < rouge(text, text[:2] if "猫" in text else text.split()[0])["rouge_l"] < 1
+
+
+def test_sentences_do_not_end_in_numbers_or_titles():
+    text = 'Mr. J. Smith paid 3.5 in the U.S. today. "Why?" he asked.\nNo one knew'
+    assert sentences(text) == [
+        "Mr. J. Smith paid 3.5 in the U.S. today.",
+        '"Why?"',
+        "he asked.",
+        "No one knew",
+    ]
+
+
+def test_summarisation_metrics_by_hand():
+    class Constant:
+        def summarise(self, texts):
+            return ["one two"] * len(texts)
+
+        def is_truncated(self, text):
+            return len(text) > 10
+
+    documents = [
+        Document("a", "One. Two. Three. Four.", "one two three"),
+        Document("b", "", "five"),
+    ]
+    assert summarisation_metrics(summarise(Constant(), documents)) == pytest.approx(
+        {"rouge_l": 0.4, "rouge_lsum": 0.4, "lead_3": 0.5, "distinct": 0.5}
+        | {"examples": 2, "truncated_documents": 1, "empty_documents": 1}
+    )

@@ -202,7 +202,22 @@ def test_a_glue_preset_reports_on_the_hubs_validation_split(tmp_path, monkeypatc
     assert read_dataset(**own, splits={"train": "train"}).labels == ("negative", "positive")
 
 
+def test_the_columns_decide_the_task(read):
+    rows = [(f"document {n}", f"Summary {n}") for n in range(20)]
+    for header in (("text", "summary"), ("article", "Target")):
+        dataset = read(as_csv(rows, header))
+        assert (dataset.task, sizes(dataset), everything(dataset)) == (
+            "summarisation",
+            [16, 2, 2],
+            sorted(rows),
+        )
+    assert read(as_csv([(*row, "note") for row in ROWS], ("text", "label", "summary"))).labels
+    with pytest.raises(InputError, match="classes or summaries"):
+        read(as_csv(header=("text", "target")))
+
+
 def test_the_demo_data():
+    assert sizes(read_dataset(name="aclsum")) == [100, 50, 100]
     dataset = read_dataset(name="movie_reviews")
     assert sizes(dataset) == [6824, 853, 853]
     assert dataset.label_counts() == {"negative": 4265, "positive": 4265}

@@ -8,7 +8,14 @@ import pytest
 
 from orchestrator.api import prepare
 from orchestrator.keys import key_of
-from tests.helpers import ROOT, read_jsonl, toy_grid, write_jsonl, write_toy_data
+from tests.helpers import (
+    ROOT,
+    read_jsonl,
+    toy_grid,
+    toy_summaries_grid,
+    write_jsonl,
+    write_toy_data,
+)
 from trainers.methods import FineTune
 from trainers.testing import toy_model
 
@@ -107,6 +114,22 @@ def test_a_resources_content_is_in_the_keys_of_the_attacks_that_use_it(keys, tmp
 
     before, after = with_synonyms('{"a": ["b"]}'), with_synonyms('{"a": ["c"]}')
     assert [a == b for a, b in zip(before, after, strict=True)] == [True, True, True, False]
+
+
+def test_what_bears_on_summaries(tmp_path):
+    def keys(training=(), decoding=()):
+        grid = toy_summaries_grid(tmp_path, evaluation={"decoding": dict(decoding)})
+        grid["training"] |= training
+        (cell,) = prepare(grid, tmp_path / "out").cells
+        return cell.key, cell.evaluations[0].evaluation.key(cell.untrained)
+
+    def changed(**changes):
+        return [a != b for a, b in zip(keys(), keys(**changes), strict=True)]
+
+    assert changed(training={"select": "last"}, decoding={"batch_size": 2}) == [False, False]
+    assert changed(decoding={"beams": 2}) == [False, True]
+    assert changed(training={"max_target_length": 9}) == [True, False]
+    assert changed(training={"instruction": "TL;DR: {text}"}) == [True, True]
 
 
 def test_editing_a_plug_in_changes_only_its_cells(tmp_path):

@@ -8,9 +8,19 @@ import pytest
 import orchestrator
 from orchestrator import InputError
 from orchestrator.api import prepare
+from orchestrator.grid.document import Document
+from orchestrator.grid.expansion import Grid
 from orchestrator.grid.resolved import resolved_yaml
 from orchestrator.pins import Pins
-from tests.helpers import ROOT, TINY_BERT, toy_grid, write_grid, write_jsonl, write_toy_data
+from tests.helpers import (
+    ROOT,
+    TINY_BERT,
+    toy_grid,
+    toy_summaries_grid,
+    write_grid,
+    write_jsonl,
+    write_toy_data,
+)
 from trainers.testing import toy_model
 
 
@@ -25,7 +35,7 @@ def model_with(tmp_path, **config):
     ("changes", "message"),
     [
         ({"methods": ["none"]}, "no trained classification head"),
-        ({"training": {"max_length": 500}}, "reads at most 160 tokens"),
+        ({"training": {"max_length": 500}}, "reads at most 300 tokens"),
         ({"methods": ["infobert"], "training": {"batch_size": 1}}, "holds one example"),
         ({"methods": ["dsrm"], "training": {"max_examples": 3}}, "leaves one side empty"),
         ({"methods": [{"name": "dsrm", "eta": 2}]}, "eta has no effect"),
@@ -150,3 +160,30 @@ def test_a_folder_with_other_peoples_files_is_not_overwritten(tmp_path):
     path = write_grid(tmp_path / "grid.yaml", toy_grid(tmp_path))
     with pytest.raises(InputError, match=r"would overwrite its grid.yaml"):
         orchestrator.run(path, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"methods": ["dsrm"]}, "it is for classification, and this is summarisation"),
+        ({"methods": ["s2r2"], "training": {}}, "Set training.lora, or `lambda: 0`"),
+        ({"methods": [{"name": "s2r2", "segmenter": TINY_BERT}]}, "is no T5 model"),
+        ({"models": [str(toy_model("bert"))]}, "cannot generate text"),
+        (
+            {"models": [str(toy_model("gpt2", "summarisation"))], "training": {"max_length": 200}},
+            "would need 328",
+        ),
+        ({"training": {"select": "accuracy"}}, "summaries have no accuracy"),
+        ({"training": {"instruction": "Summarise"}}, "should contain {text} once"),
+        ({"evaluation": {"attacks": ["deepwordbug"]}}, "attacks need classes"),
+        ({"evaluation": {"decoding": {"beam": 4}}}, "Did you mean 'beams'"),
+    ],
+)
+def test_what_cannot_work_for_summaries_is_refused(tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        orchestrator.plan(toy_summaries_grid(tmp_path, **changes))
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda p: p.stem)
+def test_the_example_grids_are_sound(path):
+    assert Grid(Document(path)).cells
