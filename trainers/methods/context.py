@@ -79,14 +79,17 @@ class StepContext:
 
     def held_out_batches(self, examples: int) -> list[Batch]:
         """A fresh sample of the examples that `Method.held_out_count` set aside."""
-        return self._sample(self._held_out_rows, examples)
+        rows = sorted(self._sample(self._held_out_rows, examples), key=lambda row: row["length"])
+        size = self.training.micro_batch_size
+        # A CPU pays for every padded token, and a GPU for every further batch.
+        return self.micro_batches(rows, -(-size // 2) if self.task.device.type == "cpu" else size)
 
     def training_batches(self, examples: int) -> list[Batch]:
         """A fresh sample of the training examples."""
-        return self._sample(self._rows, examples, by_length=False)
+        return self.micro_batches(self._sample(self._rows, examples))
 
-    def micro_batches(self, rows: Sequence[Encoded]) -> list[Batch]:
-        size = self.training.micro_batch_size
+    def micro_batches(self, rows: Sequence[Encoded], size: int | None = None) -> list[Batch]:
+        size = size or self.training.micro_batch_size
         return [self.task.collate(rows[i : i + size]) for i in range(0, len(rows), size)]
 
     def warn(self, message: str) -> None:
@@ -94,9 +97,6 @@ class StepContext:
         if message not in self.warnings:
             self.warnings.append(message)
 
-    def _sample(self, rows: Sequence[Encoded], count: int, by_length: bool = True) -> list[Batch]:
+    def _sample(self, rows: Sequence[Encoded], count: int) -> list[Encoded]:
         order = torch.randperm(len(rows), generator=self.generator, device=self.task.device)
-        sample = [rows[index] for index in order[:count].tolist()]
-        if by_length:  # less padding
-            sample.sort(key=lambda row: row["length"])
-        return self.micro_batches(sample)
+        return [rows[index] for index in order[:count].tolist()]

@@ -18,6 +18,8 @@ from trainers.methods.context import DropoutReplay, StepContext
 from trainers.optimiser import ParameterState
 from trainers.tasks.base import Batch
 
+CPU_CHUNK = 2**15  # entries; a dozen passes over this many stay in the cache
+
 
 class RepeatableLosses:
     """The micro-batches' per-example losses, to be differentiated more than once.
@@ -86,28 +88,37 @@ def virtual_step(state: ParameterState, gradient: Tensor, rate: float) -> tuple[
     """θ′ and D for one parameter."""
     beta1, beta2 = state.betas
     bias1, bias2 = 1 - beta1**state.step, 1 - beta2**state.step
-    root = (state.second_moment * (beta2 / bias2)).addcmul_(
-        gradient, gradient, value=(1 - beta2) / bias2
-    )
-    root.sqrt_()
-    denominator = root + state.stabiliser
-    update = torch.lerp(state.first_moment, gradient, 1 - beta1).div_(denominator)  # times bias1
-    stepped = (state.parameter * (1 - rate * state.weight_decay)).add_(update, alpha=-rate / bias1)
-    # Where the root is zero the gradient is too, and so is this term.
-    curvature = update.mul_(gradient).div_(root.clamp_min_(torch.finfo(root.dtype).tiny))
-    slope = curvature.mul_(-(1 - beta2) / (bias1 * bias2)).add_((1 - beta1) / bias1)
-    return stepped, slope.div_(denominator)
+    stepped, slope = gradient.new_empty(gradient.shape), gradient.new_empty(gradient.shape)
+    tensors = (state.parameter, state.first_moment, state.second_moment, gradient, stepped, slope)
+    size = CPU_CHUNK if gradient.is_cpu else gradient.numel()
+    for theta, m, v, g, theta_out, d_out in zip(
+        *(t.reshape(-1).split(size) for t in tensors), strict=True
+    ):
+        root = (v * (beta2 / bias2)).addcmul_(g, g, value=(1 - beta2) / bias2).sqrt_()
+        denominator = root + state.stabiliser
+        update = torch.lerp(m, g, 1 - beta1).div_(denominator)  # times bias1
+        torch.mul(theta, 1 - rate * state.weight_decay, out=theta_out).add_(
+            update, alpha=-rate / bias1
+        )
+        # Where the root is zero the gradient is too, and so is this term.
+        curvature = update.mul_(g).div_(root.clamp_min_(torch.finfo(root.dtype).tiny))
+        curvature.mul_(-(1 - beta2) / (bias1 * bias2)).add_((1 - beta1) / bias1)
+        torch.div(curvature, denominator, out=d_out)
+    return stepped, slope
 
 
 def _mean_gradient(
     losses: Iterator[Tensor], examples: int, parameters: Sequence[nn.Parameter]
 ) -> Sequence[Tensor]:
-    def gradient(part: Tensor) -> Sequence[Tensor]:
-        return torch.autograd.grad(part.sum() / examples, parameters, materialize_grads=True)
-
-    total = [part.contiguous() for part in gradient(next(losses))]
+    """Summed in `.grad`, which frees each part while it is still in the cache; then moved out."""
+    held = [parameter.grad for parameter in parameters]
+    for parameter in parameters:
+        parameter.grad = None
     for part in losses:
-        torch._foreach_add_(total, list(gradient(part)))
+        (part.sum() / examples).backward()
+    total = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+    for parameter, gradient in zip(parameters, held, strict=True):
+        parameter.grad = gradient
     return total
 
 
