@@ -67,8 +67,10 @@ def run(
                 cluster.connect()
                 from orchestrator.execution.driver import Driver  # it imports Ray
 
+                driver = Driver(study, backlog, progress, failures, _now_and_then(report))
+                study.pins.save()  # only now, so that a refused run pins nothing
                 with progress:
-                    Driver(study, backlog, progress, failures, _now_and_then(report)).run()
+                    driver.run()
                 cluster.close()
             return report()
 

@@ -109,13 +109,15 @@ def _choose_splits(available: list[str], entry: DatasetEntry, source: str) -> di
 
 def _read_hub(hub_id: str, entry: DatasetEntry, pins: Pins) -> dict[Split, Table]:
     import datasets
-    from huggingface_hub import HfApi
+    from huggingface_hub import HfApi, constants
 
     def latest() -> str:
         return str(HfApi().dataset_info(hub_id, revision=entry.revision, timeout=30).sha)
 
     try:
-        revision = pins.revision(f"datasets/{hub_id}", entry.revision, latest)
+        revision = entry.revision
+        if not constants.HF_HUB_OFFLINE:  # offline there is only the cached copy
+            revision = pins.revision(f"datasets/{hub_id}", revision, latest)
         loaded = datasets.load_dataset(hub_id, entry.config, revision=revision)
     except Exception as error:  # the library has no common base for its failures
         cure = (

@@ -61,7 +61,7 @@ class Checker:
         self, model: type[Model], values: dict[str, Any], layers: Sequence[Layer]
     ) -> Model | None:
         try:
-            settings = model.model_validate(values)
+            settings = model.model_validate(values, by_name=False)
         except ValidationError as error:
             for path, message in _explain(model, values, error):
                 self.report(locate(layers, path), message)

@@ -42,7 +42,6 @@ def claimed(study: Study) -> Iterator[None]:
     try:
         study.out.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0)
-        study.pins.save()
         study.store.create()
     except Timeout:
         raise InputError(
@@ -61,6 +60,7 @@ def claimed(study: Study) -> Iterator[None]:
 def write_outputs(
     study: Study, failures: Mapping[str, Failure], newly_trained: frozenset[str]
 ) -> Results:
+    study.pins.save()
     cells = []
     written: set[Path] = set()
     names = cell_names(study.cells)

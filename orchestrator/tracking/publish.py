@@ -20,6 +20,7 @@ ARTIFACTS = ("tables.md", "results.csv", "grid.yaml")
 # By default one call to a server that is down blocks for minutes.
 PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 STUDY_TAG, IDENTITY_TAG, DIGEST_TAG = (f"orchestrator.{n}" for n in ("study", "run", "digest"))
+IN_GRID_TAG = "orchestrator.in_grid"
 PARENT = "parent"
 MAX_COLUMNS = 12
 
@@ -65,7 +66,7 @@ def _side_by_side(children: list[ChildRun], parent_id: str, study_id: str) -> di
         :MAX_COLUMNS
     ]
     return {
-        "searchFilter": _of_study(study_id),
+        "searchFilter": f"{_of_study(study_id)} AND tags.`{IN_GRID_TAG}` = 'True'",
         "orderByKey": "tags.`mlflow.runName`",
         "orderByAsc": True,
         "selectedColumns": [f"metrics.`{name}`" for name in shown],
@@ -96,6 +97,10 @@ class _Writer:
     def write(self, children: list[ChildRun], files: list[Path]) -> None:
         existing = {run.data.tags.get(IDENTITY_TAG): run for run in self._existing()}
         parent = existing.get(PARENT) or self._create(PARENT, self._results.name)
+        in_grid = {PARENT, *(child.identity for child in children)}
+        for identity, run in existing.items():
+            if run.data.tags.get(IN_GRID_TAG) != str(identity in in_grid):
+                self._client.set_tag(run.info.run_id, IN_GRID_TAG, str(identity in in_grid))
         for child in children:
             self._write_child(child, existing.get(child.identity), parent.info.run_id)
         for file in files:
@@ -161,5 +166,5 @@ class _Writer:
                 return
 
     def _create(self, identity: str, name: str) -> Any:
-        tags = {STUDY_TAG: self._study_id, IDENTITY_TAG: identity}
+        tags = {STUDY_TAG: self._study_id, IDENTITY_TAG: identity, IN_GRID_TAG: "True"}
         return self._client.create_run(self.experiment, tags=tags, run_name=name)

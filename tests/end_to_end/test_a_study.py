@@ -136,6 +136,19 @@ def test_a_second_run_computes_nothing(first, out, tmp_path):
     }
 
 
+def test_mlflows_view_hides_cells_that_have_left_the_grid(out, tmp_path):
+    def shown(**changes):
+        orchestrator.run(grid_of(tmp_path, **changes), out)
+        client, runs = mlflow_runs(out)
+        experiment = client.get_experiment_by_name("toy")
+        (view,) = (json.loads(v) for name, v in experiment.tags.items() if "ViewState" in name)
+        assert "metrics.`deepwordbug/accuracy`" in view["selectedColumns"]
+        return len(client.search_runs([experiment.experiment_id], view["searchFilter"])), len(runs)
+
+    assert shown(methods=["finetune"]) == (3, 5)
+    assert shown() == (5, 5)
+
+
 def test_another_study_on_the_same_store_computes_nothing(first, tmp_path):
     grid = grid_of(tmp_path, name="other", methods=[{"name": "finetune", "as": "baseline"}])
     assert counts(orchestrator.run(grid, tmp_path / "other", store=first.out / "store")) == [
@@ -316,3 +329,4 @@ def test_summarisation(tmp_path):
 def test_a_request_that_no_node_can_meet_is_refused(tmp_path):
     with pytest.raises(orchestrator.InputError, match=r"1 GPU\(s\), which no node has"):
         orchestrator.run(grid_of(tmp_path, resources={"gpus": 1}), tmp_path / "out")
+    assert not (tmp_path / "out/pins.json").exists()

@@ -46,7 +46,7 @@ class Prompter:
         kept = min(len(spans), self._room)
         while True:  # tokens can merge or part where the document meets the instruction
             end = len(document) if kept == len(spans) else spans[kept][0]
-            ids = self._render(document[:end])
+            ids = self._render(document[:end] if kept else "")
             if len(ids) <= self._max_length:
                 return Prompt(ids or [self.tokenizer.eos_token_id], kept < len(spans))
             kept = max(0, kept - (len(ids) - self._max_length))
