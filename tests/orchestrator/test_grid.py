@@ -6,6 +6,7 @@ import pytest
 from orchestrator import InputError
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
+from tests.helpers import ROOT
 
 START = "models: [a/bert]\ndatasets: [sst2, imdb]\n"
 
@@ -92,6 +93,7 @@ def test_yes_and_no_stay_words(grid):
         ),
         ("methods:\n  - name: freelb\n    stpes: 2", 5, "Did you mean 'steps'?"),
         ("methods:\n  - freelb: {steps: 2}", 4, "needs a `name`"),
+        ("methods: [{name: smart, weight: 2}]", 3, "unknown key 'weight'"),
         ("methods: [{name: dsrm, rule: eq9}]", 3, "Did you mean 'eq8'?"),
         ("methods: [{name: dsrm, epsilon: []}]", 3, "an empty list sweeps nothing"),
         ("methods: [{name: dsrm, epsilon: [1, 1.0]}]", 3, "would run twice"),
@@ -164,3 +166,9 @@ def test_a_faulty_plug_in_is_refused(grid, tmp_path, source, message):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(InputError, match=message):
         grid("methods: pgd\nplugins: mine.py")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/grid.md", "docs/summarisation.md"])
+def test_the_grids_in_the_docs_are_sound(grid, page):
+    (text,) = re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert grid(text, start="").cells
