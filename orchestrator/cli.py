@@ -1,5 +1,6 @@
 """The `orchestrator` command. Imports are late, so that `--help` is instant."""
 
+import gc
 import json
 import signal
 import sys
@@ -137,7 +138,10 @@ def ui(
 
 
 def main() -> None:
-    app(prog_name="orchestrator")
+    try:
+        app(prog_name="orchestrator")
+    finally:
+        gc.freeze()  # collecting torch's objects at exit would take a noticeable time
 
 
 @contextmanager

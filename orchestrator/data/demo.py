@@ -19,12 +19,13 @@ def _folder(package: str) -> Path:
 
 
 def _movie_reviews() -> dict[Split, Table]:
-    from pyarrow import compute, csv
+    from pyarrow import csv
 
     path = _folder("movie_reviews") / "data" / "combined_movie_reviews.csv"
     table = csv.read_csv(path, parse_options=csv.ParseOptions(newlines_in_values=True))
-    table = table.filter(compute.field("source") == "rotten_tomatoes")
-    return {"train": Table("movie_reviews", table.to_pydict(), range(1, table.num_rows + 1))}
+    sources = table["source"].to_pylist()  # the package has IMDB's reviews first
+    sentences = table.slice(sources.index("rotten_tomatoes"), sources.count("rotten_tomatoes"))
+    return {"train": Table("movie_reviews", sentences.to_pydict(), range(1, len(sentences) + 1))}
 
 
 def _aclsum() -> dict[Split, Table]:

@@ -220,6 +220,7 @@ def test_the_demo_data():
     assert sizes(read_dataset(name="aclsum")) == [100, 50, 100]
     dataset = read_dataset(name="movie_reviews")
     assert sizes(dataset) == [6824, 853, 853]
+    assert max(len(text) for text, _ in everything(dataset)) < 300  # sentences, not reviews
     assert dataset.label_counts() == {"negative": 4265, "positive": 4265}
 
 
