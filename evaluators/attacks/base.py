@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 ATTACKER_VERSION = 1
 """Raise it when a change to the code that all attacks share alters an outcome."""
+RESOURCE_NAMES = ("synonyms", "tagger", "encoder", "masked_lm", "wordnet")
 
 
 class Recipe(NamedTuple):
@@ -30,7 +31,7 @@ class Attack(BaseModel):
     version: ClassVar[int] = 1
     """Raise it when the same settings start to give other outcomes."""
     uses: ClassVar[frozenset[str]] = frozenset()
-    """Which of `synonyms`, `tagger`, `masked_lm` and `wordnet` the recipe asks for."""
+    """Which of `RESOURCE_NAMES` the recipe takes from the toolkit."""
     not_in_key: ClassVar[frozenset[str]] = frozenset({"timeout"})
     not_in_key_at: ClassVar[dict[str, object]] = {}
     """For a setting added after results were stored, the value that gives the old behaviour."""
@@ -48,6 +49,12 @@ class Attack(BaseModel):
     timeout: float = Field(
         default=1800.0, gt=0, description="Seconds until an example is undecided."
     )
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        cls.uses = frozenset(cls.uses)
+        if not cls.uses <= set(RESOURCE_NAMES):
+            raise TypeError(f"{cls.__name__}.uses should be a set of some of {RESOURCE_NAMES}")
 
     @abstractmethod
     def recipe(self, toolkit: "Toolkit") -> Recipe:

@@ -157,6 +157,7 @@ def test_runaway_grids_are_refused(grid):
     [
         ("x = 1", "defines no method or attack"),
         ("\n\n1 / 0", r"mine.py:3: ZeroDivisionError"),
+        ("import evaluators\nclass A(evaluators.Attack):\n uses = {'words'}", "A.uses should be"),
         ("def f(:", r"mine.py:1: SyntaxError"),
         ("import trainers\nclass A(trainers.Method):\n name = 'a'", "A must define step"),
         ("import trainers\nclass A(trainers.methods.PGD):\n name = 'pgd'", "already a method"),
