@@ -7,6 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 CLASSIFICATION, SUMMARISATION = "classification", "summarisation"
 BOTH_TASKS: tuple[str, ...] = (CLASSIFICATION, SUMMARISATION)
+SUMMARISATION_ONLY = ("max_target_length", "instruction")
+
+
+def gpu_has_bf16() -> bool:
+    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 class Settings(BaseModel):
@@ -81,13 +86,12 @@ class TrainingSettings(Settings):
         """With `select` resolved, and without what the task does not read."""
         if task == SUMMARISATION:
             return self.model_copy(update={"select": self.select.replace("auto", "last")})
-        return self.model_copy(
-            update={"select": self.select.replace("auto", "accuracy"), **self.not_in_key_at}
-        )
+        unread = {name: type(self).model_fields[name].default for name in SUMMARISATION_ONLY}
+        return self.model_copy(update={"select": self.select.replace("auto", "accuracy"), **unread})
 
     def uses_bf16(self, device: str) -> bool:
         if self.precision == "auto" and device.startswith("cuda"):
-            return torch.cuda.is_bf16_supported(including_emulation=False)
+            return gpu_has_bf16()
         return self.precision == "bf16"
 
     @model_validator(mode="after")

@@ -14,6 +14,7 @@ from typing import Any
 from unittest import mock
 
 from orchestrator.errors import InputError, first_line
+from trainers.settings import gpu_has_bf16
 
 MAX_TEMPORARY_PATH = 20  # Ray's sockets lie deep below it, and their paths may have 107 bytes
 QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
@@ -101,10 +102,7 @@ class Cluster(ExitStack):
 
 
 def local_gpu_precision() -> str:
-    import torch
-
-    capable = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bf16" if capable else "fp32"
+    return "bf16" if gpu_has_bf16() else "fp32"
 
 
 def _is_connected() -> bool:
