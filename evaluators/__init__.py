@@ -1,19 +1,27 @@
 """Score a predictor, one plain record per example. Needs neither Ray nor a grid."""
 
 from evaluators.attacks import ATTACKS, Attack, Attacker, Recipe, Resources
+from evaluators.bounds import BOUNDS, Certificate, S2R2Score
 from evaluators.clean import classify, summarise
+from evaluators.perturbations import PERTURBATIONS, Perturbation, Perturber
 from evaluators.protocols import Classifier, Document, Example, Record, Summariser
 
 __all__ = [
     "ATTACKS",
+    "BOUNDS",
+    "PERTURBATIONS",
     "Attack",
     "Attacker",
+    "Certificate",
     "Classifier",
     "Document",
     "Example",
+    "Perturbation",
+    "Perturber",
     "Recipe",
     "Record",
     "Resources",
+    "S2R2Score",
     "Summariser",
     "classify",
     "summarise",

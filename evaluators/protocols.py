@@ -1,6 +1,7 @@
 """What evaluation needs of a model, and what it gives back."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
@@ -27,6 +28,14 @@ class Summariser(Protocol):
 
     def is_truncated(self, text: str) -> bool:
         """Whether the model reads only a part of it."""
+
+
+class NoisyWeights(Protocol):
+    squared_distance: float
+    """‖θ − θ₀‖², between the trained weights and the prior's."""
+
+    def drawn(self, deviation: float, seed: int) -> AbstractContextManager[None]:
+        """Within the block, the model has Gaussian noise on all that was trained."""
 
 
 class Classifier(Protocol):

@@ -1,16 +1,18 @@
 """Train a model with one method, save it and predict with it. Needs neither Ray nor a grid."""
 
-from trainers.errors import TrainingError
+from trainers.errors import Diverged, TrainingError
 from trainers.examples import Example
 from trainers.loop import TrainingResult, train
 from trainers.methods import METHODS, Method
 from trainers.methods.context import StepContext
+from trainers.posterior import Posterior
 from trainers.settings import Decoding, Lora, TrainingSettings
 from trainers.tasks.base import Batch, Output, Task
 from trainers.tasks.classification import ClassificationTask
 from trainers.tasks.classifier import Classifier
 from trainers.tasks.summarisation import SummarisationTask
 from trainers.tasks.summariser import Summariser
+from trainers.team import Team
 
 __all__ = [
     "METHODS",
@@ -18,14 +20,17 @@ __all__ = [
     "ClassificationTask",
     "Classifier",
     "Decoding",
+    "Diverged",
     "Example",
     "Lora",
     "Method",
     "Output",
+    "Posterior",
     "StepContext",
     "SummarisationTask",
     "Summariser",
     "Task",
+    "Team",
     "TrainingError",
     "TrainingResult",
     "TrainingSettings",

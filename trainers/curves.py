@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
+from typing import Any
 
 POINTS = 200
 
@@ -13,7 +14,7 @@ class StepCurves:
 
     def __init__(self, total_steps: int) -> None:
         self.points: list[dict[str, float]] = []
-        self._total_steps = total_steps
+        self.total_steps = total_steps
         self._window = math.ceil(total_steps / POINTS)
         self._recent: dict[str, list[float]] = defaultdict(list)
         self._sums: dict[str, float] = defaultdict(float)
@@ -24,10 +25,21 @@ class StepCurves:
             self._recent[name].append(value)
             self._sums[name] += value
             self._counts[name] += 1
-        if step % self._window == 0 or step == self._total_steps:
+        if step % self._window == 0 or step == self.total_steps:
             means = {name: fmean(values) for name, values in self._recent.items()}
             self.points.append({**means, "step": step})
             self._recent.clear()
+
+    def state(self) -> dict[str, Any]:
+        tallies = [dict(tally) for tally in (self._recent, self._sums, self._counts)]
+        return {"points": self.points, "tallies": tallies}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.points = state["points"]
+        recent, sums, counts = state["tallies"]
+        self._recent.update(recent)
+        self._sums.update(sums)
+        self._counts.update(counts)
 
     def means(self) -> dict[str, float]:
         return {name: total / self._counts[name] for name, total in self._sums.items()}

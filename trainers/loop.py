@@ -4,27 +4,30 @@ import math
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
-import torch
 from safetensors.torch import save_file
 
 from trainers.curves import StepCurves
 from trainers.errors import TrainingError
-from trainers.examples import Example, split_off, training_indices
+from trainers.examples import Example, derive_seed, split_off
 from trainers.lora import norm_statistics
 from trainers.methods.base import Method, Setup, reason_against
-from trainers.methods.context import StepContext
 from trainers.segments import ModelSegmenter
 from trainers.settings import TrainingSettings
+from trainers.snapshots import Snapshots
+from trainers.stages import Stage, plan_stages
 from trainers.stepper import Stepper
-from trainers.tasks.base import Encoded, Task
+from trainers.tasks.base import Task
+from trainers.team import ALONE, Team
+from trainers.validation import measure, rank
 
 LOOP_VERSION = 1
 """Raise it when the same settings start to give other weights."""
 TRAIN_LOSS_SAMPLE = 1000
+INITIAL_FILE = "initial.safetensors"
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,17 @@ class TrainingResult:
     """The adapters' norms over the kept epochs, and the task's counts of unusual examples."""
 
 
+@dataclass
+class History:
+    """What a run has done so far, over all its stages."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    epochs: list[dict[str, float]] = field(default_factory=list)
+    kept: list[dict[str, float]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
 def train(
     task: Task,
     method: Method,
@@ -53,92 +67,149 @@ def train(
     *,
     seed: int = 0,
     on_step: Callable[[int, int], None] = lambda done, total: None,
+    on_snapshot: Callable[[], None] = lambda: None,
+    team: Team = ALONE,
 ) -> TrainingResult:
-    """Train, leaving the best epochs in `folder`/epoch-N and `initial.safetensors` beside them."""
-    examples = [examples[index] for index in training_indices(examples, settings.max_examples)]
+    """Train, leaving the best epochs in `folder`/epoch-N and `initial.safetensors` beside them.
+
+    Whenever `on_snapshot` is called, the folder holds all that is needed to go on: the same call
+    with a freshly loaded task resumes from it. `on_step` is also called during validation. Of a
+    team, only the leader writes, but each worker reads the snapshot in its own `folder`.
+    """
     settings = settings.for_task(task.name)
-    setup = Setup(settings, task.model.config.to_dict(), len(examples), task.name)
-    if reason := reason_against(method, setup):
-        raise TrainingError(f"{method.name} cannot run here: {reason}")
-    if (segmenter := method.segmenting_model()) and any(e.cuts is None for e in examples):
-        cuts = ModelSegmenter(segmenter, str(task.device)).cuts([str(e.label) for e in examples])
-        examples = [e._replace(cuts=own) for e, own in zip(examples, cuts, strict=True)]
-    folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    save_file(task.initial_values, folder / "initial.safetensors")
-
-    stepper = Stepper(task, method, settings, examples, seed)
-    sample_size = min(len(validation), TRAIN_LOSS_SAMPLE)
-    train_sample = task.encode(split_off(stepper.examples, sample_size, "train loss")[0])
-    validation_rows = task.encode(validation)
-    curves = StepCurves(stepper.total_steps)
-    epochs: list[dict[str, float]] = []
-    kept: list[dict[str, float]] = []
-    seconds = 0.0
-
-    def checkpoint(record: dict[str, float]) -> Path:
-        return folder / f"epoch-{record['epoch']}"
-
-    for epoch in range(1, settings.epochs + 1):
-        for rows in stepper.epoch(epoch):
-            started = time.perf_counter()
-            numbers = stepper.step(rows)
-            seconds += time.perf_counter() - started
-            curves.add(stepper.steps_done, numbers)
-            on_step(stepper.steps_done, stepper.total_steps)
-        started = time.perf_counter()
-        record = {name: float(x) for name, x in method.after_epoch(stepper.context).items()}
-        seconds += time.perf_counter() - started
-
-        record |= _measure(stepper.context, train_sample, "train")
-        record |= _measure(stepper.context, validation_rows, "validation")
-        record |= norm_statistics(stepper.context.adapters)
-        record["epoch"] = epoch
-        epochs.append(record)
-        kept = sorted([*kept, record], key=lambda r: _rank(r, settings.select))
-        dropped = kept.pop() if len(kept) > settings.keep_best else None
-        if dropped is not record:
-            task.save(checkpoint(record))
-            if dropped:
-                shutil.rmtree(checkpoint(dropped))
-
-    return TrainingResult(
-        checkpoints=[checkpoint(record) for record in kept],
-        seconds=seconds,
-        loss=fmean(record["train_loss"] for record in kept),
-        epochs=epochs,
-        steps=curves.points,
-        step_means=curves.means(),
-        warnings=stepper.context.warnings,
-        metrics=task.counts(stepper.rows)
-        | {name: fmean(r[name] for r in kept) for name in kept[0] if name.startswith("lora_")},
-    )
+    stages = plan_stages(examples, settings)
+    for stage in stages:
+        setup = Setup(stage.settings, task.model.config.to_dict(), len(stage.indices), task.name)
+        if reason := reason_against(method, setup, team.size):
+            raise TrainingError(f"{method.name} cannot run here: {reason}")
+    run = _Run(task, method, stages, examples, validation, Path(folder), team, on_step, on_snapshot)
+    return run.train(seed)
 
 
-def _rank(record: dict[str, float], select: str) -> tuple[float, ...]:
-    """Smaller is better."""
-    accuracy, loss, epoch = (record[k] for k in ("validation_accuracy", "validation_loss", "epoch"))
-    return {"accuracy": (-accuracy, loss), "loss": (loss, -epoch), "last": (-epoch,)}[select]
+class _Run:
+    def __init__(
+        self,
+        task: Task,
+        method: Method,
+        stages: list[Stage],
+        examples: Sequence[Example],
+        validation: Sequence[Example],
+        folder: Path,
+        team: Team,
+        on_step: Callable[[int, int], None],
+        on_snapshot: Callable[[], None],
+    ) -> None:
+        self.task, self.method, self.stages, self.team = task, method, stages, team
+        self.examples, self.validation = examples, task.encode(validation)
+        self.folder, self.on_step = folder, on_step
+        self.history = History()
+        self.curves = StepCurves(sum(map(self._steps_of, stages)))
+        interval = stages[0].settings.checkpoint_seconds
+        self.snapshots = Snapshots(folder, interval, team, on_snapshot)
 
+    def train(self, seed: int) -> TrainingResult:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if saved := self.snapshots.read():
+            self.history = History(**saved["history"])
+            self.curves.restore(saved["curves"])
+        elif self.team.leads:
+            save_file(self.task.initial_values, self.folder / INITIAL_FILE)
 
-@torch.no_grad()
-def _measure(context: StepContext, rows: Sequence[Encoded], split: str) -> dict[str, float]:
-    """The mean and spread of the per-example loss, and the accuracy per prediction."""
-    losses, correct = [], []
-    with context.task.without_dropout():
-        for batch in context.micro_batches(sorted(rows, key=lambda row: row["length"])):
-            output = context.task.forward(batch)
-            losses.append(output.losses)
-            hits = output.logits.argmax(-1) == batch.labels[batch.predicted]
-            correct.append(batch.per_example(hits.float()))
-    spread, mean = (x.item() for x in torch.std_mean(torch.cat(losses), correction=0))
-    if not math.isfinite(mean):
-        raise TrainingError(
-            f"Training diverged: the {split} loss is {mean} after epoch {context.epoch}. "
-            "Lower training.learning_rate or the method's strength."
+        rows = []
+        for number, stage in enumerate(self.stages):
+            own_seed = derive_seed(seed, "stage", number) if number else seed
+            stepper = Stepper(
+                self.task,
+                self.method,
+                stage.settings,
+                self._examples_of(stage),
+                own_seed,
+                self.team,
+            )
+            stepper.context.warnings = self.history.warnings
+            rows += stepper.rows
+            if saved and saved["stage"] == number:
+                stepper.restore(saved.pop("stepper"))
+            if not saved or saved["stage"] <= number:
+                self._train_stage(number, stepper)
+        self.snapshots.remove()
+
+        kept = self.history.kept
+        norms = {name: fmean(r[name] for r in kept) for name in kept[0] if name.startswith("lora_")}
+        return TrainingResult(
+            checkpoints=[self._checkpoint(record) for record in kept],
+            seconds=self.history.seconds,
+            loss=fmean(record["train_loss"] for record in kept),
+            epochs=self.history.epochs,
+            steps=self.curves.points,
+            step_means=self.curves.means(),
+            warnings=self.history.warnings,
+            metrics=self.task.counts(rows) | norms,
         )
-    return {
-        f"{split}_loss": mean,
-        f"{split}_loss_std": spread,
-        f"{split}_accuracy": torch.cat(correct).double().mean().item(),
-    }
+
+    def _train_stage(self, number: int, stepper: Stepper) -> None:
+        history, stage = self.history, self.stages[number]
+        sample_size = min(len(self.validation), TRAIN_LOSS_SAMPLE)
+        train_sample = self.task.encode(split_off(stepper.examples, sample_size, "train loss")[0])
+
+        def report() -> None:
+            self.on_step(history.steps, self.curves.total_steps)
+
+        def snapshot() -> None:
+            progress = {"history": vars(history), "curves": self.curves.state()}
+            self.snapshots.write(progress | {"stage": number, "stepper": stepper.state()})
+
+        for epoch in stepper.epochs_left():
+            for rows in stepper.epoch(epoch):
+                started = time.perf_counter()
+                numbers = stepper.step(rows)
+                history.seconds += time.perf_counter() - started
+                history.steps += 1
+                self.curves.add(history.steps, numbers)
+                report()
+                if not stepper.at_end_of_epoch and self.snapshots.is_due():
+                    snapshot()
+
+            started = time.perf_counter()
+            record = stepper.end_epoch()
+            history.seconds += time.perf_counter() - started
+            record |= measure(stepper.context, train_sample, "train", report)
+            record |= measure(stepper.context, self.validation, "validation", report)
+            record |= norm_statistics(stepper.context.adapters)
+            record["epoch"] = len(history.epochs) + 1
+            history.epochs.append(record)
+
+            ends_prior = stage.is_prior and epoch == stage.settings.epochs
+            if ends_prior and self.team.leads:
+                prior = {name: p.detach().cpu() for name, p in self.task.trainable().items()}
+                save_file(prior, self.folder / INITIAL_FILE)
+            if not stage.is_prior or (ends_prior and len(self.stages) == 1):
+                self._keep_if_among_best(record, stage.settings)
+            if history.steps < self.curves.total_steps and self.snapshots.is_due(after_epoch=True):
+                snapshot()
+
+    def _keep_if_among_best(self, record: dict[str, float], settings: TrainingSettings) -> None:
+        kept = self.history.kept = sorted(
+            [*self.history.kept, record], key=lambda r: rank(r, settings.select)
+        )
+        dropped = kept.pop() if len(kept) > settings.keep_best else None
+        if dropped is not record and self.team.leads:
+            self.task.save(self._checkpoint(record))
+            if dropped:
+                shutil.rmtree(self._checkpoint(dropped), ignore_errors=True)
+
+    def _checkpoint(self, record: dict[str, float]) -> Path:
+        return self.folder / f"epoch-{record['epoch']}"
+
+    def _steps_of(self, stage: Stage) -> int:
+        count = len(stage.indices) - self.method.held_out_count(len(stage.indices))
+        return stage.settings.epochs * math.ceil(count / stage.settings.batch_size)
+
+    def _examples_of(self, stage: Stage) -> list[Example]:
+        examples = [self.examples[index] for index in stage.indices]
+        segmenter = self.method.segmenting_model()
+        if not segmenter or all(example.cuts is not None for example in examples):
+            return examples
+        targets = [str(example.label) for example in examples]
+        cuts = ModelSegmenter(segmenter, str(self.task.device)).cuts(targets)
+        return [e._replace(cuts=own) for e, own in zip(examples, cuts, strict=True)]

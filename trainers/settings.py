@@ -37,8 +37,14 @@ class Lora(Settings):
 
 
 class TrainingSettings(Settings):
-    not_in_key = frozenset({"gradient_checkpointing"})
-    not_in_key_at: ClassVar[dict[str, object]] = {"max_target_length": 128, "instruction": None}
+    not_in_key = frozenset({"gradient_checkpointing", "checkpoint_seconds"})
+    not_in_key_at: ClassVar[dict[str, object]] = {
+        "max_target_length": 128,
+        "instruction": None,
+        "prior_fraction": None,
+        "posterior_epochs": 1,
+        "posterior_rate": 0.01,
+    }
 
     epochs: int = Field(default=3, ge=1)
     learning_rate: float = Field(default=2e-5, gt=0)
@@ -74,6 +80,18 @@ class TrainingSettings(Settings):
     instruction: str | None = Field(
         default=None, description="A summariser's prompt, with {text} for the document."
     )
+    prior_fraction: float | None = Field(
+        default=None, gt=0, lt=1, description="Share of the rows that trains a certificate's prior."
+    )
+    posterior_epochs: int = Field(
+        default=1, ge=0, description="After the prior, epochs on the other rows."
+    )
+    posterior_rate: float = Field(
+        default=0.01, gt=0, description="Their learning rate, as a share of learning_rate."
+    )
+    checkpoint_seconds: float = Field(
+        default=600, ge=0, description="The most work that a lost worker costs."
+    )
 
     @field_validator("instruction")
     @classmethod
@@ -96,6 +114,11 @@ class TrainingSettings(Settings):
 
     @model_validator(mode="after")
     def _check_counts(self) -> Self:
+        for name in ("posterior_epochs", "posterior_rate"):
+            if not self.prior_fraction and getattr(self, name) != self.not_in_key_at[name]:
+                raise ValueError(f"{name} has no effect without prior_fraction")
+        if self.prior_fraction and self.keep_best > max(1, self.posterior_epochs):
+            raise ValueError("with prior_fraction, keep_best chooses among the posterior_epochs")
         if self.keep_best > self.epochs:
             raise ValueError(
                 f"keep_best is {self.keep_best}, but {self.epochs} epoch(s) leave only "

@@ -1,18 +1,21 @@
 """One optimiser step: the method's gradients, clipping, AdamW and the schedule."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
-from trainers.errors import TrainingError
+from trainers.errors import Diverged, TrainingError
 from trainers.examples import Example, derive_seed, split_off
 from trainers.lora import adapter_norms
 from trainers.methods.base import Method
-from trainers.methods.context import StepContext
+from trainers.methods.context import DropoutReplay, StepContext
 from trainers.optimiser import OptimiserView, build_optimiser
 from trainers.settings import TrainingSettings
 from trainers.tasks.base import Encoded, Task
+from trainers.team import ALONE, Team
 
 
 class Stepper:
@@ -25,6 +28,7 @@ class Stepper:
         settings: TrainingSettings,
         examples: Sequence[Example],
         seed: int = 0,
+        team: Team = ALONE,
     ) -> None:
         from transformers import get_linear_schedule_with_warmup
 
@@ -34,7 +38,10 @@ class Stepper:
         )
         self.rows = task.encode(self.examples)
         self.steps_done = 0
-        self.total_steps = settings.epochs * math.ceil(len(self.rows) / settings.batch_size)
+        self._steps_per_epoch = math.ceil(len(self.rows) / settings.batch_size)
+        self.total_steps = settings.epochs * self._steps_per_epoch
+        self._team = team
+        self._random_state: dict[str, torch.Tensor] | None = None
 
         torch.manual_seed(derive_seed(seed, "state"))
         state = method.create_state(task).to(task.device, task.dtype)
@@ -43,29 +50,56 @@ class Stepper:
         self.schedule = get_linear_schedule_with_warmup(
             self.optimiser, math.ceil(settings.warmup * self.total_steps), self.total_steps
         )
+        view = OptimiserView(self.optimiser)
         self.context = StepContext(
-            task, state, OptimiserView(self.optimiser), settings, self.rows, task.encode(held_out)
+            task, state, view, settings, self.rows, task.encode(held_out), team
         )
+
+    @property
+    def at_end_of_epoch(self) -> bool:
+        return self.steps_done % self._steps_per_epoch == 0
+
+    def epochs_left(self) -> range:
+        return range(self.steps_done // self._steps_per_epoch + 1, self.settings.epochs + 1)
 
     def epoch(self, number: int) -> Iterator[list[Encoded]]:
         """Start an epoch and give its batches. Order, dropout and noise follow from the seed."""
         self.context.epoch = number
         self.context.generator.manual_seed(derive_seed(self.seed, number, "method"))
-        torch.manual_seed(derive_seed(self.seed, number, "dropout"))
+        torch.manual_seed(derive_seed(self.seed, number, "dropout") + self._team.rank)
+        done = 0
+        if restored := self._random_state:
+            done, self._random_state = self.steps_done % self._steps_per_epoch, None
+            self.context.generator.set_state(restored["method"])
+            DropoutReplay(self.task.device, restored["dropout"]).rewind()
         shuffler = torch.Generator().manual_seed(derive_seed(self.seed, number, "order"))
         order = torch.randperm(len(self.rows), generator=shuffler)
-        return ([self.rows[i] for i in b.tolist()] for b in order.split(self.settings.batch_size))
+        batches = order.split(self.settings.batch_size)[done:]
+        return ([self.rows[i] for i in batch.tolist()] for batch in batches)
+
+    def end_epoch(self) -> dict[str, float]:
+        with self._unshared():
+            numbers = self.method.after_epoch(self.context)
+        return self._team.gather({name: float(value) for name, value in numbers.items()})[0]
 
     def compute_gradients(self, rows: Sequence[Encoded]) -> dict[str, float]:
         self.optimiser.zero_grad()
         self.context.begin_step(len(rows))
-        numbers = self.method.step(self.context.micro_batches(rows), self.context)
-        logged = {"loss": self.context.backpropagated, **(numbers or {})}
+        if len(rows) < self._team.size:  # an epoch's last batch
+            with self._unshared():
+                numbers = self.method.step(self.context.own_batches(rows), self.context)
+            loss = self.context.backpropagated
+            self._team.follow_leader([loss, *self._gradients()])
+        else:
+            numbers = self.method.step(self.context.own_batches(rows), self.context)
+            loss = self.context.backpropagated
+            self._add_up_gradients(loss)
+        logged = {"loss": loss, **(numbers or {})}
         return {name: torch.as_tensor(value).item() for name, value in logged.items()}
 
     def step(self, rows: Sequence[Encoded]) -> dict[str, float]:
         numbers = self.compute_gradients(rows)
-        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        gradients = self._gradients()
         if not gradients:
             raise TrainingError(
                 f"The step of {self.method.name} left no gradients: call context.backward in it."
@@ -75,7 +109,7 @@ class Stepper:
         numbers["learning_rate"] = self.context.optimiser.learning_rate
         for name in ("loss", "gradient_norm"):
             if not math.isfinite(numbers[name]):
-                raise TrainingError(
+                raise Diverged(
                     f"Training diverged: the {name.replace('_', ' ')} is {numbers[name]} at step "
                     f"{self.steps_done + 1} of {self.total_steps}. Lower training.learning_rate "
                     "or the method's strength."
@@ -90,3 +124,51 @@ class Stepper:
                 numbers["lora_product"] = torch.dot(*adapter_norms(self.context.adapters)).item()
         self.steps_done += 1
         return numbers
+
+    def state(self) -> dict[str, Any]:
+        """All that `restore` needs, between two steps."""
+        random = {
+            "method": self.context.generator.get_state(),
+            "dropout": DropoutReplay(self.task.device).state,
+        }
+        return {
+            "steps_done": self.steps_done,
+            "model": {name: p.detach() for name, p in self.task.trainable().items()},
+            "method": self.context.state.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "schedule": self.schedule.state_dict(),
+            "random": self._team.gather(random),
+        }
+
+    @torch.no_grad()
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.steps_done = state["steps_done"]
+        for name, parameter in self.task.trainable().items():
+            parameter.copy_(state["model"][name])
+        self.context.state.load_state_dict(state["method"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.schedule.load_state_dict(state["schedule"])
+        resumes_in_epoch = not self.at_end_of_epoch
+        self._random_state = state["random"][self._team.rank] if resumes_in_epoch else None
+
+    def _gradients(self) -> list[torch.Tensor]:
+        return [p.grad for p in self.parameters if p.grad is not None]
+
+    def _add_up_gradients(self, loss: torch.Tensor) -> None:
+        if self._team.size == 1:
+            return
+        reached = torch.tensor([p.grad is not None for p in self.parameters], device=loss.device)
+        for parameter, count in zip(self.parameters, self._team.total(reached.int()), strict=True):
+            if parameter.grad is None and count:  # only another worker's examples used it
+                parameter.grad = torch.zeros_like(parameter)
+        self._team.add_up([loss, *self._gradients()])
+
+    @contextmanager
+    def _unshared(self) -> Iterator[None]:
+        """Every worker does the whole work, and then takes the leader's state."""
+        self.context.team = ALONE
+        try:
+            yield
+        finally:
+            self.context.team = self._team
+        self._team.follow_leader(self.context.state.buffers())

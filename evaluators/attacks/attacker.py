@@ -51,10 +51,12 @@ class Attacker:
         classifier: Classifier | Victim,
         work: Iterable[tuple[Attack, Example]],
         heartbeat: Callable[[], None] = lambda: None,
+        labels_only: bool = False,
     ) -> Iterator[tuple[int, Record]]:
         """Yield each record with its position in `work`, as the searches end.
 
         Attacks on one example share the victim's logits, so list them next to each other.
+        `labels_only` replaces each attack's search by a random one that sees no scores.
         """
         from evaluators.attacks.parts.assembly import attack_example
         from evaluators.attacks.parts.words import remembered_word_splits
@@ -66,7 +68,7 @@ class Attacker:
 
         def searches() -> Iterator[Search]:
             for position, (attack, example) in enumerate(work):
-                call = partial(attack_example, attack, self.toolkit, victim, example)
+                call = partial(attack_example, attack, self.toolkit, victim, example, labels_only)
                 search = Search(call, seed_of(example), attack.timeout)
                 positions[search] = position
                 yield search

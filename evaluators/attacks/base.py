@@ -4,7 +4,9 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from evaluators.settings import Named
 
 if TYPE_CHECKING:
     from evaluators.attacks.parts.toolkit import Toolkit
@@ -22,19 +24,12 @@ class Recipe(NamedTuple):
     search: Any
 
 
-class Attack(BaseModel):
+class Attack(Named):
     """An attack is its settings, declared as pydantic fields, and a recipe."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    name: ClassVar[str]
-    version: ClassVar[int] = 1
-    """Raise it when the same settings start to give other outcomes."""
     uses: ClassVar[frozenset[str]] = frozenset()
     """Which of `RESOURCE_NAMES` the recipe takes from the toolkit."""
     not_in_key: ClassVar[frozenset[str]] = frozenset({"timeout"})
-    not_in_key_at: ClassVar[dict[str, object]] = {}
-    """For a setting added after results were stored, the value that gives the old behaviour."""
 
     query_budget: int | None = Field(default=None, ge=1, description="Model queries per example.")
     max_words_changed: float | None = Field(

@@ -1,5 +1,6 @@
 """The model under evaluation, behind a cache of logits keyed by token ids."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +39,8 @@ class Victim:
     """Any classifier will do; one of the BERT family runs on the packed forward pass."""
 
     def __init__(self, classifier: Classifier) -> None:
-        self._classifier = classifier
+        self.classifier = classifier
+        self._temperature = 1.0
         packed = _verified_packed(classifier)
         self.is_packed = packed is not None
         device = getattr(getattr(classifier, "model", None), "device", torch.device("cpu"))
@@ -52,12 +54,18 @@ class Victim:
     def of(cls, classifier: "Classifier | Victim") -> "Victim":
         return classifier if isinstance(classifier, Victim) else cls(classifier)
 
+    def at_temperature(self, temperature: float) -> "Victim":
+        """The same model and cache, with its logits divided."""
+        other = copy.copy(self)
+        other._temperature = temperature
+        return other
+
     def logits(self, texts: Sequence[Text]) -> Tensor:
-        inputs = _tokens(self._classifier, texts) if self.is_packed else texts
+        inputs = _tokens(self.classifier, texts) if self.is_packed else texts
         logits = np.stack(self.model(inputs))
         if not np.isfinite(logits).all():
             raise ValueError("The model returned logits that are not finite.")
-        return torch.from_numpy(logits)
+        return torch.from_numpy(logits) / self._temperature
 
 
 def _tokens(classifier: Any, texts: Sequence[Text]) -> list[Tokens]:

@@ -24,14 +24,17 @@ def normalised(gradient: Tensor) -> Tensor:
 
 
 def token_noise(batch: Batch, context: StepContext, normal: bool = False) -> Tensor:
-    """U(−1, 1) or N(0, 1). Padding draws nothing, so micro-batches do not alter the noise."""
+    """U(−1, 1) or N(0, 1). Padding draws nothing, so micro-batches and workers do not alter it."""
     task, generator = context.task, context.generator
     width = task.word_embeddings.weight.shape[1]
     noise = torch.zeros(*batch.mask.shape, width, dtype=task.dtype, device=task.device)
-    draws = noise.new_empty(int(batch.mask.sum()), width)
-    noise[batch.mask] = (
-        draws.normal_(generator=generator) if normal else draws.uniform_(-1, 1, generator=generator)
-    )
+    tokens = context.team.gather(int(batch.mask.sum()))
+    draws = noise.new_empty(sum(tokens), width)
+    if normal:
+        draws.normal_(generator=generator)
+    else:
+        draws.uniform_(-1, 1, generator=generator)
+    noise[batch.mask] = draws.split(tokens)[context.team.rank]
     return noise
 
 
@@ -44,6 +47,9 @@ class EmbeddingAscent(Method):
     epsilon: float | None = Field(
         default=None, ge=0, description="ε, the radius; null is unbounded."
     )
+
+    def cost(self) -> float:
+        return self.steps
 
     def objection(self, setup: Setup) -> str | None:
         return perturbation_objection(setup)

@@ -55,12 +55,25 @@ class Method(Settings):
         """The model that cuts the targets into `batch.segments`; None cuts at punctuation."""
         return None
 
+    def cost(self) -> float:
+        """Roughly how many plain steps one step takes. Long cells are started first."""
+        return 1
+
     def objection(self, setup: Setup) -> str | None:
         """Why the method cannot work in this setup, if it cannot."""
         return None
 
 
-def reason_against(method: Method, setup: Setup) -> str | None:
+def reason_against(method: Method, setup: Setup, workers: int = 1) -> str | None:
+    training = setup.training
+    if not setup.examples:
+        return "training.prior_fraction leaves one side without examples. Use more data."
+    if training.batch_size < workers * training.gradient_accumulation:
+        return (
+            f"a batch of {training.batch_size} cannot be shared among {workers} workers in "
+            f"{training.gradient_accumulation} piece(s) each. training.batch_size is the whole "
+            "batch: raise it, or lower resources.workers."
+        )
     if setup.task not in method.tasks:
         return f"it is for {' and '.join(method.tasks)}, and this is {setup.task}."
     if setup.task != CLASSIFICATION and setup.training.select == "accuracy":

@@ -29,6 +29,9 @@ class Consistency(Method):
         default=True, description="With independent masks, the passes differ mostly by dropout."
     )
 
+    def cost(self) -> float:
+        return 2
+
     def objection(self, setup: Setup) -> str | None:
         return perturbation_objection(setup)
 
@@ -53,6 +56,9 @@ class BoxAscent(Consistency):
     epsilon: float = Field(default=0.05, ge=0, description="ε, relative to the embeddings' RMS.")
     step_size: float = Field(default=1.0, ge=0, description="α, relative to ε.")
     noise: float = Field(default=0.1, gt=0, description="σ of the first δ, relative to ε.")
+
+    def cost(self) -> float:
+        return self.steps + 2
 
     def create_state(self, task: Task) -> nn.Module:
         words, width = task.word_embeddings.weight.shape

@@ -9,20 +9,23 @@ from trainers.lora import adapter_pairs
 from trainers.optimiser import OptimiserView
 from trainers.settings import TrainingSettings
 from trainers.tasks.base import Batch, Encoded, Task
+from trainers.team import ALONE, Team, even_parts
 
 
 class DropoutReplay:
     """Remembers the random state, so that several passes can share their dropout masks."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, state: Tensor | None = None) -> None:
         self._gpu = device if device.type == "cuda" else None
-        self._state = torch.cuda.get_rng_state(device) if self._gpu else torch.get_rng_state()
+        if state is None:
+            state = torch.cuda.get_rng_state(device) if self._gpu else torch.get_rng_state()
+        self.state = state
 
     def rewind(self) -> None:
         if self._gpu:
-            torch.cuda.set_rng_state(self._state, self._gpu)
+            torch.cuda.set_rng_state(self.state, self._gpu)
         else:
-            torch.set_rng_state(self._state)
+            torch.set_rng_state(self.state)
 
 
 class StepContext:
@@ -34,18 +37,21 @@ class StepContext:
         training: TrainingSettings,
         rows: Sequence[Encoded],
         held_out_rows: Sequence[Encoded],
+        team: Team = ALONE,
     ) -> None:
         self.task = task
         self.state = state
         self.optimiser = optimiser
         self.training = training
+        self.team = team
+        """The workers among which the current batch is shared."""
         self.adapters = adapter_pairs(task.trainable())
         """Each LoRA adapter's A and B."""
         self.generator = torch.Generator(task.device)
         """The source of a method's own randomness, seeded anew for every epoch."""
         self.epoch = 1
         self.batch_size = 0
-        """The number of examples in the current optimiser batch, over all its micro-batches."""
+        """The number of examples in the current optimiser batch, over all pieces and workers."""
         self.backpropagated = torch.zeros((), device=task.device)
         self.warnings: list[str] = []
         self._rows = rows
@@ -68,7 +74,7 @@ class StepContext:
 
     def mean(self, values: Iterable[Tensor]) -> Tensor:
         """The mean over the whole batch of per-example values, given micro-batch by micro-batch."""
-        return torch.cat([value.detach() for value in values]).sum() / self.batch_size
+        return self.team.total(torch.cat([v.detach() for v in values]).sum()) / self.batch_size
 
     def same_dropout(self, passes: int) -> Iterator[int]:
         """Like `range(passes)`, with the same dropout masks in every pass."""
@@ -78,8 +84,12 @@ class StepContext:
             yield index
 
     def held_out_batches(self, examples: int) -> list[Batch]:
-        """A fresh sample of the examples that `Method.held_out_count` set aside."""
+        """A fresh sample of the examples that `Method.held_out_count` set aside.
+
+        Of several workers, each gets its share, which may be empty.
+        """
         rows = sorted(self._sample(self._held_out_rows, examples), key=lambda row: row["length"])
+        rows = rows[self.team.rank :: self.team.size]
         size = self.training.micro_batch_size
         # A CPU pays for every padded token, and a GPU for every further batch.
         return self.micro_batches(rows, -(-size // 2) if self.task.device.type == "cpu" else size)
@@ -88,8 +98,15 @@ class StepContext:
         """A fresh sample of the training examples."""
         return self.micro_batches(self._sample(self._rows, examples))
 
+    def own_batches(self, rows: Sequence[Encoded]) -> list[Batch]:
+        """This worker's share of an optimiser batch. All workers get equally many pieces."""
+        if self.team.size == 1:
+            return self.micro_batches(rows)
+        count = min(self.training.gradient_accumulation, len(rows) // self.team.size)
+        return [self.task.collate(self.team.share(part)) for part in even_parts(rows, count)]
+
     def micro_batches(self, rows: Sequence[Encoded], size: int | None = None) -> list[Batch]:
-        size = size or self.training.micro_batch_size
+        size = size or -(-self.training.micro_batch_size // self.team.size)
         return [self.task.collate(rows[i : i + size]) for i in range(0, len(rows), size)]
 
     def warn(self, message: str) -> None:

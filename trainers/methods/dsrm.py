@@ -52,6 +52,9 @@ class DSRM(Method):
     def held_out_count(self, examples: int) -> int:
         return 0 if self.rule == "eq8" else round(self.held_out * examples)
 
+    def cost(self) -> float:
+        return 1 if self.rule == "eq8" else 3
+
     def objection(self, setup: Setup) -> str | None:
         if self.rule != "eq8" and not 0 < self.held_out_count(setup.examples) < setup.examples:
             return (
@@ -71,7 +74,7 @@ class DSRM(Method):
             losses = passes.values
             weights = self.weights(passes, context)
             applied = torch.ones_like(losses) if weights is None else weights
-            for live, part in zip(passes, applied.split([len(b) for b in batches]), strict=True):
+            for live, part in zip(passes, passes.own_parts(applied), strict=True):
                 context.backward(part * live)
         if weights is None:
             return {"reweighted": 0.0}

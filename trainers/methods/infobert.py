@@ -63,8 +63,8 @@ class InfoBERT(EmbeddingAscent):
     authors' code. The critic is trained, as there; TextDefender leaves it at its initial values.
 
     Departures: FreeLB's, and shared dropout masks. A causal model's z is its last token's state.
-    Tokens are paired and contrasted within a micro-batch, so gradient accumulation changes both
-    estimates.
+    Tokens are paired and contrasted within a micro-batch, so gradient accumulation and several
+    workers change both estimates.
     """
 
     name = "infobert"

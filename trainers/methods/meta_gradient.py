@@ -25,16 +25,22 @@ class RepeatableLosses:
     """The micro-batches' per-example losses, to be differentiated more than once.
 
     A lone micro-batch keeps its graph. Several are run again with the same dropout, since holding
-    all their graphs would take the memory that accumulation is meant to save.
+    all their graphs would take the memory that accumulation is meant to save. `values` are the
+    whole batch's, over all workers.
     """
 
     def __init__(self, batches: Sequence[Batch], context: StepContext) -> None:
-        self._batches, self._task = batches, context.task
+        self._batches, self._task, self._team = batches, context.task, context.team
         self._dropout = DropoutReplay(context.task.device)
         self.keeps_graph = len(batches) == 1
         with torch.set_grad_enabled(self.keeps_graph):
             self._first = [self._task.forward(batch).losses for batch in batches]
-        self.values = torch.cat(self._first).detach()
+        self.values = self._team.joined(torch.cat(self._first))
+
+    def own_parts(self, values: Tensor) -> Sequence[Tensor]:
+        """From one value per example of the whole batch, those of each micro-batch here."""
+        sizes = [len(batch) for batch in self._batches]
+        return values.split(self._team.gather(sum(sizes)))[self._team.rank].split(sizes)
 
     def __iter__(self) -> Iterator[Tensor]:
         if self.keeps_graph:
@@ -64,11 +70,12 @@ def meta_gradient(
     if passes.keeps_graph:
         kept = weighted_gradient(next(iter(passes)))
         direction = _held_out_direction(kept[1], held_out, context)
-        return -inner_products(*kept)
+        return -context.team.joined(inner_products(*kept))
     direction = _held_out_direction(
         _mean_gradient(iter(passes), context.batch_size, parameters), held_out, context
     )
-    return -torch.cat([inner_products(*weighted_gradient(losses)) for losses in passes])
+    own = torch.cat([inner_products(*weighted_gradient(losses)) for losses in passes])
+    return -context.team.joined(own)
 
 
 def _held_out_direction(
@@ -76,10 +83,15 @@ def _held_out_direction(
 ) -> list[Tensor]:
     """D ⊙ u."""
     rate, parameters = context.optimiser.learning_rate, context.optimiser.parameters
+    team = context.team
+    if team.size > 1:
+        gradient = [part.detach().clone() for part in gradient]
+        team.add_up(gradient)
     steps = [virtual_step(s, g, rate) for s, g in zip(context.optimiser, gradient, strict=True)]
     with _values_replaced(parameters, [stepped for stepped, _ in steps]):
         losses = (context.task.forward(batch).losses for batch in held_out)
-        u = _mean_gradient(losses, sum(map(len, held_out)), parameters)
+        u = _mean_gradient(losses, sum(team.gather(sum(map(len, held_out)))), parameters)
+    team.add_up(u)
     return [slope.mul_(part) for (_, slope), part in zip(steps, u, strict=True)]
 
 

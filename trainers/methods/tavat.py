@@ -72,7 +72,8 @@ class TAVAT(EmbeddingAscent):
                 if index < self.steps - 1:
                     gradient = gradient_of(total) * batch.mask[..., None]
                     delta, nu = self.ascend_both(delta, nu, gradient)
-            table.index_add_(0, batch.token_ids[batch.mask], nu[batch.mask])
+            words, rows = (context.team.joined(t[batch.mask]) for t in (batch.token_ids, nu))
+            table.index_add_(0, words, rows)
         return {}
 
     def ascend_both(self, delta: Tensor, nu: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:

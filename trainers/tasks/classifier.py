@@ -33,6 +33,7 @@ class Classifier:
         base: str | Path | None = None,
         device: str = "cpu",
         allow_pickle: bool = False,
+        merge: bool = True,
     ) -> Self:
         """Load a checkpoint or Hub id. For adapters, `base` says where their model now is."""
         from transformers import AutoConfig
@@ -45,7 +46,8 @@ class Classifier:
 
             base = base or trained_on
             model, _ = load_with_head(base, labels, tokenizer.pad_token_id, allow_pickle)
-            model = PeftModel.from_pretrained(model, path).merge_and_unload()
+            model = PeftModel.from_pretrained(model, path)
+            model = model.merge_and_unload() if merge else model
         else:
             model, fresh = load_with_head(path, labels, tokenizer.pad_token_id, allow_pickle)
             if fresh:
@@ -57,6 +59,11 @@ class Classifier:
 
     def tokenise(self, texts: Sequence[Text]) -> list[Tokens]:
         return tokenise(self.tokenizer, texts, self.max_length)
+
+    def tokens_read(self, text: Text) -> list[int]:
+        """What the model gets to see of the text."""
+        special = set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id}
+        return [token for token in self.tokenise([text])[0]["input_ids"] if token not in special]
 
     @torch.no_grad()
     def logits(self, texts: Sequence[Text]) -> Tensor:

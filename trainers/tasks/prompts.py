@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from rapidfuzz.distance import Postfix, Prefix
+
 from trainers.errors import TrainingError
 
 PLACEHOLDER = "{text}"
@@ -50,6 +52,12 @@ class Prompter:
             if len(ids) <= self._max_length:
                 return Prompt(ids or [self.tokenizer.eos_token_id], kept < len(spans))
             kept = max(0, kept - (len(ids) - self._max_length))
+
+    def document_span(self, ids: list[int]) -> slice:
+        """Where the document lies in a prompt's tokens."""
+        template = self._render("")
+        start = Prefix.similarity(ids, template)
+        return slice(start, len(ids) - Postfix.similarity(ids[start:], template[start:]))
 
     def target(self, text: str, max_length: int) -> TargetTokens:
         """It ends with the end token, even if truncated."""

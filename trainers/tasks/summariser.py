@@ -1,7 +1,8 @@
 """Generating summaries with a saved model."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -63,6 +64,36 @@ class Summariser:
     def is_truncated(self, text: str) -> bool:
         return self.prompter.prompt(text).truncated
 
+    def tokens_read(self, text: str) -> list[int]:
+        """What the model gets to see of the document."""
+        ids = self.prompter.prompt(text).ids
+        return ids[self.prompter.document_span(ids)]
+
+    @torch.no_grad()
+    def attention(self, text: str, target: str) -> tuple[list[str], list[float]]:
+        """The document's tokens, and the attention that each gets from all of the target's
+        positions, teacher-forced: the mean over heads and layers."""
+        prompter, device = self.prompter, self.model.device
+        prompt = prompter.prompt(text).ids
+        labels = prompter.target(target, self.decoding.max_new_tokens + 1).ids
+        inputs = {"input_ids": torch.tensor([prompt], device=device)}
+        if prompter.is_causal:
+            inputs["input_ids"] = torch.tensor([prompt + labels[:-1]], device=device)
+        else:
+            inputs["labels"] = torch.tensor([labels], device=device)
+        kernel = self.model.config._attn_implementation
+        self.model.set_attn_implementation("eager")  # fused kernels show no weights
+        try:
+            with self._precision():
+                output = self.model(**inputs, output_attentions=True, use_cache=False)
+        finally:
+            self.model.set_attn_implementation(kernel)
+        layers = output.attentions if prompter.is_causal else output.cross_attentions
+        span = prompter.document_span(prompt)
+        maps = torch.stack([layer[0, :, -len(labels) :, span].float() for layer in layers])
+        tokens = prompter.tokenizer.convert_ids_to_tokens(prompt[span])
+        return tokens, maps.mean((0, 1)).sum(0).tolist()
+
     def with_decoding(self, decoding: Decoding) -> Self:
         other = copy.copy(self)
         other.decoding = decoding
@@ -94,10 +125,7 @@ class Summariser:
         side = "left" if is_causal else "right"
         inputs = tokenizer.pad({"input_ids": prompts}, padding_side=side, return_tensors="pt")
         device, start = self.model.device, inputs["input_ids"].shape[1] if is_causal else 0
-        with (
-            torch.autocast(device.type, torch.bfloat16, enabled=self._bf16),
-            self._float32_stream(),
-        ):
+        with self._precision():
             generated = self.model.generate(
                 input_ids=inputs["input_ids"].to(device),
                 attention_mask=inputs["attention_mask"].to(device),
@@ -114,12 +142,15 @@ class Summariser:
         )
         return [text.strip() for text in texts]
 
-    def _float32_stream(self) -> Any:
-        """As in training."""
+    @contextmanager
+    def _precision(self) -> Iterator[None]:
+        """As in training: the residual stream stays in float32."""
         reader = self.model if self.prompter.is_causal else self.model.get_encoder()
-        return reader.get_input_embeddings().register_forward_hook(
-            lambda _, __, words: words.float()
-        )
+        with (
+            torch.autocast(self.model.device.type, torch.bfloat16, enabled=self._bf16),
+            reader.get_input_embeddings().register_forward_hook(lambda _, __, words: words.float()),
+        ):
+            yield
 
     def _no_repeats(self, start: int) -> Any:
         """transformers' own setting would also forbid a causal model to quote its prompt."""

@@ -1,5 +1,7 @@
 """What every method must do, built in or a user's."""
 
+import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -133,6 +135,29 @@ class MethodContract:
     def test_a_seed_decides_the_weights(self, setting: Any) -> None:
         first = _after_steps(self._stepper(setting))
         assert torch.equal(first, _after_steps(self._stepper(setting)))
+
+    def test_a_resumed_run_equals_an_unbroken_one(self, setting: Any, tmp_path: Path) -> None:
+        """It fails if the method keeps anything between steps outside `context.state`."""
+
+        def run(folder: Path, on_snapshot: Callable[[], Any]) -> Any:
+            stepper = self._stepper(setting, epochs=2, select="loss", checkpoint_seconds=0)
+            task, examples = stepper.task, stepper.examples[:18]
+            result = train(
+                *(task, self.method, stepper.settings, examples, examples[:4], folder),
+                on_snapshot=on_snapshot,
+            )
+            (weights,) = result.checkpoints[0].glob("*.safetensors")
+            last = _flat(task.trainable().values()).tolist()
+            return weights.read_bytes(), last, result.epochs, result.steps, result.warnings
+
+        copies: list[Path] = []
+        whole = tmp_path / "whole"
+        unbroken = run(
+            whole, lambda: copies.append(shutil.copytree(whole, tmp_path / str(len(copies))))
+        )
+        # Within the first epoch, at its end, and within the second.
+        for folder in (copies[0], copies[len(copies) // 2], copies[-1]):
+            assert run(folder, lambda: None) == unbroken
 
     def test_checkpointing_changes_nothing(self, setting: Any) -> None:
         plain, recomputed = (

@@ -15,6 +15,7 @@ from trainers.stepper import Stepper
 from trainers.tasks.base import Task
 from trainers.tasks.classification import ClassificationTask
 from trainers.tasks.summarisation import SummarisationTask
+from trainers.team import ALONE, Team
 
 LABELS = ("red", "green", "blue")
 FILLERS = ("the", "a", "very", "old", "new", "door", "car", "sky", "is", "was", "not", "quite")
@@ -98,6 +99,7 @@ def toy_stepper(
     pairs: bool = False,
     exact: bool = False,
     device: str = "cpu",
+    team: Team = ALONE,
     **training: Any,
 ) -> Stepper:
     """Ready for its first step. `exact` means float64 and no dropout, for comparing gradients."""
@@ -115,7 +117,7 @@ def toy_stepper(
         loaded, examples = SummarisationTask.load(path, settings, device=device), toy_documents()
     if exact:
         loaded.model.double().eval()
-    stepper = Stepper(loaded, method, settings, examples)
+    stepper = Stepper(loaded, method, settings, examples, team=team)
     stepper.epoch(1)
     return stepper
 

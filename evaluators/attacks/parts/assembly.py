@@ -16,6 +16,7 @@ from torch import Tensor
 
 from evaluators.attacks.base import Attack
 from evaluators.attacks.outcome import Outcome
+from evaluators.attacks.parts.label_search import RandomWalks
 from evaluators.attacks.parts.toolkit import Toolkit
 from evaluators.inference.victim import Victim
 from evaluators.protocols import Example, Record
@@ -53,9 +54,13 @@ def edits_made(text: AttackedText) -> int:
     return count
 
 
-def assemble(attack: Attack, toolkit: Toolkit, victim: Victim) -> textattack.Attack:
+def assemble(
+    attack: Attack, toolkit: Toolkit, victim: Victim, labels_only: bool = False
+) -> textattack.Attack:
     toolkit = toolkit.restricted_to(attack)
     transformation, own_constraints, search = attack.recipe(toolkit)
+    if labels_only:
+        search = RandomWalks(attack.max_words_changed)
     constraints = list(own_constraints)
     if attack.field != "both":
         constraints.append(InputColumnModification(FIELDS, set(FIELDS) - {attack.field}))
@@ -73,13 +78,15 @@ def assemble(attack: Attack, toolkit: Toolkit, victim: Victim) -> textattack.Att
     return assembled
 
 
-def attack_example(attack: Attack, toolkit: Toolkit, victim: Victim, example: Example) -> Record:
+def attack_example(
+    attack: Attack, toolkit: Toolkit, victim: Victim, example: Example, labels_only: bool = False
+) -> Record:
     text: Any = example.text
     if not isinstance(text, str):
         text = OrderedDict(zip(FIELDS, text, strict=True))
     elif attack.field == "text_pair":
         raise ValueError("field is text_pair, but the example is a single text.")
-    assembled = assemble(attack, toolkit, victim)
+    assembled = assemble(attack, toolkit, victim, labels_only)
     result = assembled.attack(text, int(example.label))
     queries = assembled.goal_function.num_queries
 

@@ -5,8 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 from textattack.shared.utils import is_one_word
-from textattack.transformations import WordSwap, WordSwapHomoglyphSwap
+from textattack.transformations import (
+    WordSwap,
+    WordSwapHomoglyphSwap,
+    WordSwapNeighboringCharacterSwap,
+)
 from textattack.transformations.word_swaps.word_swap_embedding import recover_word_case
+
+neighbour_swaps = WordSwapNeighboringCharacterSwap(random_one=False)._get_replacement_words
 
 
 class HomoglyphSwap(WordSwapHomoglyphSwap):
@@ -38,3 +44,7 @@ class WordNetSwap(WordSwap):
     def _get_replacement_words(self, word: str) -> list[str]:
         lemmas = {name for synset in self._reader.synsets(word) for name in synset.lemma_names()}
         return sorted(name for name in lemmas - {word} if "_" not in name and is_one_word(name))
+
+    def in_case_of(self, word: str) -> list[str]:
+        others = {name.lower() for name in self._get_replacement_words(word.lower())}
+        return [recover_word_case(other, word) for other in sorted(others - {word.lower()})]

@@ -1,0 +1,10 @@
+"""Two bounds that must not be confused: the S²R² paper's score, and a certificate that holds."""
+
+from evaluators.bounds.certificate import Certificate
+from evaluators.bounds.kl import binary_kl, kl_inverse
+from evaluators.bounds.s2r2 import S2R2Score
+from evaluators.settings import Named
+
+BOUNDS: dict[str, type[Named]] = {bound.name: bound for bound in (S2R2Score, Certificate)}
+
+__all__ = ["BOUNDS", "Certificate", "S2R2Score", "binary_kl", "kl_inverse"]

@@ -1,0 +1,116 @@
+import math
+from collections.abc import Callable, Sequence
+from random import Random
+from statistics import fmean
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from evaluators.bounds.kl import kl_inverse
+from evaluators.protocols import NoisyWeights, Record
+from evaluators.settings import Named
+
+MIN_ROWS = 8  # Maurer's bound holds from there on
+PAC_BAYES_SHARE = 0.8  # of δ; the rest pays for estimating the risk from draws
+PILOT_SHARE = 0.2
+
+Loss = Callable[[int, str], float]
+"""From a row's position and a seed for its corruption to the model's loss, within [0, 1]."""
+
+
+class Certificate(Named):
+    """A PAC-Bayes bound that holds: on the risk of the model with Gaussian noise on its weights.
+
+    The prior is N(θ₀, τ²I) and the posterior N(θ, τ²I), so KL = ‖θ − θ₀‖²/2τ², with τ one of J
+    values fixed beforehand. A pilot picks τ. Then each of N draws takes fresh weights, a random
+    one of the n rows and a fresh corruption. With m their mean loss and δ = δ₁ + δ₂,
+
+        r = kl⁻¹(m, ln(1/δ₂)/N)                       (Chernoff)
+        bound = kl⁻¹(r, (KL + ln(2J√n/δ₁))/n)         (Seeger; Maurer)
+
+    It covers the noisy model on the training distribution under that random corruption, given
+    independent rows. It says nothing of attacks, of other data, or of the weights without noise.
+    """
+
+    name = "certificate"
+
+    delta: float = Field(default=0.05, gt=0, lt=1, description="δ, the chance that it fails.")
+    draws: int | None = Field(
+        default=None, ge=1, description="N; 10,000 for classes and 1,000 for summaries if not set."
+    )
+    perturbation: str | None = Field(default=None, description="Certify under this one, by name.")
+    deviations: int = Field(default=16, ge=1, description="J, spaced evenly on a log scale.")
+    smallest_deviation: float = Field(default=1e-4, gt=0)
+    largest_deviation: float = Field(default=0.1, gt=0)
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if self.smallest_deviation > self.largest_deviation:
+            raise ValueError("smallest_deviation is above largest_deviation")
+        return self
+
+    @property
+    def taus(self) -> list[float]:
+        ratio = self.largest_deviation / self.smallest_deviation
+        last = max(1, self.deviations - 1)
+        return [self.smallest_deviation * ratio ** (j / last) for j in range(self.deviations)]
+
+    def pilot_size(self, draws: int) -> int:
+        return math.ceil(PILOT_SHARE * draws / self.deviations)
+
+    def pilot(self, weights: NoisyWeights, loss: Loss, n: int, seed: str) -> Record:
+        """One row and one direction of noise at every τ, so that the τ compare on equal terms."""
+        losses = [draw(weights, loss, n, tau, f"pilot/{seed}")["loss"] for tau in self.taus]
+        return {"id": seed, "losses": losses}
+
+    def chosen_tau(self, pilots: Sequence[Record], squared_distance: float, n: int) -> float:
+        def bound(index: int) -> float:
+            risk = fmean(record["losses"][index] for record in pilots)
+            return self.pac_bayes(risk, squared_distance / (2 * self.taus[index] ** 2), n)
+
+        return self.taus[min(range(self.deviations), key=bound)]
+
+    def monte_carlo(self, mean: float, draws: int, estimates: int = 1) -> float:
+        """An upper bound on the noisy model's training risk, jointly for `estimates` of them."""
+        return kl_inverse(mean, math.log(estimates / ((1 - PAC_BAYES_SHARE) * self.delta)) / draws)
+
+    def pac_bayes(self, risk: float, kl: float, n: int) -> float:
+        union = 2 * self.deviations * math.sqrt(n) / (PAC_BAYES_SHARE * self.delta)
+        return kl_inverse(risk, (kl + math.log(union)) / n)
+
+    def test_bound(self, losses: Sequence[float], estimates: int = 1) -> float:
+        """The plain bound for the weights without noise, from data that training never saw."""
+        return kl_inverse(fmean(losses), math.log(estimates / self.delta) / len(losses))
+
+    def metrics(self, draws: Sequence[Record], n: int, estimates: int = 1) -> dict[str, float]:
+        """`estimates` is the number of checkpoints whose bounds must hold together."""
+        mean, kl = fmean(record["loss"] for record in draws), draws[0]["kl"]
+        return {
+            "kl": kl,
+            "empirical_risk": mean,
+            "bound": self.pac_bayes(self.monte_carlo(mean, len(draws), estimates), kl, n),
+            "n": n,
+            "delta": self.delta,
+            "tau": draws[0]["tau"],
+            "draws": len(draws),
+        }
+
+    def certify(
+        self, weights: NoisyWeights, loss: Loss, n: int, seed: str = ""
+    ) -> dict[str, float]:
+        """The whole procedure in one process."""
+        count = self.draws or 10_000
+        pilots = [self.pilot(weights, loss, n, f"{seed}{k}") for k in range(self.pilot_size(count))]
+        tau = self.chosen_tau(pilots, weights.squared_distance, n)
+        return self.metrics([draw(weights, loss, n, tau, f"{seed}{k}") for k in range(count)], n)
+
+
+def draw(weights: NoisyWeights, loss: Loss, n: int, tau: float, seed: str) -> Record:
+    if n < MIN_ROWS:
+        raise ValueError(f"A certificate needs at least {MIN_ROWS} rows, not {n}.")
+    random = Random(f"certificate/{seed}")
+    with weights.drawn(tau, random.getrandbits(63)):
+        value = loss(random.randrange(n), str(random.getrandbits(63)))
+    if not 0 <= value <= 1:
+        raise ValueError(f"A certificate needs a loss within [0, 1], not {value}.")
+    return {"id": seed, "loss": value, "tau": tau, "kl": weights.squared_distance / (2 * tau**2)}

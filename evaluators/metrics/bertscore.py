@@ -1,0 +1,66 @@
+"""BERTScore between two outputs of one model, by bert-score."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+BERTSCORE_MODEL = "FacebookAI/roberta-large"
+MAX_TOKENS = 512
+TUNED_LAYERS = {
+    "roberta-large": 17,
+    "roberta-base": 10,
+    "distilroberta-base": 5,
+    "bert-base-uncased": 9,
+    "bert-large-uncased": 18,
+    "bert-base-multilingual-cased": 9,
+    "distilbert-base-uncased": 5,
+    "xlm-roberta-base": 9,
+    "xlm-roberta-large": 17,
+    "microsoft/deberta-xlarge-mnli": 40,
+}
+"""bert-score's choices for the usual models. Importing it to ask takes seconds."""
+
+
+def library_name(model: str) -> str:
+    """bert-score knows the older models by the names that they had before they got an owner."""
+    owner, _, name = model.partition("/")
+    return name if owner in ("FacebookAI", "google-bert", "distilbert") else model
+
+
+def baseline_file(model: str) -> Path | None:
+    """bert-score's English baselines for rescaling, if it has them for this model."""
+    spec = find_spec("bert_score")
+    assert spec is not None
+    path = Path(str(spec.origin)).parent / "rescale_baseline/en" / f"{library_name(model)}.tsv"
+    return path if path.is_file() and not Path(model).is_absolute() else None
+
+
+class BertScore:
+    def __init__(
+        self, source: str, layer: int, baseline: Path | None = None, device: str = "cpu"
+    ) -> None:
+        """With a `baseline_file`, scores are rescaled."""
+        from bert_score import BERTScorer
+
+        self._scorer = BERTScorer(
+            model_type=source,
+            num_layers=layer,
+            device=device,
+            lang="en",
+            rescale_with_baseline=baseline is not None,
+            baseline_path=baseline and str(baseline),
+            # The library's default is the slow tokenizer, whose files some models lack.
+            use_fast_tokenizer=_has_only_fast_tokenizer(Path(source)),
+        )
+        tokenizer = self._scorer._tokenizer
+        positions = getattr(self._scorer._model.config, "max_position_embeddings", MAX_TOKENS)
+        tokenizer.model_max_length = min(tokenizer.model_max_length, positions, MAX_TOKENS)
+
+    def __call__(self, reference: str, candidate: str) -> float:
+        """F1; 0 if either is empty. One pair at a time, since padding changes the score."""
+        if not (reference.strip() and candidate.strip()):
+            return 0.0
+        return self._scorer.score([candidate], [reference], batch_size=1)[2].item()
+
+
+def _has_only_fast_tokenizer(folder: Path) -> bool:
+    return folder.is_dir() and not any((*folder.glob("vocab.*"), *folder.glob("*.model")))

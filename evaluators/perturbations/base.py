@@ -1,0 +1,50 @@
+"""The interface of a perturbation, built in or a user's."""
+
+import re
+from abc import abstractmethod
+from functools import cached_property
+from random import Random
+from typing import TYPE_CHECKING, ClassVar
+
+from evaluators.protocols import Text
+from evaluators.settings import Named
+
+if TYPE_CHECKING:
+    from evaluators.inference.paraphraser import Paraphraser
+
+PARAPHRASER = "humarin/chatgpt_paraphraser_on_T5_base"
+WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*")
+
+
+class Perturbation(Named):
+    """A perturbation is its settings, declared as pydantic fields, and `apply`."""
+
+    uses: ClassVar[frozenset[str]] = frozenset()
+    """Which of `wordnet` and `paraphraser` it needs."""
+
+    @abstractmethod
+    def apply(self, text: str, random: Random, perturber: "Perturber") -> str:
+        """All randomness must come from `random`."""
+
+
+class Perturber:
+    """Holds the paraphraser, which is loaded when first needed."""
+
+    def __init__(self, paraphraser: str = PARAPHRASER, device: str = "cpu") -> None:
+        self._source, self._device = paraphraser, device
+
+    @cached_property
+    def paraphraser(self) -> "Paraphraser":
+        from evaluators.inference.paraphraser import Paraphraser
+
+        return Paraphraser(self._source, self._device)
+
+    def perturb(self, perturbation: Perturbation, text: Text, seed: str) -> Text:
+        """Both texts of a pair are perturbed. The result depends on the seed, not on the order."""
+        if isinstance(text, str):
+            return perturbation.apply(text, Random(seed), self)
+        first, second = (
+            perturbation.apply(part, Random(f"{seed}/{index}"), self)
+            for index, part in enumerate(text)
+        )
+        return first, second

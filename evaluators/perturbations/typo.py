@@ -1,0 +1,41 @@
+import re
+from random import Random
+
+from pydantic import Field
+
+from evaluators.perturbations.base import WORD, Perturbation, Perturber
+
+LONGEST_WORD = 64  # listing a word's swaps takes time quadratic in its length
+
+
+class Typo(Perturbation):
+    """Swap two neighbouring letters in some words, then delete some words.
+
+    The S²R² paper's "typographical and deletion" branch, with TextAttack's character swap. Each
+    word's fate is drawn whatever the rates, so a higher rate only adds to a lower one's edits.
+    Punctuation that stands alone is no word, and stays.
+    """
+
+    name = "typo"
+
+    swap: float = Field(default=0.15, ge=0, le=1, description="Chance of a swap, per word.")
+    delete: float = Field(default=0.10, ge=0, le=1, description="Chance of deletion, per word.")
+
+    def apply(self, text: str, random: Random, perturber: Perturber) -> str:
+        from evaluators.attacks.parts.swaps import neighbour_swaps
+
+        def misspelt(match: re.Match[str]) -> str:
+            chance, choice = random.random(), random.random()
+            if chance >= self.swap:
+                return match[0]
+            word, rest = match[0][:LONGEST_WORD], match[0][LONGEST_WORD:]
+            swaps = [other for other in neighbour_swaps(word) if other != word] or [word]
+            return swaps[int(choice * len(swaps))] + rest
+
+        def unless_deleted(match: re.Match[str]) -> str:
+            word, space = match.groups()
+            if random.random() < self.delete and any(map(str.isalnum, word)):
+                return space if "\n" in space else ""
+            return match[0]
+
+        return re.sub(r"(\S+)(\s*)", unless_deleted, WORD.sub(misspelt, text)).strip()
