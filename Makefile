@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test lint
+.PHONY: install quickstart test lint schema
 
 install: .venv/installed
 
@@ -16,6 +16,9 @@ quickstart: install
 
 test: install
 	$(BIN)/pytest
+
+schema: install
+	$(BIN)/orchestrator schema > orchestrator/grid/grid.schema.json
 
 lint: install
 	$(BIN)/ruff check

@@ -13,24 +13,27 @@ import psutil
 
 from benchmarks.common import set_up, show, timed
 from orchestrator.api import prepare
+from orchestrator.evaluations.attacks import Attacked
+from orchestrator.evaluations.base import Job
 from orchestrator.execution.capacity import Demand
 from orchestrator.execution.evaluator import Evaluator
-from orchestrator.execution.shards import Shard, ShardQueue, cut_shards
-from orchestrator.planning.study import PlannedCell, Study
+from orchestrator.execution.shards import ActorKind, Shard, ShardQueue, cut_shards
+from orchestrator.planning.backlog import OpenJob
+from orchestrator.planning.cells import PlannedCell
+from orchestrator.planning.study import Study
 from orchestrator.store.store import Store
 
-ONE_CPU = Demand(1, 0)
+ONE_CPU = ActorKind(Demand(1, 0), 1800)
 
 
 def shards_in_order(study: Study, cells: Sequence[PlannedCell]) -> Iterator[Shard]:
     """As one actor would be given them."""
     queue, last = ShardQueue(), None
     for cell in cells:
-        attacks = [sampled for sampled in cell.evaluations if sampled.evaluation.attack]
+        attacks = [(e, ids) for e, ids in cell.evaluations if isinstance(e, Attacked)]
         for target in cell.targets(cell.trained(study.store)):
-            for shard in cut_shards(
-                target, attacks, cell.dataset.splits["test"].sampling_order, ONE_CPU
-            ):
+            jobs = [OpenJob(Job(target, e, ids), range(len(ids))) for e, ids in attacks]
+            for shard in cut_shards(jobs, ONE_CPU):
                 queue.add(shard)
     while following := queue.take(ONE_CPU, last, ()):
         last = following.group
@@ -41,7 +44,7 @@ def started_evaluator(study: Study, shards: Sequence[Shard], scratch: str) -> Ev
     """One that has loaded the attacks' models, and writes its records to a scratch store."""
     for folder in ("cells", "data"):
         Path(scratch, folder).symlink_to(Path(study.store.root, folder))
-    evaluator = Evaluator(Store(scratch), ONE_CPU)
+    evaluator = Evaluator(Store(scratch), ONE_CPU.demand)
     first = shards[-1].items[0].id
     evaluator.run(
         replace(shards[-1], items=[item for item in shards[-1].items if item.id == first])
@@ -53,7 +56,7 @@ def seconds_for(study: Study, cells: Sequence[PlannedCell]) -> float:
     shards = list(shards_in_order(study, cells))
     with tempfile.TemporaryDirectory() as scratch:
         evaluator = started_evaluator(study, shards, scratch)
-        failures, seconds = timed(lambda: [evaluator.run(shard) for shard in shards])
+        failures, seconds = timed(lambda: [evaluator.run(shard).failures for shard in shards])
     if any(failures):
         raise RuntimeError(failures)
     return seconds

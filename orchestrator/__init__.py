@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, StorageError
 
 if TYPE_CHECKING:
-    from orchestrator.api import fetch, plan, run
+    from orchestrator.api import export, fetch, plan, rebuild, run, status
 
-__all__ = ["InputError", "fetch", "plan", "run"]
+__all__ = ["InputError", "StorageError", "export", "fetch", "plan", "rebuild", "run", "status"]
 
 
 def __getattr__(name: str) -> Any:

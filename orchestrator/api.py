@@ -1,23 +1,32 @@
 """The Python API. The command is a thin layer over it."""
 
+import errno
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from orchestrator.errors import InputError, StorageError, first_line
 from orchestrator.execution.cluster import Cluster, local_gpu_precision
-from orchestrator.execution.worker import Failure
+from orchestrator.folder import Activity, FolderInUse, check_output_folder, claimed
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
 from orchestrator.hub import quiet_downloads
+from orchestrator.machine import this_machine
 from orchestrator.pins import Pins
-from orchestrator.planning.backlog import Backlog, check_downloads, describe_plan
+from orchestrator.planning.backlog import Backlog, downloads_of
+from orchestrator.planning.description import describe_plan
+from orchestrator.planning.estimates import SMOKE_FOLDER
+from orchestrator.planning.inputs import Inputs
+from orchestrator.planning.record import open_store, recorded_study, save_record
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.progress import Progress
 from orchestrator.report.escaping import file_name
-from orchestrator.report.outputs import check_output_folder, claimed, write_outputs
+from orchestrator.report.names import cell_names
+from orchestrator.report.outputs import write_outputs
 from orchestrator.report.results import Results
-from orchestrator.store.store import Store
+from orchestrator.report.status import describe_status
 from orchestrator.tracking.publish import publish
 
 GridSource = str | Path | Mapping[str, Any]
@@ -32,47 +41,42 @@ def run(
     store: str | Path | None = None,
     changes: Sequence[str] = (),
     refresh: bool = False,
+    smoke: bool = False,
     quiet: bool = False,
 ) -> Results:
     """Compute what the store lacks, write the output folder and MLflow, and return the results.
 
     `grid` is a YAML file or its content as a dict; `changes` are the command's `--set` values. Ray
-    is joined at `address`, used if already started, or else started privately. Bad input raises
-    `InputError` before any work. A failed cell raises nothing: see `Results.ok` and `.summary`.
+    is joined at `address`, used if already started, or else started privately. `smoke` takes the
+    grid through a few steps, in `out`/smoke. Bad input raises `InputError` before any work. A
+    failed cell raises nothing: see `Results.ok` and `.summary`.
     """
-    progress = Progress(quiet)
+    progress, newly_trained = Progress(quiet), set[str]()
     with Cluster(address) as cluster:
-        study = prepare(grid, out, store, changes, refresh, cluster.gpu_precision)
+        study = prepare(grid, out, store, changes, refresh, cluster.gpu_precision, smoke)
         for note in study.notes:
             progress.note(note)
         backlog = Backlog.of(study)
-        for name in study.store.damaged:
-            progress.note(f"{study.store.root}/{name} is damaged, and is treated as missing.")
         with quiet_downloads(not progress.is_live):
-            check_downloads(backlog.cells, fetch=True)
-        failures: dict[str, Failure] = {}
+            downloads_of([*study.cells, *backlog.cells] if backlog else [], fetch=True)
 
-        def report() -> Results:
-            results = write_outputs(study, failures, frozenset(c.key for c in backlog.untrained))
-            if warning := publish(results, study.pins.study):
-                progress.note(warning)
-            return results
-
-        with claimed(study):
-            if backlog.cells:
+        with claimed(study.out), _storage_errors():
+            _fill_store(study, backlog, progress)
+            if backlog:
                 progress.note(
-                    f"{study.grid.name}: {len(study.cells)} cell(s), {len(backlog.untrained)} to "
-                    f"train and {len(backlog.cells)} to evaluate."
+                    f"{study.grid.name}: {len(study.cells)} cell(s); now {len(backlog.untrained)} "
+                    f"to train and {len(backlog.cells)} to evaluate."
                 )
+                study.pins.machine = this_machine()
                 cluster.connect()
-                from orchestrator.execution.driver import Driver  # it imports Ray
+                from orchestrator.execution.rounds import run_rounds  # it imports Ray
 
-                driver = Driver(study, backlog, progress, failures, _now_and_then(report))
-                study.pins.save()  # only now, so that a refused run pins nothing
-                with progress:
-                    driver.run()
+                tick = _now_and_then(study.out, progress, newly_trained)
+                study = run_rounds(study, backlog, cluster, progress, tick, newly_trained)
                 cluster.close()
-            return report()
+            save_record(study)
+            Activity(study.out).clear()
+            return _report(study, newly_trained, progress)
 
 
 def plan(
@@ -84,13 +88,55 @@ def plan(
     refresh: bool = False,
 ) -> dict[str, Any]:
     """Check the grid, its data and its models, and list the cells with their status."""
-    return describe_plan(prepare(grid, out, store, changes, refresh))
+    with quiet_downloads(True):
+        return describe_plan(prepare(grid, out, store, changes, refresh))
 
 
 def fetch(grid: GridSource, out: str | Path | None = None, *, changes: Sequence[str] = ()) -> None:
     """Download all that the grid needs into the usual caches, for nodes without a network."""
-    study = prepare(grid, out, changes=changes)
-    check_downloads(study.cells, fetch=True)
+    downloads_of(prepare(grid, out, changes=changes).cells, fetch=True)
+
+
+def status(out: str | Path, *, store: str | Path | None = None) -> dict[str, Any]:
+    """How far the study in this folder is, whether it is running, and what has failed."""
+    return describe_status(Results(recorded_study(out, store)))
+
+
+def rebuild(out: str | Path, *, store: str | Path | None = None, quiet: bool = False) -> Results:
+    """Rebuild the folder's tables, figures and MLflow from the store, finished or not."""
+    study, progress = recorded_study(out, store), Progress(quiet)
+    try:
+        with claimed(study.out), _storage_errors():
+            return _report(study, (), progress, rebuild=True)
+    except FolderInUse:
+        progress.note("A run is using this folder, and keeps its files current: none was written.")
+        return Results(study)
+
+
+def export(
+    out: str | Path,
+    to: str | Path | None = None,
+    *,
+    store: str | Path | None = None,
+    dataset: str | None = None,
+    model: str | None = None,
+    method: str | None = None,
+    seed: int | None = None,
+    cell: str | None = None,
+    quiet: bool = False,
+) -> Path:
+    """Write a cell's model as a Hugging Face folder: the best of the cells that match."""
+    from orchestrator.exporting import choose, export_cell
+
+    results = Results(recorded_study(out, store))
+    wanted = {"dataset": dataset, "model": model, "method": method, "seed": seed, "cell": cell}
+    scores, how = choose(results, wanted)
+    name = cell_names(results.study.cells)[scores.planned]
+    destination = Path(to or results.out / "export" / file_name(name)).expanduser().resolve()
+    with quiet_downloads(True):
+        export_cell(results, scores, how, destination)
+    Progress(quiet).note(f"Exported {name}. {how}")
+    return destination
 
 
 def prepare(
@@ -100,27 +146,77 @@ def prepare(
     changes: Sequence[str] = (),
     refresh: bool = False,
     gpu_precision: Callable[[], str] = local_gpu_precision,
+    smoke: bool = False,
 ) -> Study:
-    """The checked and keyed study behind all three commands."""
-    grid = Grid(Document(source, changes))
+    """The checked and keyed study behind `run`, `plan` and `fetch`."""
+    grid = Grid(Document(source, changes), smoke)
+    if "://" in str(out):
+        raise InputError(
+            "--out is a folder on this machine. To keep results in an object store, use --store."
+        )
     folder = Path(out or Path("runs", file_name(grid.name))).expanduser().resolve()
     check_output_folder(folder)
-    root = str(store or folder / "store")
-    opened = Store(root.rstrip("/") if "://" in root else str(Path(root).expanduser().resolve()))
+    if smoke:
+        folder, store = folder / SMOKE_FOLDER, store and f"{str(store).rstrip('/')}/{SMOKE_FOLDER}"
+    pins = Pins(folder, refresh)
+    inputs = Inputs(grid.document.path, pins)
     with quiet_downloads(True):
-        return prepare_study(grid, folder, opened, Pins(folder, refresh), gpu_precision)
+        return prepare_study(grid, folder, open_store(folder, store), pins, inputs, gpu_precision)
 
 
-def _now_and_then(report: Callable[[], object]) -> Callable[[], None]:
+def _fill_store(study: Study, backlog: Backlog, progress: Progress) -> None:
+    store = study.store
+    try:
+        store.create()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the store {store.shown}: {first_line(error)} Choose another --store."
+        ) from None
+    all_rows = [rows for dataset in study.datasets.values() for rows in dataset.splits.values()]
+    for rows in all_rows:
+        store.add_rows(rows)
+    redone = {cell.key for cell in backlog.untrained} | {job.key for job in backlog.jobs}
+    for name, key in store.damaged.items():
+        if key in redone or name.startswith("data/"):
+            progress.note(f"{store.shown}/{name} is damaged, so what it held is computed again.")
+
+
+def _report(
+    study: Study, newly_trained: Collection[str], progress: Progress, rebuild: bool = False
+) -> Results:
+    results = write_outputs(study, newly_trained)
+    if warning := publish(results, rebuild):
+        progress.note(warning)
+    return results
+
+
+def _now_and_then(
+    out: Path, progress: Progress, newly_trained: Collection[str]
+) -> Callable[[Study], None]:
     """Keeps the tables and MLflow current during a long study, in a small share of its time."""
-    due = time.monotonic() + SECONDS_BETWEEN_REPORTS
+    due, activity = time.monotonic() + SECONDS_BETWEEN_REPORTS, Activity(out)
 
-    def tick() -> None:
+    def tick(study: Study) -> None:
         nonlocal due
+        activity.update(progress)
         if (started := time.monotonic()) > due:
-            report()
+            with suppress(OSError):  # no reason to stop training; the last report will tell
+                _report(study, newly_trained, progress)
             due = time.monotonic() + max(
                 SECONDS_BETWEEN_REPORTS, 100 * (time.monotonic() - started)
             )
 
     return tick
+
+
+@contextmanager
+def _storage_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cure = "Make room on the disk" if is_full else "Check the output folder and the store"
+        raise StorageError(
+            f"Cannot read or write the results: {first_line(error)}. {cure}, and run the same "
+            "command again; what had been stored is safe."
+        ) from error

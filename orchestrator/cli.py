@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, StorageError
+from orchestrator.redaction import without_secrets
 from orchestrator.report.escaping import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from orchestrator.report.results import Results
 
 SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -45,6 +48,15 @@ Refresh = Annotated[
 ]
 
 
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A study's output folder.")]
+MovedStore = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Its store, if that has moved or needs a password."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Name = Annotated[str | None, typer.Option(metavar="NAME", help="As in the tables.")]
+
+
 @app.command()
 def run(
     grid: GridArgument,
@@ -55,22 +67,25 @@ def run(
     store: StoreOption = None,
     changes: Changes = None,
     refresh: Refresh = False,
+    smoke: Annotated[
+        bool, typer.Option("--smoke", help="Only a few steps of everything, in DIR/smoke.")
+    ] = False,
 ) -> None:
     """Compute what is missing, and print the tables."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _exit_status("Interrupted. What had finished is stored: run the same command to go on."):
         from orchestrator import api
-        from orchestrator.report.rendering import print_sections
 
         results = api.run(
-            grid, out, address=address, store=store, changes=changes or (), refresh=refresh
+            grid,
+            out,
+            address=address,
+            store=store,
+            changes=changes or (),
+            refresh=refresh,
+            smoke=smoke,
         )
-    print_sections(results.sections, _console())
-    summary = results.summary
-    for failure in summary["failures"]:
-        _say("\nFailed: {name} ({unit}): {cause}\n  Log: {log}".format(**failure))
-    counts = ", ".join(f"{summary[name]} {name}" for name in ("trained", "reused", "failed"))
-    _say(f"\nCells: {counts}. Results are in {results.out}")
+    _print_results(results)
     if not results.ok:
         raise typer.Exit(SOME_FAILED)
 
@@ -82,18 +97,92 @@ def plan(
     store: StoreOption = None,
     changes: Changes = None,
     refresh: Refresh = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
-    """Check everything, and list the cells done and missing."""
+    """Check everything, show what was read, and list the cells done and missing."""
     with _exit_status():
         from orchestrator import api
-        from orchestrator.listing import print_plan
+        from orchestrator.printing import print_plan
 
         described = api.plan(grid, out, store=store, changes=changes or (), refresh=refresh)
     if as_json:
         print(json.dumps(described, indent=2))
     else:
         print_plan(described, _console())
+
+
+@app.command()
+def status(out: Folder, store: MovedStore = None, as_json: Json = False) -> None:
+    """Show what is done, running and failed, in a running or a dead study."""
+    with _exit_status():
+        from orchestrator import api
+        from orchestrator.printing import print_status
+
+        described = api.status(out, store=store)
+    if as_json:
+        print(json.dumps(described, indent=2))
+    else:
+        print_status(described, _console())
+
+
+@app.command()
+def report(out: Folder, store: MovedStore = None) -> None:
+    """Rebuild the tables, figures and MLflow from whatever has finished."""
+    with _exit_status():
+        from orchestrator import api
+
+        results = api.rebuild(out, store=store)
+    _print_results(results)
+
+
+@app.command()
+def export(
+    out: Folder,
+    to: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="[default: DIR/export/<cell>]")
+    ] = None,
+    store: MovedStore = None,
+    dataset: Name = None,
+    model: Name = None,
+    method: Name = None,
+    seed: int | None = None,
+    cell: Annotated[str | None, typer.Option(metavar="KEY", help="As in results.csv.")] = None,
+) -> None:
+    """Write the best cell, or the best that matches, as a Hugging Face folder."""
+    with _exit_status():
+        from orchestrator import api
+
+        wanted = {"dataset": dataset, "model": model, "method": method, "cell": cell}
+        print(api.export(out, to, store=store, seed=seed, quiet=False, **wanted))
+
+
+@app.command()
+def init(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, folder, preset or Hub id.")],
+    out: Annotated[Path, typer.Option(metavar="FILE")] = Path("grid.yaml"),
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A key of the dataset, as in text=body."),
+    ] = None,
+) -> None:
+    """Write a commented starter grid for a dataset."""
+    with _exit_status():
+        from orchestrator.grid.document import Document
+        from orchestrator.starter import write_starter
+
+        dataset = write_starter(data, out, Document({}, changes or ()).data)
+    for note in dataset.notes:
+        _say(note)
+    _say(f"Wrote {out}. Next: orchestrator plan {out}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the grid's JSON Schema, for editors."""
+    from orchestrator.components import Catalogue
+    from orchestrator.grid.json_schema import grid_schema
+
+    print(json.dumps(grid_schema(Catalogue()), ensure_ascii=False, separators=(",", ":")))
 
 
 @app.command()
@@ -112,7 +201,7 @@ def list_components(
         Path | None, typer.Argument(metavar="[GRID]", help="Include this grid's plug-ins.")
     ] = None,
 ) -> None:
-    """Show the methods, attacks and presets, with their settings."""
+    """Show the methods, attacks, perturbations, bounds and presets, with their settings."""
     with _exit_status():
         from orchestrator.components import Catalogue
         from orchestrator.grid.document import Document
@@ -124,7 +213,7 @@ def list_components(
 
 @app.command()
 def ui(
-    out: Annotated[Path, typer.Argument(metavar="DIR", help="A study's output folder.")],
+    out: Folder,
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="[default: 5000 if free]")
     ] = None,
@@ -151,13 +240,33 @@ def _exit_status(when_interrupted: str = "") -> Iterator[None]:
     except InputError as error:
         _say(str(error))
         raise typer.Exit(BAD_INPUT) from None
+    except StorageError as error:
+        _say(str(error))
+        raise typer.Exit(SOME_FAILED) from None
     except KeyboardInterrupt:
         _say(when_interrupted)
         raise typer.Exit(INTERRUPTED) from None
 
 
+def _print_results(results: "Results") -> None:
+    from orchestrator.printing import described_failure
+    from orchestrator.report.rendering import print_sections
+
+    print_sections(results.sections, _console())
+    summary = results.summary
+    for failure in summary["failures"]:
+        _say(described_failure(failure))
+    names = ["trained", "reused", "failed", *(["unfinished"] if summary["unfinished"] else [])]
+    counts = ", ".join(f"{summary[name]} {name}" for name in names)
+    _say(f"\nCells: {counts}. Results are in {results.out}")
+    if results.study.grid.is_smoke:
+        _say(
+            "That was a smoke run, so its numbers mean nothing. `plan` now estimates the real one."
+        )
+
+
 def _say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    print(printable(without_secrets(message)), file=sys.stderr)
 
 
 def _console() -> "Console":

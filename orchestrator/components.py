@@ -1,4 +1,4 @@
-"""Methods and attacks by name, built in or from a user's file, in a form that reaches workers."""
+"""What a grid names, built in or from a user's file, in a form that reaches workers."""
 
 import hashlib
 import inspect
@@ -12,14 +12,19 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from evaluators import ATTACKS, Attack
+from evaluators import ATTACKS, BOUNDS, PERTURBATIONS, Attack, Perturbation
 from orchestrator.errors import InputError
 from orchestrator.keys import keyed_settings
 from trainers import METHODS, Method
 
-Kind = Literal["method", "attack"]
-BASES: dict[Kind, type] = {"method": Method, "attack": Attack}
-BUILT_IN: dict[Kind, dict[str, Any]] = {"method": METHODS, "attack": ATTACKS}
+Kind = Literal["method", "attack", "perturbation", "bound"]
+BASES: dict[Kind, type] = {"method": Method, "attack": Attack, "perturbation": Perturbation}
+BUILT_IN: dict[Kind, dict[str, Any]] = {
+    "method": METHODS,
+    "attack": ATTACKS,
+    "perturbation": PERTURBATIONS,
+    "bound": BOUNDS,
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Plugin:
 
 @dataclass(frozen=True)
 class Component:
-    """A method or an attack with its settings."""
+    """A method, attack, perturbation or bound with its settings."""
 
     kind: Kind
     name: str
@@ -64,23 +69,19 @@ class Component:
 
 
 class Catalogue:
-    """The methods and attacks that one grid may name."""
+    """All that one grid may name."""
 
     def __init__(self) -> None:
         self.classes = {kind: dict(classes) for kind, classes in BUILT_IN.items()}
         self._plugins: dict[tuple[Kind, str], Plugin] = {}
 
-    def add_plugin(self, path: Path) -> None:
-        try:
-            with tokenize.open(path) as file:
-                plugin = Plugin(str(path), file.read())
-        except (OSError, SyntaxError, UnicodeError) as error:
-            raise InputError(f"cannot read the plug-in {path}: {error}") from None
+    def add_plugin(self, plugin: Plugin) -> None:
+        path = plugin.path
         found = [(kind, *item) for kind in BASES for item in plugin_classes(plugin, kind).items()]
         if not found:
             raise InputError(
-                f"{path} defines no method or attack. Subclass trainers.Method or "
-                "evaluators.Attack, and give the class a `name`."
+                f"{path} defines no method, attack or perturbation. Subclass trainers.Method, "
+                "evaluators.Attack or evaluators.Perturbation, and give the class a `name`."
             )
         for kind, name, cls in found:
             if name in self.classes[kind]:
@@ -89,6 +90,14 @@ class Catalogue:
 
     def component(self, kind: Kind, name: str, settings: dict[str, Any]) -> Component:
         return Component(kind, name, settings, self._plugins.get((kind, name)))
+
+
+def read_plugin(path: Path) -> Plugin:
+    try:
+        with tokenize.open(path) as file:
+            return Plugin(str(path), file.read())
+    except (OSError, SyntaxError, UnicodeError) as error:
+        raise InputError(f"cannot read the plug-in {path}: {error}") from None
 
 
 def plugin_classes(plugin: Plugin, kind: Kind) -> dict[str, Any]:

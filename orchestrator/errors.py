@@ -8,6 +8,10 @@ class InputError(Exception):
     """The grid, or something that it names, is wrong. Nothing was started."""
 
 
+class StorageError(OSError):
+    """The output folder or the store cannot be written. What had been stored is safe."""
+
+
 def suggest(name: object, valid: Iterable[str]) -> str:
     """A sentence with the nearest valid name, or with all of them if none is near."""
     by_folded = {option.casefold(): option for option in valid}

@@ -1,9 +1,7 @@
-"""What `orchestrator list` and `orchestrator plan` print."""
+"""What `orchestrator list` prints."""
 
 import inspect
 import json
-from collections import Counter
-from typing import Any
 
 from pydantic import BaseModel
 from rich.console import Console
@@ -16,12 +14,8 @@ from orchestrator.components import Catalogue
 from orchestrator.data.presets import PRESETS
 from orchestrator.keys import default_settings
 from orchestrator.report.escaping import printable
-from orchestrator.report.names import spelt
-from orchestrator.report.rendering import print_table
-from orchestrator.report.tables import Table
+from search_spaces import DEFAULT_SPACES
 from trainers.settings import BOTH_TASKS, Decoding, TrainingSettings
-
-STATUSES = {"done": "done", "trained": "to evaluate", "missing": "to train"}
 
 
 def print_catalogue(catalogue: Catalogue, console: Console) -> None:
@@ -33,6 +27,9 @@ def print_catalogue(catalogue: Catalogue, console: Console) -> None:
             if kind == "method" and cls.tasks != BOTH_TASKS:
                 _print_rows([(f"({' and '.join(cls.tasks)} only)", "")], console)
             _print_settings(cls, console, shared=Attack if kind == "attack" else None)
+            if kind == "method" and (space := DEFAULT_SPACES.get(name)):
+                spans = "; ".join(f"{setting} {span}" for setting, span in space.items())
+                _print_rows([("(a search tunes)", spans)], console)
         console.print()
     console.print(Text("Settings of every attack", style="bold underline"))
     _print_settings(Attack, console)
@@ -67,39 +64,3 @@ def _print_rows(rows: list[tuple[str, str]], console: Console) -> None:
         grid.add_row(Text(printable(setting)), Text(printable(description), style="dim"))
     if rows:
         console.print(Padding.indent(grid, 2))
-
-
-def print_plan(plan: dict[str, Any], console: Console) -> None:
-    def say(line: str) -> None:
-        console.print(Text(printable(line)), soft_wrap=True)
-
-    for name, dataset in plan["datasets"].items():
-        say(f"{name}: " + ", ".join(f"{n:,} {split}" for split, n in dataset["rows"].items()))
-        if dataset["labels"]:
-            say(
-                "  labels: "
-                + ", ".join(f"{label} ({n:,})" for label, n in dataset["labels"].items())
-            )
-    for note in plan["notes"]:
-        say(note)
-
-    # Settings that all cells share would only widen the table.
-    spellings = [spelt(cell["settings"]) for cell in plan["cells"]]
-    shared = set(spellings[0]).intersection(*spellings)
-    groups: dict[tuple[str, ...], dict[str, list[str]]] = {}
-    for cell, settings in zip(plan["cells"], spellings, strict=True):
-        own = [s.removeprefix("training.") for s in settings if s not in shared]
-        row = (cell["dataset"], cell["model"], " ".join([cell["method"], *own]))
-        groups.setdefault(row, {}).setdefault(cell["status"], []).append(str(cell["seed"]))
-    rows = [
-        [*row, *(", ".join(seeds.get(status, ())) for status in STATUSES)]
-        for row, seeds in groups.items()
-    ]
-    print_table(
-        Table("Seeds", ["dataset", "model", "method", *STATUSES.values()], rows, 3), console
-    )
-    counts = Counter(cell["status"] for cell in plan["cells"])
-    totals = ", ".join(f"{counts[status]} {words}" for status, words in STATUSES.items())
-    say(f"\n{len(plan['cells'])} cell(s) in {plan['out']}: {totals}.")
-    if plan["downloads"]:
-        say(f"To be downloaded before training: {'; '.join(plan['downloads'])}.")

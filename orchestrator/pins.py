@@ -32,6 +32,15 @@ class Pins:
         """Tells this folder's runs from others on a shared MLflow server."""
         return self._data["study"]
 
+    @property
+    def machine(self) -> dict[str, str]:
+        """Of the latest run that computed anything."""
+        return self._data.get("machine", {})
+
+    @machine.setter
+    def machine(self, described: dict[str, str]) -> None:
+        self._data["machine"] = described
+
     def revision(self, repository: str, wanted: str | None, look_up: Callable[[], str]) -> str:
         if wanted and COMMIT.fullmatch(wanted):
             return wanted

@@ -9,6 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Column
 
+from orchestrator.redaction import without_secrets
 from orchestrator.report.escaping import printable
 
 SECONDS_BETWEEN_LINES = 30
@@ -34,8 +35,10 @@ class Progress:
             refresh_per_second=2,
         )
         self._tasks: dict[str, bars.TaskID] = {}
+        self.running: dict[str, list[int]] = {}
+        """Each training cell's steps, done and in all."""
         self._cells = [0, 0]
-        self._examples = [0, 0]
+        self.examples = [0, 0]
         self._last_line = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -48,7 +51,7 @@ class Progress:
             self._bars.stop()
 
     def note(self, message: str) -> None:
-        self._console.print(printable(message), soft_wrap=True)
+        self._console.print(printable(without_secrets(message)), soft_wrap=True)
         self._last_line = time.monotonic()
 
     def expect_cells(self, count: int) -> None:
@@ -56,16 +59,19 @@ class Progress:
         if count:
             self._show("Cells trained", *self._cells)
 
-    def training_started(self, name: str) -> None:
+    def training_started(self, name: str, resumed: bool) -> None:
+        self.running[name] = [0, 0]
         self._show(f"  {name}", 0, None)
-        if not self.is_live:
-            self.note(f"{name}: training")
+        if resumed or not self.is_live:
+            self.note(f"{name}: {'resuming' if resumed else 'training'}")
 
     def training_advanced(self, name: str, done: int, total: int) -> None:
+        self.running[name] = [done, total]
         self._show(f"  {name}", done, total)
         self._now_and_then(f"{name}: step {done} of {total}")
 
     def training_ended(self, name: str, outcome: str) -> None:
+        self.running.pop(name, None)
         if f"  {name}" in self._tasks:
             self._bars.remove_task(self._tasks.pop(f"  {name}"))
         self._cells[0] += 1
@@ -73,15 +79,15 @@ class Progress:
         self.note(f"{name}: {outcome} ({self._cells[0]} of {self._cells[1]})")
 
     def expect_examples(self, count: int) -> None:
-        self._examples[1] += count
+        self.examples[1] += count
         if count:
-            self._show("Examples evaluated", *self._examples)
+            self._show("Examples evaluated", *self.examples)
 
     def examples_done(self, count: int) -> None:
-        self._examples[0] += count
+        self.examples[0] += count
         if count:
-            self._show("Examples evaluated", *self._examples)
-            self._now_and_then("Evaluated {} of {} examples".format(*self._examples))
+            self._show("Examples evaluated", *self.examples)
+            self._now_and_then("Evaluated {} of {} examples".format(*self.examples))
 
     def _show(self, description: str, done: int, total: int | None) -> None:
         if description not in self._tasks:

@@ -32,13 +32,13 @@ def expand_sweeps(
 
 def nested_model(model: type[BaseModel], name: str) -> type[BaseModel] | None:
     """The settings class of a setting that has settings of its own."""
-    kinds = _kinds(model, name)
+    kinds = kinds_of(model, name)
     return next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), None)
 
 
 def _values(model: type[BaseModel], name: str, value: Any, path: tuple[str, ...]) -> list[Any]:
     values = value if isinstance(value, list) else [value]
-    if any(kind in (list, tuple, set, frozenset) for kind in _kinds(model, name)):
+    if any(kind in (list, tuple, set, frozenset) for kind in kinds_of(model, name)):
         return values if any(isinstance(item, list) for item in values) else [value]
     if not values:
         raise SweepError(path, "an empty list sweeps nothing; give at least one value")
@@ -52,7 +52,7 @@ def _values(model: type[BaseModel], name: str, value: Any, path: tuple[str, ...]
     ]
 
 
-def _kinds(model: type[BaseModel], name: str) -> list[Any]:
+def kinds_of(model: type[BaseModel], name: str) -> list[Any]:
     def unwrap(annotation: Any) -> Iterator[Any]:
         origin = get_origin(annotation)
         if origin is Annotated:

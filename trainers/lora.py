@@ -44,7 +44,9 @@ def save_adapters(model: Any, folder: Path) -> None:
 def base_of(checkpoint: str | Path) -> str | None:
     """The model that a folder of adapters was trained on; None for a whole model."""
     config = Path(checkpoint, "adapter_config.json")
-    return json.loads(config.read_bytes())["base_model_name_or_path"] if config.exists() else None
+    if not config.exists():
+        return None
+    return json.loads(config.read_bytes())["base_model_name_or_path"] or ""
 
 
 def adapter_pairs(parameters: Mapping[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
@@ -80,7 +82,7 @@ def _with_adapters(model: Any, lora: Lora, also_trained: set[str]) -> Any:
     from transformers.pytorch_utils import Conv1D
 
     layers = {name.rpartition(".")[2]: module for name, module in model.named_modules()}
-    targets = lora.modules or sorted(
+    targets = list(lora.modules or ()) or sorted(
         layers.keys() & QUERY_AND_VALUE or layers.keys() & FUSED_PROJECTIONS
     )
     if not targets or not all(target.rpartition(".")[2] in layers for target in targets):

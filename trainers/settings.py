@@ -31,7 +31,7 @@ class Lora(Settings):
     rank: int = Field(default=16, ge=1)
     alpha: float | None = Field(default=None, gt=0, description="Twice the rank if not set.")
     dropout: float = Field(default=0.0, ge=0, lt=1)
-    modules: list[str] | None = Field(
+    modules: tuple[str, ...] | None = Field(
         default=None, min_length=1, description="Layers to adapt; query and value if not set."
     )
 

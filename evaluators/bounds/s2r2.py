@@ -1,6 +1,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from pydantic import Field
 
@@ -28,14 +29,17 @@ class S2R2Score(Named):
     pdr_weight: float = Field(default=0.1, ge=0)
     edit_weight: float = Field(default=0.1, ge=0)
 
+    def risk(self, unlikeness: Any, drop: Any, edits: Any) -> Any:
+        return (
+            self.bertscore_weight * unlikeness + self.pdr_weight * drop + self.edit_weight * edits
+        )
+
     def metrics(
         self, perturbed: Sequence[Mapping[str, float]], squared_norm: float, trained_on: int
     ) -> dict[str, float]:
         """From each perturbation's metrics, and Σ(‖A‖² + ‖B‖²)."""
         risk = fmean(
-            self.bertscore_weight * (1 - found["self_bertscore"])
-            + self.pdr_weight * abs(found["pdr"])
-            + self.edit_weight * found["edit_rate"]
+            self.risk(1 - found["self_bertscore"], abs(found["pdr"]), found["edit_rate"])
             for found in perturbed
         )
         n, kl = self.n or trained_on, squared_norm / (2 * self.tau**2)

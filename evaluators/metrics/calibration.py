@@ -40,7 +40,7 @@ def fit_temperature(records: Sequence[Record]) -> float:
         return -(targets * _log_softmax(logits / np.exp(log_temperature))).sum()
 
     # On a grid first: far from the minimum the loss is too flat for the search to steer by.
-    grid = np.linspace(*np.log(TEMPERATURES), 64)
+    grid = np.log(np.geomspace(*TEMPERATURES, 64))
     best, step = min(grid, key=loss), grid[1] - grid[0]
     return float(np.exp(minimize_scalar(loss, bounds=(best - step, best + step)).x))
 

@@ -32,12 +32,23 @@ class Perturber:
 
     def __init__(self, paraphraser: str = PARAPHRASER, device: str = "cpu") -> None:
         self._source, self._device = paraphraser, device
+        self._loaded: list[Perturbation] = []
 
     @cached_property
     def paraphraser(self) -> "Paraphraser":
         from evaluators.inference.paraphraser import Paraphraser
 
         return Paraphraser(self._source, self._device)
+
+    def load(self, perturbation: Perturbation) -> None:
+        """Do now whatever a first text would make it load."""
+        if perturbation not in self._loaded:
+            self.perturb(
+                perturbation,
+                "A plain house stood there. " * (1 if "paraphraser" in perturbation.uses else 20),
+                "",
+            )
+            self._loaded.append(perturbation)
 
     def perturb(self, perturbation: Perturbation, text: Text, seed: str) -> Text:
         """Both texts of a pair are perturbed. The result depends on the seed, not on the order."""

@@ -2,34 +2,156 @@
 
 from collections.abc import Sequence
 
-from orchestrator.data.sources import LABEL_COLUMNS, TARGET_COLUMNS
-from orchestrator.data.tables import Table, fold
+from orchestrator.data.tables import (
+    LABEL_COLUMNS,
+    PAIR_COLUMNS,
+    TARGET_COLUMNS,
+    TEXT_COLUMNS,
+    Table,
+    fold,
+)
+from orchestrator.data.workbooks import Retyped, Unreadable
 from orchestrator.errors import InputError, suggest
 from orchestrator.grid.schema import DatasetEntry
 from trainers.examples import Text
 
-ID_COLUMNS = {"id", "idx", "index"}
+ID_COLUMNS = {"id", "idx", "index", "unnamed: 0"}
+MAX_CHARACTERS = 1_000_000
+MAX_LISTED = 10
 
 
 def target_column(table: Table, entry: DatasetEntry) -> str | None:
     """None for classification. A column named `target` may hold either."""
-    if entry.target:
+    if entry.target is not None:
         return _column(table, entry.target, "target")
     names = {fold(column): column for column in table.columns}
-    if entry.label or entry.labels or names.keys() & set(LABEL_COLUMNS):
+    if entry.label is not None or entry.labels or names.keys() & set(LABEL_COLUMNS):
         return None
     if "target" in names and not all(
         " " in str(v).strip() for v in table.columns[names["target"]][:20]
     ):
+        if _holds_classes(table.columns[names["target"]]):
+            return None
         raise InputError(
             f"it is unclear whether {names['target']!r} in {table.source} holds classes or "
             "summaries. Name it as `label` or as `target`."
         )
-    found = [names[name] for name in TARGET_COLUMNS if name in names and names[name] != entry.text]
+    taken = {fold(str(name)) for name in entry.text or ()}
+    found = [names[name] for name in TARGET_COLUMNS if name in names and name not in taken]
     return found[0] if len(found) == 1 else None
 
 
-def _column(table: Table, name: str, setting: str) -> str:
+def label_column(table: Table, entry: DatasetEntry) -> str:
+    if entry.label is not None:
+        return _column(table, entry.label, "label")
+    if table.has_header:
+        found = [column for column in table.columns if fold(column) in LABEL_COLUMNS]
+        found = [column for column in found if fold(column) == "label"] or found
+        found = found or [column for column in table.columns if fold(column) == "target"]
+    else:
+        found = [name for name, values in table.columns.items() if _holds_classes(values)]
+    if len(found) != 1:
+        raise InputError(
+            f"{table.source} is unlabelled, or it is unclear which of its columns holds the label "
+            f"({_listed(table)}). Name it with `label`, or with `target` for summaries."
+        )
+    return found[0]
+
+
+def read_texts(table: Table, entry: DatasetEntry, output: str) -> Sequence[Text]:
+    """Several columns for one text are joined with a space."""
+    first = [_column(table, name, "text") for name in entry.text or ()]
+    second = [_column(table, name, "text_pair") for name in entry.text_pair or ()]
+    others = {
+        fold(c): c
+        for c in table.columns
+        if c not in (output, *second) and fold(c) not in ID_COLUMNS
+    }
+    if not first:
+        first, paired = _obvious_texts(table, others, may_pair=not second)
+        second = second or paired
+        if not table.has_header or len(others) > len(first) + len(paired):
+            table.notes.append(
+                f"{table.source}: took the column {' and '.join(map(repr, first + second))} as the "
+                f"text and {output!r} as the answer, of {_listed(table)}."
+            )
+    elif not second and "text_pair" in others and others["text_pair"] not in first:
+        second = [others["text_pair"]]
+    if len({*first, *second, output}) <= len(first) + len(second):
+        raise InputError("`text`, `text_pair` and `label` or `target` must name different columns.")
+
+    def joined(columns: list[str]) -> list[str]:
+        parts = [read_strings(table, column) for column in columns]
+        return (
+            parts[0]
+            if len(parts) == 1
+            else [" ".join(filter(None, row)) for row in zip(*parts, strict=True)]
+        )
+
+    return list(zip(joined(first), joined(second), strict=True)) if second else joined(first)
+
+
+def read_strings(table: Table, column: str) -> list[str]:
+    strings = []
+    for row, value in enumerate(table.columns[column]):
+        if problem := _problem(value):
+            raise InputError(f"{table.place(row)}: {column!r} {problem}")
+        strings.append(value.strip().replace("\r\n", "\n").replace("\r", "\n"))
+    unusual = {
+        "is empty": [row for row, text in enumerate(strings) if not text],
+        "holds a number or a date, which the spreadsheet may have made of the text,": [
+            row for row, value in enumerate(table.columns[column]) if isinstance(value, Retyped)
+        ],
+    }
+    for what, rows in unusual.items():
+        if rows:
+            shown = ", ".join(str(table.lines[row]) for row in rows[:MAX_LISTED])
+            more = ", ..." if rows[MAX_LISTED:] else ""
+            table.notes.append(
+                f"{table.source}: {column!r} {what} in {len(rows)} kept row(s): {shown}{more}."
+            )
+    return strings
+
+
+def _problem(value: object) -> str | None:
+    if not isinstance(value, str):
+        found = "missing" if value is None else f"{value!r:.60}, which is no text"
+        return f"is {found}. Correct or remove the row."
+    if isinstance(value, Unreadable):
+        return f"is {value!r:.60}: the spreadsheet took it for a formula. Format the cell as text."
+    if len(value) > MAX_CHARACTERS:
+        return f"has over {MAX_CHARACTERS:,} characters. Shorten it, or close its double quote."
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            return "has half of a \\u pair. Correct the row."
+    return None
+
+
+def _obvious_texts(
+    table: Table, others: dict[str, str], may_pair: bool
+) -> tuple[list[str], list[str]]:
+    pairs = [pair for pair in PAIR_COLUMNS if others.keys() >= set(pair)] if may_pair else []
+    if len(pairs) == 1:
+        return [others[pairs[0][0]]], [others[pairs[0][1]]]
+    usual = ["text"] if "text" in others else [name for name in TEXT_COLUMNS if name in others]
+    if len(usual or others) == 1:
+        return [others[next(iter(usual or others))]], []
+    raise InputError(
+        f"it is unclear which column of {table.source} holds the text ({_listed(table)}). Name it "
+        "with `text` (a list joins several), and the second text of a pair with `text_pair`."
+    )
+
+
+def _column(table: Table, name: str | int, setting: str) -> str:
+    if isinstance(name, int):
+        if str(name) in table.columns or name in table.positions:
+            return str(name) if str(name) in table.columns else table.positions[name]
+        raise InputError(
+            f"{table.source} has no column at position {name} (`{setting}`), counting from 0. It "
+            f"has: {_listed(table)}."
+        )
     found = [name] if name in table.columns else [c for c in table.columns if fold(c) == fold(name)]
     if len(found) != 1:
         raise InputError(
@@ -38,51 +160,13 @@ def _column(table: Table, name: str, setting: str) -> str:
     return found[0]
 
 
-def label_column(table: Table, entry: DatasetEntry) -> str:
-    if entry.label:
-        return _column(table, entry.label, "label")
-    found = [column for column in table.columns if fold(column) in LABEL_COLUMNS]
-    found = [column for column in found if fold(column) == "label"] or found
-    if len(found) != 1:
-        raise InputError(
-            f"{table.source} is unlabelled, or it is unclear which of its columns holds the label "
-            f"({', '.join(table.columns)}). Name it with `label`, or with `target` for summaries."
-        )
-    return found[0]
+def _holds_classes(values: Sequence[object]) -> bool:
+    """A few short values, each of which recurs."""
+    distinct = {fold(str(value)) for value in values[:10_000]}
+    return 2 * len(distinct) <= min(len(values), 200) and max(map(len, distinct)) <= 40
 
 
-def read_texts(table: Table, entry: DatasetEntry, output: str) -> Sequence[Text]:
-    others = {fold(c): c for c in table.columns if c != output and fold(c) not in ID_COLUMNS}
-    if not entry.text and "text" not in others and len(others) != 1:
-        raise InputError(
-            f"it is unclear which column of {table.source} holds the text "
-            f"({', '.join(table.columns)}). Name it with `text`, and a second one with `text_pair`."
-        )
-    first = _column(table, entry.text or others.get("text") or next(iter(others)), "text")
-    pair = entry.text_pair or others.get("text_pair")
-    chosen = [first, *([_column(table, pair, "text_pair")] if pair else [])]
-    if len({*chosen, output}) <= len(chosen):
-        raise InputError("`text`, `text_pair` and `label` or `target` must name different columns.")
-    values = [read_strings(table, column) for column in chosen]
-    return list(zip(values[0], values[1], strict=True)) if pair else values[0]
-
-
-def read_strings(table: Table, column: str) -> list[str]:
-    strings = []
-    for row, value in enumerate(table.columns[column]):
-        if not isinstance(value, str):
-            found = "missing" if value is None else f"{value!r:.60}, which is no text"
-            raise InputError(
-                f"{table.place(row)}: {column!r} is {found}. Correct or remove the row."
-            )
-        if not value.isascii() and any("\ud800" <= character <= "\udfff" for character in value):
-            raise InputError(
-                f"{table.place(row)}: {column!r} has half of a \\u pair. Correct the row."
-            )
-        strings.append(value.strip())
-    if empty := [str(table.lines[row]) for row, text in enumerate(strings) if not text]:
-        shown = ", ".join(empty[:10]) + (", ..." if empty[10:] else "")
-        table.notes.append(
-            f"{table.source}: {column!r} is empty in {len(empty)} kept row(s): {shown}."
-        )
-    return strings
+def _listed(table: Table) -> str:
+    if table.has_header:
+        return ", ".join(table.columns)
+    return "no header; " + ", ".join(f"{n}: {v[0]!r:.24}" for n, v in table.columns.items())

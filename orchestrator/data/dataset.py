@@ -16,6 +16,8 @@ from orchestrator.grid.schema import DatasetEntry, Split
 from orchestrator.pins import Pins
 from trainers.settings import CLASSIFICATION, SUMMARISATION
 
+FEWEST_ROWS: dict[Split, int] = {"train": 5, "test": 1}
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -66,6 +68,7 @@ def load_dataset(entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins
         if split not in rows:
             rows[split], rows["train"] = cut(rows["train"], count, split, stratified=bool(classes))
     notes = [note for table in tables.values() for note in table.notes] + _overlap(rows)
+    notes += _small_classes(rows, classes)
     coded = bool(names) or classes == [str(code) for code in range(len(classes))]
     splits = {split: Rows.of(rows[split], stratified=bool(classes)) for split in SPLITS}
     return Dataset(splits, tuple(classes), coded, notes)
@@ -83,6 +86,19 @@ def _check_classes(labels: dict[Split, list[str]], tables: dict[Split, Table]) -
                 f"{table.place(unseen[0])}: the label {labels[split][unseen[0]]!r} never occurs in "
                 f"training. {suggest(labels[split][unseen[0]], sorted(trained))}"
             )
+
+
+def _small_classes(rows: dict[Split, list[Row]], classes: list[str]) -> list[str]:
+    notes = []
+    for split, least in FEWEST_ROWS.items():
+        counts = Counter(row.label for row in rows[split])
+        if small := [repr(label) for label in classes if counts[label] < least]:
+            few = f"fewer than {least}" if least > 1 else "no"
+            notes.append(
+                f"{len(small)} class(es) have {few} {split} rows, so their results mean little: "
+                f"{', '.join(small[:10])}."
+            )
+    return notes
 
 
 def _overlap(rows: dict[Split, list[Row]]) -> list[str]:

@@ -3,9 +3,10 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from orchestrator.data.tables import Table, read_table
+from orchestrator.data.formats import read_table
+from orchestrator.data.tables import Table
 from orchestrator.errors import InputError
-from orchestrator.grid.schema import Split
+from orchestrator.grid.schema import DatasetEntry, Split
 
 ACLSUM_FILES: dict[Split, str] = {"train": "train", "validation": "val", "test": "test"}
 ACLSUM_SECTIONS = ("abstract", "introduction", "conclusion")
@@ -32,7 +33,9 @@ def _aclsum() -> dict[Split, Table]:
     """Of the three summaries of each paper, the one of its approach."""
     tables = {}
     for split, stem in ACLSUM_FILES.items():
-        papers = read_table(_folder("aclsum") / "dataset" / f"{stem}.jsonl", ())
+        papers = read_table(
+            _folder("aclsum") / "dataset" / f"{stem}.jsonl", DatasetEntry(name="aclsum")
+        )
         texts = [
             " ".join(sentence for section in ACLSUM_SECTIONS for sentence in paper[section])
             for paper in papers.columns["sentences"]

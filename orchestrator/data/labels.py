@@ -7,21 +7,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from orchestrator.data.tables import Table, fold
+from orchestrator.data.workbooks import Unreadable
 from orchestrator.errors import InputError
 
 MAX_CLASSES = 1000
-WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0+)?")
+WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0+|,0{1,2})?")
 
 
 def read_labels(
     columns: Mapping[Any, tuple[Table, str]], names: Sequence[str] | None
 ) -> tuple[dict[Any, list[str]], list[str]]:
-    """Each split's labels, and the classes in order. `names` are those of the codes 0, 1, ..."""
+    """Each split's labels, and the classes in order. `names` are those of the codes, in order."""
     spelt = {split: _spelt(table, column) for split, (table, column) in columns.items()}
     if names:
         if len({fold(name) for name in names}) < len(names):
             raise InputError("`labels` lists a name twice.")
-        classes = {str(i): name for i, name in enumerate(names)} | {fold(n): n for n in names}
+        first = _first_code({label for own in spelt.values() for label in own}, names, columns)
+        classes = {str(i): name for i, name in enumerate(names, first)} | {
+            fold(n): n for n in names
+        }
     else:
         # Of the spellings that match, the commonest in training names the class.
         classes = {}
@@ -31,29 +35,52 @@ def read_labels(
     if len(set(classes.values())) > MAX_CLASSES:
         raise InputError(f"there are over {MAX_CLASSES:,} classes. Is `label` the right column?")
 
+    read = {}
     for split, labels in spelt.items():
-        for row, label in enumerate(labels):
-            if fold(label) not in classes:
-                raise InputError(
-                    f"{columns[split][0].place(row)}: the label {label!r} is neither one of "
-                    f"{list(names or ())} nor a position in that list. Correct it, or `labels`."
-                )
-    read = {split: [classes[fold(label)] for label in labels] for split, labels in spelt.items()}
+        named = {label: classes.get(fold(label)) for label in dict.fromkeys(labels)}
+        if unknown := next((label for label, name in named.items() if name is None), None):
+            raise InputError(
+                f"{columns[split][0].place(labels.index(unknown))}: the label {unknown!r} is "
+                f"neither one of {list(names or ())} nor a position in that list. Correct it, or "
+                f"`labels`."
+            )
+        read[split] = [str(named[label]) for label in labels]
     return read, list(names or sorted(classes.values(), key=_numbers_first))
+
+
+def _first_code(
+    found: set[str], names: Sequence[str], columns: Mapping[Any, tuple[Table, str]]
+) -> int:
+    table, column = next(iter(columns.values()))
+    codes = {label for label in found if label.isdigit() and label not in names}
+    if not codes or "0" in codes or table.label_names.get(column) == list(names):
+        return 0
+    if str(len(names)) not in codes:
+        if max(map(int, codes)) > len(names):
+            return 0
+        raise InputError(
+            f"`labels` has {len(names)} names, and neither 0 nor {len(names)} occurs, so it is "
+            "unclear whether the codes start at 0 or at 1. List only the classes that occur."
+        )
+    table.notes.append(f"{table.source}: its codes start at 1, so 1 is {names[0]!r}.")
+    return 1
 
 
 def _spelt(table: Table, column: str) -> list[str]:
     labels = []
     for row, value in enumerate(table.columns[column]):
-        if isinstance(value, list | dict):
+        if isinstance(value, list | dict | Unreadable):
             raise InputError(f"{table.place(row)}: a row must have one label, not {value!r:.60}.")
         missing = value is None or (isinstance(value, float) and math.isnan(value))
         label = "" if missing else str(value).strip()
         if not label:
             raise InputError(
-                f"{table.place(row)}: the label is empty. Fill it in or remove the row."
+                f"{table.place(row)}: the label is empty. Fill it in or remove the row; "
+                "`skip_rows` passes over a title."
             )
-        labels.append(str(int(label.partition(".")[0])) if WHOLE_NUMBER.fullmatch(label) else label)
+        labels.append(
+            str(int(re.split("[.,]", label)[0])) if WHOLE_NUMBER.fullmatch(label) else label
+        )
     if set(labels) == {"-1"}:
         raise InputError(
             f"{table.source} is unlabelled: every label is -1. Use a labelled file, or choose "

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from evaluators.bounds.independence import related_share
 from trainers.examples import Text, stratified_order
 
 
@@ -45,6 +46,19 @@ class Rows:
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(" ".join(row.id for row in self.rows).encode()).hexdigest()[:24]
+
+    @cached_property
+    def majority_share(self) -> float:
+        return max(Counter(row.label for row in self.rows).values()) / len(self)
+
+    @cached_property
+    def mean_words(self) -> float:
+        spread = self.rows[:: len(self) // 1000 + 1]
+        return sum(str(row.text).count(" ") + 1 for row in spread) / len(spread)
+
+    @cached_property
+    def related_share(self) -> float:
+        return related_share([row.text for row in self.rows])
 
     @cached_property
     def sampling_order(self) -> list[str]:

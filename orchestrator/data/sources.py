@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from orchestrator.data.demo import DEMO_READERS
+from orchestrator.data.formats import SUFFIXES, read_table
 from orchestrator.data.presets import PRESETS
-from orchestrator.data.tables import SUFFIXES, Table, read_table
+from orchestrator.data.tables import Table
+from orchestrator.data.workbooks import read_sheets, sheet_table
 from orchestrator.errors import InputError, first_line, suggest
 from orchestrator.grid.schema import DatasetEntry, Split
 from orchestrator.hub import looks_like_hub_id, missing_path
@@ -19,8 +21,6 @@ SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
     "validation": ("validation", "valid", "val", "dev"),
     "test": ("test", "testing"),
 }
-LABEL_COLUMNS = ("label", "labels", "class", "category", "sentiment")
-TARGET_COLUMNS = ("target", "summary", "highlights", "abstract")
 
 
 def with_preset(entry: DatasetEntry) -> DatasetEntry:
@@ -29,8 +29,8 @@ def with_preset(entry: DatasetEntry) -> DatasetEntry:
         return entry
     preset = PRESETS[str(entry.name)]
     own = {
-        "text": preset.text,
-        "text_pair": preset.text_pair,
+        "text": [preset.text],
+        "text_pair": preset.text_pair and [preset.text_pair],
         "target": preset.target,
         "labels": list(preset.labels) or None,
     }
@@ -67,23 +67,44 @@ def read_splits(
 
 
 def _read_local(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
-    def read(file: Path) -> Table:
-        named = entry.label or entry.target
-        landmarks = [named] if named else [*LABEL_COLUMNS, *TARGET_COLUMNS]
-        return read_table(file, [*landmarks, entry.text or "text"], entry.encoding, entry.quotes)
-
-    if entry.config or entry.revision or (entry.splits and path.is_file()):
-        raise InputError(
-            f"{path} is local, so it has no config or revision; only a folder has splits."
-        )
+    if entry.config or entry.revision:
+        raise InputError(f"{path} is local, so it has no config or revision.")
+    if path.suffix.lower() == ".xlsx" and entry.sheet is None:
+        sheets = read_sheets(path)
+        if entry.splits or (
+            len(sheets) > 1 and any(n.lower() in SPLIT_NAMES["train"] for n in sheets)
+        ):
+            chosen = _choose_splits(list(sheets), entry, str(path))
+            return {s: sheet_table(f"{path}[{n}]", sheets[n], entry) for s, n in chosen.items()}
     if path.is_file():
-        return {"train": read(path)}
+        if entry.splits:
+            raise InputError(f"{path} is one file; only a folder or a workbook has `splits`.")
+        return {"train": read_table(path, entry)}
+    if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
+        return _read_saved(path, entry)
+
     files = sorted(file for file in path.iterdir() if file.suffix.lower() in SUFFIXES)
     stems = [file.stem for file in files]
     if twice := [stem for stem in stems if stems.count(stem) > 1]:
         raise InputError(f"{path} holds {twice[0]} in two formats. Keep one.")
     chosen = _choose_splits(stems, entry, str(path))
-    return {split: read(files[stems.index(stem)]) for split, stem in chosen.items()}
+    tables = {split: read_table(files[stems.index(stem)], entry) for split, stem in chosen.items()}
+    if not entry.splits and (unread := [f.name for f in files if f.stem not in chosen.values()]):
+        tables["train"].notes.append(f"{path}: did not read {', '.join(unread)}; see `splits`.")
+    return tables
+
+
+def _read_saved(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
+    """A folder of the datasets library's `save_to_disk`."""
+    import datasets
+
+    try:
+        loaded = datasets.load_from_disk(str(path))
+    except Exception as error:  # the library has no common base for its failures
+        raise InputError(f"Cannot read {path}: {first_line(error)} Save it again.") from None
+    return _library_tables(
+        str(path), loaded if isinstance(loaded, dict) else {"train": loaded}, entry
+    )
 
 
 def _choose_splits(available: list[str], entry: DatasetEntry, source: str) -> dict[Split, str]:
@@ -126,8 +147,12 @@ def _read_hub(hub_id: str, entry: DatasetEntry, pins: Pins) -> dict[Split, Table
         if "script" in str(error):
             cure = "Loading scripts are not run: use a copy in Parquet or CSV."
         raise InputError(f"Cannot load {hub_id} from the Hub: {first_line(error)} {cure}") from None
-    chosen = _choose_splits(list(loaded), entry, hub_id)
-    return {split: _hub_table(f"{hub_id}/{name}", loaded[name]) for split, name in chosen.items()}
+    return _library_tables(hub_id, loaded, entry)
+
+
+def _library_tables(source: str, loaded: Any, entry: DatasetEntry) -> dict[Split, Table]:
+    chosen = _choose_splits(list(loaded), entry, source)
+    return {split: _hub_table(f"{source}/{name}", loaded[name]) for split, name in chosen.items()}
 
 
 def _hub_table(source: str, split: Any) -> Table:

@@ -1,22 +1,46 @@
-"""Reading a file into named columns. No row is dropped and no value is retyped."""
+"""Named columns, and finding the header of rows that may have one."""
 
-import csv
-import io
-import json
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import InputError, first_line
-from orchestrator.text_files import read_text
+from orchestrator.errors import InputError
+from orchestrator.grid.schema import DatasetEntry
 
-SEPARATORS = ",\t;|"
-HEADER_WITHIN = 20
-SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
-Records = list[tuple[int, list[str]]]
+HEADER_WITHIN, RECURS_WITHIN = 20, 200
+LABEL_COLUMNS = (
+    "label",
+    "labels",
+    "class",
+    "category",
+    "sentiment",
+    "gold_label",
+    "polarity",
+    "intent",
+)
+TARGET_COLUMNS = ("target", "summary", "highlights", "abstract")
+TEXT_COLUMNS = (
+    "text",
+    "sentence",
+    "review",
+    "article",
+    "document",
+    "body",
+    "content",
+    "tweet",
+    "comment",
+    "message",
+)
+PAIR_COLUMNS = (
+    *(("text", "text_pair"), ("question", "sentence"), ("premise", "hypothesis")),
+    *((f"{name}1", f"{name}2") for name in ("sentence", "question", "text")),
+    ("text_a", "text_b"),
+)
+
+Records = list[tuple[int, list[Any]]]
+"""Rows that are not empty, each with its line."""
 
 
 @dataclass
@@ -28,28 +52,15 @@ class Table:
     label_names: dict[str, list[str]] = field(default_factory=dict)
     """For columns of codes, the names that the source gives them."""
     notes: list[str] = field(default_factory=list)
+    has_header: bool = True
+    """Without one, the columns are named by their positions."""
+    positions: dict[int, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.positions = self.positions or dict(enumerate(self.columns))
 
     def place(self, row: int) -> str:
         return f"{self.source}:{self.lines[row]}"
-
-
-def read_table(
-    path: Path, landmarks: Collection[str], encoding: str | None = None, quotes: bool | None = None
-) -> Table:
-    """`landmarks` are column names of which the header has at least one."""
-    suffix = path.suffix.lower()
-    if suffix not in SUFFIXES:
-        raise InputError(f"Cannot read {path}. Save it as one of {', '.join(SUFFIXES)}.")
-    if suffix == ".parquet":
-        return _read_parquet(path)
-    text = read_text(
-        path, encoding, "Set `encoding` for this dataset: Excel on Windows uses cp1252."
-    )
-    if not text.strip():
-        raise InputError(f"{path} is empty.")
-    if "json" in suffix:
-        return _read_json(path, text)
-    return _read_separated(path, text, {fold(name) for name in landmarks}, quotes)
 
 
 def fold(name: str) -> str:
@@ -57,125 +68,98 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
-def _read_parquet(path: Path) -> Table:
-    from pyarrow import parquet
-
-    try:
-        table = parquet.read_table(path)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {first_line(error)}") from None
-    return Table(str(path), table.to_pydict(), range(1, table.num_rows + 1))
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
 
 
-def _read_json(path: Path, text: str) -> Table:
-    def parse(source: str, first: int) -> Any:
-        def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-            if len(record := dict(pairs)) < len(pairs):
-                raise InputError(f"{path}:{first}: a key is repeated within one object.")
-            return record
+def is_header(fields: Sequence[Any], entry: DatasetEntry) -> bool:
+    """Whether it names a column that the entry does, or else one of the usual ones."""
+    names = {fold(name) for name in fields if isinstance(name, str)}
+    usual = {*LABEL_COLUMNS, *TARGET_COLUMNS, *TEXT_COLUMNS, *(n for p in PAIR_COLUMNS for n in p)}
+    named = {fold(name) for name in entry.named_columns if isinstance(name, str)}
+    return sum(not is_blank(name) for name in fields) > 1 and bool(names & (named | usual))
 
-        try:
-            return json.loads(source, object_pairs_hook=unique)
-        except json.JSONDecodeError as error:
-            raise InputError(
-                f"{path}:{first + error.lineno - 1}: not valid JSON ({error.msg}). The file should "
-                "have one object per line, or be one list of objects."
-            ) from None
 
-    if text.lstrip().startswith("["):
-        numbered = list(enumerate(parse(text, 1), 1))
+def header_index(rows: Sequence[Sequence[Any]], entry: DatasetEntry) -> int | None:
+    """Among the first rows that are not empty."""
+    if entry.header is not None:
+        return 0 if entry.header else None
+    for index, fields in enumerate(rows[:HEADER_WITHIN]):
+        # A class may be named like a column, such as `review`; but then it recurs.
+        later = [other for other in rows[index + 1 : RECURS_WITHIN] if other != fields]
+        below = {(n, str(value)) for other in later for n, value in enumerate(other)}
+        once = [value if (n, str(value)) not in below else "…" for n, value in enumerate(fields)]
+        if is_header(fields, entry) and (is_header(once, entry) or _all_named(fields, entry)):
+            return index
+    return None
+
+
+def _all_named(fields: Sequence[Any], entry: DatasetEntry) -> bool:
+    names = {fold(name) for name in fields if isinstance(name, str)}
+    wanted = [name for name in entry.named_columns if isinstance(name, str)]
+    return len(wanted) > 1 and all(fold(name) in names for name in wanted)
+
+
+def to_table(source: str, records: Records, entry: DatasetEntry, start: int | None) -> Table:
+    """`start` is the header's index in `records`, if there is one."""
+    if start is None:
+        _check_headerless(source, records, entry)
+        width = max(len(fields) for _, fields in records)
+        header, rows = [str(n) for n in range(width)], records
     else:
-        numbered = [
-            (n, parse(line, n)) for n, line in enumerate(text.split("\n"), 1) if line.strip()
-        ]
-    for number, record in numbered:
-        if not isinstance(record, dict):
-            raise InputError(
-                f'{path}:{number}: should be an object, like {{"text": "...", "label": 0}}.'
-            )
-    names = dict.fromkeys(name for _, record in numbered for name in record)
-    columns = {name: [record.get(name) for _, record in numbered] for name in names}
-    return Table(str(path), columns, [number for number, _ in numbered])
-
-
-def _read_separated(path: Path, text: str, landmarks: set[str], quotes: bool | None) -> Table:
-    csv.field_size_limit(2**31 - 1)
-    lines = text.split("\n")
-    start, separator = _find_header(path, lines, landmarks)
-    body = "\n".join(lines[start:])
-
-    def parse(quoted: bool) -> Records | InputError:
-        try:
-            return _parse(path, body, start, separator, quoted)
-        except InputError as error:
-            return error
-
-    records = parse(quotes is not False)
-    if quotes is None and separator == "\t":
-        # Tab-separated files often use no quoting, and a quote is then part of the text.
-        plain = parse(False)
-        if isinstance(records, InputError):
-            records = records if isinstance(plain, InputError) else plain
-        elif not isinstance(plain, InputError) and len(plain) != len(records):
-            raise InputError(
-                f"{path} has {len(records) - 1} rows if quotes enclose fields, and "
-                f"{len(plain) - 1} if they are part of the text. Set `quotes` to true or false for "
-                f"this dataset."
-            )
-    if isinstance(records, InputError):
-        raise records
-    (_, header), *rows = records
-    if repeated := [n for n, count in Counter(map(fold, header)).items() if n and count > 1]:
-        raise InputError(f"{path}:{start + 1}: two columns are named {repeated[0]!r}. Rename one.")
-    columns = {name: [row[i] for _, row in rows] for i, name in enumerate(header) if name.strip()}
-    table = Table(str(path), columns, [line for line, _ in rows])
-    if any(line.strip(f"{SEPARATORS} ") for line in lines[:start]):
+        line, given = records[start]
+        header, rows = ["" if is_blank(name) else str(name) for name in given], records[start + 1 :]
+        if repeated := [n for n, count in Counter(map(fold, header)).items() if n and count > 1]:
+            raise InputError(f"{source}:{line}: two columns are named {repeated[0]!r}. Rename one.")
+        if again := next((line for line, fields in rows if fields == given), None):
+            raise InputError(f"{source}:{again}: the header is repeated. Remove that row.")
+    kept = {
+        index: name
+        for index, name in enumerate(header)
+        if name and (start is not None or not all(_blank_at(rows, index)))
+    }
+    columns = {
+        name: [fields[index] if index < len(fields) else "" for _, fields in rows]
+        for index, name in kept.items()
+    }
+    table = Table(source, columns, [line for line, _ in rows], {}, [], start is not None, kept)
+    if start:
         table.notes.append(
-            f"{path}: the header is on line {start + 1}; what is above it is not data."
+            f"{source}: the header is on line {records[start][0]}; what is above it is not data."
         )
     return table
 
 
-def _find_header(path: Path, lines: Sequence[str], landmarks: set[str]) -> tuple[int, str]:
-    def fields(line: str, separator: str) -> list[str]:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-
-    for index, line in enumerate(lines[:HEADER_WITHIN]):
-        for separator in sorted(SEPARATORS, key=lambda s: -len(fields(line, s))):
-            names = [fold(name) for name in fields(line, separator)]
-            if sum(map(bool, names)) > 1 and landmarks & set(names):
-                return index, separator
-    first = next(line for line in lines if line.strip())
-    raise InputError(
-        f"{path} has no header with a column named {' or '.join(map(repr, sorted(landmarks)))}; it "
-        f"begins {first[:80]!r}. Name the columns with `text` and `label`, or add a header row."
-    )
+def _blank_at(rows: Records, index: int) -> Iterator[bool]:
+    return (index >= len(fields) or is_blank(fields[index]) for _, fields in rows)
 
 
-def _parse(path: Path, body: str, offset: int, separator: str, quoted: bool) -> Records:
-    reader = csv.reader(
-        io.StringIO(body),
-        delimiter=separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
-    records: Records = []
-    line = offset + 1
-    try:
-        for row in reader:
-            if any(map(str.strip, row)):
-                width = len(records[0][1]) if records else len(row)
-                if len(row) < width or any(map(str.strip, row[width:])):
-                    raise InputError(
-                        f"{path}:{line}: {len(row)} field(s), but the header has {width}. Complete "
-                        f"the row, or put text that contains {separator!r} in double quotes."
-                    )
-                records.append((line, row))
-            line = offset + reader.line_num + 1
-    except csv.Error:
+def _check_headerless(source: str, records: Records, entry: DatasetEntry) -> None:
+    if entry.header is False:
+        return
+    line, first = records[0]
+    shown = ", ".join(str(value) for value in first)[:80]
+    if [str(value).strip() for value in first] == [str(n) for n in range(len(first))]:
+        problem = "its first row only counts the columns"
+    elif entry.named_columns and not entry.by_position:
+        wanted = next(name for name in entry.named_columns if isinstance(name, str))
         raise InputError(
-            f"{path}:{line}: a double quote is not closed at the end of its field. Double the "
-            "quotes inside a field, or set `quotes: false` if none encloses a field."
-        ) from None
-    return records
+            f"{source} has no header with a column named {wanted!r}; it begins {shown!r}. Name the "
+            "columns as the file does, or by their positions from 0."
+        )
+    elif entry.target is None and not _recurs(first, records[1:]):
+        problem = "its first row may be a header or a title, since no value of it recurs"
+    else:
+        return
+    raise InputError(
+        f"{source}:{line}: {problem}: {shown!r}. Set `header` to true or false for this dataset, "
+        f"or `skip_rows`, and name the columns with `text` and `label`."
+    )
+
+
+def _recurs(first: list[Any], others: Records) -> bool:
+    """A row of data shares its label with some other row."""
+    own = {(n, fold(str(value))) for n, value in enumerate(first) if not is_blank(value)}
+    return any(
+        (n, fold(str(value))) in own for _, fields in others for n, value in enumerate(fields)
+    )

@@ -1,12 +1,13 @@
 """What the cluster's nodes can hold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from orchestrator.errors import InputError
 from orchestrator.grid.schema import ResourceSettings
 
 ROUNDING = 1e-6
+MAX_NODES_OF_A_GROUP = 256
 
 
 class Demand(NamedTuple):
@@ -28,10 +29,22 @@ class Capacity:
 
     @classmethod
     def of_cluster(cls) -> "Capacity":
+        """The nodes that are there, and those that an autoscaler has declared it may add."""
         import ray
 
-        nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
-        return cls(Demand(node.get("CPU", 0), node.get("GPU", 0)) for node in nodes)
+        def room(resources: Mapping[str, float]) -> Demand:
+            return Demand(resources.get("CPU", 0), resources.get("GPU", 0))
+
+        alive = [room(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+        config = ray._private.state.state.get_cluster_config()
+        nodes = []
+        for group in config.node_group_configs if config else ():
+            count = group.max_count if group.max_count >= 0 else MAX_NODES_OF_A_GROUP
+            nodes += [room(group.resources)] * min(count, MAX_NODES_OF_A_GROUP)
+        for node in alive:
+            if node in nodes:
+                nodes.remove(node)
+        return cls([*alive, *nodes])
 
     def take(self, demand: Demand) -> bool:
         for index, room in enumerate(self.nodes):
@@ -40,16 +53,19 @@ class Capacity:
                 return True
         return False
 
-    def left_by(self, demands: Iterable[Demand]) -> "Capacity":
+    def left_by(self, demands: Iterable[tuple[Demand, int]]) -> "Capacity":
         """The room that remains once as many as possible of these are placed, in order."""
-        left, refused = Capacity(self.nodes), set()
-        for demand in demands:
-            if demand not in refused and not left.take(demand):
-                refused.add(demand)
+        left = Capacity(self.nodes)
+        for demand, count in demands:
+            left.slots(demand, count)
         return left
 
+    def slots(self, demand: Demand, limit: int) -> int:
+        """Takes up to `limit` of them, and says how many fitted."""
+        return next((taken for taken in range(limit) if not self.take(demand)), limit)
+
     def demands(self, resources: ResourceSettings) -> tuple[Demand, Demand]:
-        """For training and for evaluation. Unless set, one GPU each if the cluster has any."""
+        """For a training worker and for an evaluation actor. Unless set, one GPU each if any."""
         gpus = resources.gpus
         if gpus is None:
             gpus = 1 if any(node.gpus for node in self.nodes) else 0
@@ -57,10 +73,15 @@ class Capacity:
         evaluation = Demand(own.cpus, min(gpus, 1) if own.gpus is None else own.gpus)
         return Demand(resources.cpus, gpus), evaluation
 
-    def check(self, demand: Demand, setting: str) -> None:
-        if not any(demand.fits(node) for node in self.nodes):
-            sizes = "; ".join(map(str, sorted(set(self.nodes), reverse=True)))
-            raise InputError(
-                f"`{setting}` asks for {demand}, which no node has (they have: {sizes}). Ask for "
-                "less, or join a larger cluster with --address."
-            )
+    def check(self, demand: Demand, setting: str, workers: int = 1) -> None:
+        fitting = Capacity(self.nodes).slots(demand, workers)
+        if fitting == workers:
+            return
+        sizes = "; ".join(map(str, sorted(set(self.nodes), reverse=True)))
+        problem = f"{demand}, which no node has (they have: {sizes})"
+        if fitting:
+            problem = f"{workers} workers of {demand}, and the cluster holds {fitting}"
+        raise InputError(
+            f"`{setting}` asks for {problem}. Ask for less, join a larger cluster with --address, "
+            "or set resources.autoscale to wait for nodes that will be added."
+        )

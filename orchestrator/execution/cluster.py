@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import site
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from typing import Any
 from unittest import mock
 
 from orchestrator.errors import InputError, first_line
+from orchestrator.execution.allocation import allocated_cpus
+from orchestrator.execution.capacity import Capacity
 from trainers.settings import gpu_has_bf16
 
 MAX_TEMPORARY_PATH = 20  # Ray's sockets lie deep below it, and their paths may have 107 bytes
@@ -27,8 +30,11 @@ WORKER_ENVIRONMENT = {
 
 
 @contextmanager
-def embedded_ray(**options: Any) -> Iterator[None]:
-    """A private Ray that listens on loopback alone and calls no outside address."""
+def private_environment() -> Iterator[AbstractContextManager[None]]:
+    """Keeps Ray on loopback and away from outside addresses, and clears up after it.
+
+    Ray's daemons must be started within the context that it gives.
+    """
     roomy = len(tempfile.gettempdir()) <= MAX_TEMPORARY_PATH
     with tempfile.TemporaryDirectory(
         prefix="", dir=None if roomy else "/tmp", ignore_cleanup_errors=True
@@ -43,23 +49,33 @@ def embedded_ray(**options: Any) -> Iterator[None]:
             "RAY_TMPDIR": scratch,
         }
         private_home = {"HOME": scratch, "PYTHONUSERBASE": site.getuserbase()}
-        for_workers = WORKER_ENVIRONMENT | {"HOME": str(Path.home())}
-        with mock.patch.dict(os.environ, local):
-            import ray
+        with mock.patch.dict(os.environ, local), _janitor(scratch):
+            import ray._private.ray_constants as constants
 
             # The constant is patched as well, in case Ray had been imported before.
-            with mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
-                try:
-                    with _replaced(private_home), _neutral_folder():
-                        ray.init(
-                            address="local",
-                            include_dashboard=False,
-                            runtime_env={"env_vars": for_workers},
-                            **({"num_cpus": _allocated_cpus()} | QUIET | options),
-                        )
-                    yield
-                finally:
-                    ray.shutdown()
+            with mock.patch.object(constants, "ENABLE_RAY_CLUSTER", False):
+                yield _replaced(private_home)
+
+
+@contextmanager
+def embedded_ray(**options: Any) -> Iterator[None]:
+    """A private Ray that listens on loopback alone and calls no outside address."""
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    own = {"HOME": str(Path.home()), "GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+    with private_environment() as private_home:
+        import ray
+
+        try:
+            with private_home, _neutral_folder():
+                ray.init(
+                    address="local",
+                    include_dashboard=False,
+                    runtime_env={"env_vars": WORKER_ENVIRONMENT | own},
+                    **({"num_cpus": allocated_cpus()} | QUIET | options),
+                )
+            yield
+        finally:
+            ray.shutdown()
 
 
 @contextmanager
@@ -85,18 +101,33 @@ class Cluster(ExitStack):
         self._address = address or os.environ.get("RAY_ADDRESS")
         if self._address == "local":
             self._address = None
+        if (self._address or "").startswith(("ray://", "http://", "https://")):
+            raise InputError(
+                f"{self._address} is for Ray's client or its jobs. Run this command on a node, "
+                f"with the head's host:port or `auto`, or send it there with `ray job submit`."
+            )
+        self.is_private = not self._address and not _is_connected()
 
     def connect(self) -> None:
         if not _is_connected():
             self.enter_context(joined_ray(self._address) if self._address else embedded_ray())
 
+    @property
+    def has_other_nodes(self) -> bool:
+        """Whether work may run, now or later, where the driver's files are not."""
+        import ray
+
+        if self.is_private:
+            return False
+        return len(ray.nodes()) > 1 or len(Capacity.of_cluster().nodes) > 1
+
     def gpu_precision(self) -> str:
-        if not self._address and not _is_connected():
+        if self.is_private:
             return local_gpu_precision()
         self.connect()
         import ray
 
-        if not ray.cluster_resources().get("GPU"):
+        if not any(node.gpus for node in Capacity.of_cluster().nodes):
             return "fp32"
         return ray.get(ray.remote(num_cpus=0, num_gpus=0.01)(local_gpu_precision).remote())
 
@@ -109,17 +140,20 @@ def _is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
+@contextmanager
+def _janitor(scratch: str) -> Iterator[None]:
+    command = [sys.executable, "-P", str(Path(__file__).with_name("janitor.py"))]
+    silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent) as own:
+        assert own.stdin is not None
+        own.stdin.write(f"{scratch}\n".encode())
+        own.stdin.flush()
+        yield
+
+
 @cache
 def _token() -> str:
     return secrets.token_hex(32)  # one per process, because Ray keeps the first that it reads
-
-
-def _allocated_cpus() -> int | None:
-    """None leaves the count to Ray, which knows of cgroups but not of Slurm or affinity masks."""
-    limits = [int(os.environ.get("SLURM_CPUS_PER_TASK") or 0)]
-    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) < (os.cpu_count() or 0):
-        limits.append(len(os.sched_getaffinity(0)))
-    return min(filter(None, limits), default=None)
 
 
 @contextmanager

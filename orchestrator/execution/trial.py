@@ -1,59 +1,76 @@
 """Training one cell, on a worker."""
 
 import json
-import platform
+import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from orchestrator.execution.capacity import Demand
-from orchestrator.execution.worker import claim_device
+from orchestrator.execution.shipping import located
+from orchestrator.execution.worker import LESS_FOR_TRAINING, claim_device, logged
 from orchestrator.keys import file_hash, key_of, keyed_settings
+from orchestrator.machine import hardware, versions
 from orchestrator.planning.units import Training
-from orchestrator.store.store import Store, TrainedCell
-from trainers import ClassificationTask, Example, SummarisationTask, Task, train
+from orchestrator.store.store import Failure, Store, TrainedCell
+from trainers import ClassificationTask, Example, SummarisationTask, Task, Team, train
 from trainers.settings import CLASSIFICATION
+from trainers.team import ALONE
 
 LIBRARIES = ("robustness-orchestrator", "torch", "transformers", "peft")
+OnStep = Callable[[int, int], None]
 
 
 def train_cell(
-    unit: Training, store: Store, demand: Demand, on_step: Callable[[int, int], None]
-) -> None:
-    if store.cell(unit.key):  # by another study on this store, or just before a worker was lost
+    unit: Training, store: Store, demand: Demand, on_step: OnStep, team: Team = ALONE
+) -> Failure | None:
+    log = unit.key if team.leads else f"{unit.key}-worker-{team.rank}"
+    failure = logged(
+        store, log, lambda: _train(unit, store, demand, on_step, team), LESS_FOR_TRAINING
+    )
+    if (
+        failure and failure.is_final and team.leads
+    ):  # a search must learn of it, driver or no driver
+        store.add_failure(unit.key, failure)
+        store.remove_snapshots(unit.key)
+    return failure
+
+
+def _train(unit: Training, store: Store, demand: Demand, on_step: OnStep, team: Team) -> None:
+    # By another study on this store, or just before a worker was lost.
+    if team.gather(bool(store.cell(unit.key)))[0]:
+        store.remove_snapshots(unit.key)
         return
     device = claim_device(demand)
+    if device == "cuda" and team.size > 1:  # Ray Train shows each worker all of its node's GPUs
+        device = f"cuda:{torch.cuda.current_device()}"
     examples, validation = (
-        _examples(unit, store, unit.train_rows),
-        _examples(unit, store, unit.validation_rows),
+        _examples(unit, store, rows) for rows in (unit.train_rows, unit.validation_rows)
     )
-    options: dict[str, Any] = {
-        "seed": unit.seed,
-        "device": device,
-        "allow_pickle": unit.model.allow_pickle,
-    }
+    options: dict[str, Any] = {"seed": unit.seed, "device": device, **unit.model.trust}
+    path = located(store, unit.model)
     task: Task
     if unit.task == CLASSIFICATION:
-        task = ClassificationTask.load(unit.model.folder(), unit.labels, unit.settings, **options)
+        task = ClassificationTask.load(path, unit.labels, unit.settings, **options)
     else:
-        task = SummarisationTask.load(unit.model.folder(), unit.settings, **options)
-    with tempfile.TemporaryDirectory() as folder:
-        method = unit.method.instance
+        task = SummarisationTask.load(path, unit.settings, **options)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "cell")
+        _fetch_snapshot(store, unit.key, folder, team)
         result = train(
-            task,
-            method,
-            unit.settings,
-            examples,
-            validation,
-            folder,
+            *(task, unit.method.instance, unit.settings, examples, validation, folder),
             seed=unit.seed,
             on_step=on_step,
+            on_snapshot=lambda: store.add_snapshot(unit.key, folder),
+            team=team,
         )
+        if not team.leads:
+            return
         if demand.gpus and device == "cpu":
             result.warnings.append(
                 "It was given a GPU, but torch sees none: it trained on the CPU."
@@ -65,13 +82,29 @@ def train_cell(
             "labels": unit.labels,
             "rows": {"train": unit.train_rows, "validation": unit.validation_rows},
             "seed": unit.seed,
-            "device": torch.cuda.get_device_name() if device == "cuda" else platform.machine(),
-            "versions": {library: version(library) for library in LIBRARIES},
+            "device": hardware(device),
+            "workers": team.size,
+            "versions": versions(LIBRARIES),
         }
         checkpoints = {path.name: _weights_hash(path) for path in result.checkpoints}
         manifest = asdict(result)
         manifest.update(checkpoints=checkpoints, provenance=provenance)
-        store.commit_cell(unit.key, Path(folder), TrainedCell(**manifest))
+        store.commit_cell(unit.key, folder, TrainedCell(**manifest))
+
+
+def _fetch_snapshot(store: Store, key: str, folder: Path, team: Team) -> None:
+    """All of a team get the same one, or none."""
+    if not (snapshot := team.gather(store.snapshot(key))[0]):
+        return
+    try:
+        store.files.download(snapshot, folder)
+        is_whole = store.snapshot(key) == snapshot  # another study may have replaced it meanwhile
+    except FileNotFoundError:
+        is_whole = False
+    if not all(team.gather(is_whole)):
+        shutil.rmtree(folder, ignore_errors=True)
+    elif team.leads:
+        print(f"Resumed from {snapshot}.")
 
 
 def _examples(unit: Training, store: Store, digest: str) -> list[Example]:

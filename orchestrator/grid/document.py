@@ -22,6 +22,8 @@ class Document:
     def __init__(self, grid: str | Path | Mapping[str, Any], changes: Sequence[str] = ()) -> None:
         """`changes` are `key.subkey=value`, applied in order."""
         self._origins: dict[Location, str] = {}
+        self.is_recorded = False
+        """It has run before, and what it names may be gone."""
         self.file = None if isinstance(grid, Mapping) else Path(grid).resolve()
         if isinstance(grid, Mapping):
             self.name, self.folder, self.data = "grid", Path.cwd(), copy.deepcopy(dict(grid))
@@ -44,6 +46,9 @@ class Document:
     def path(self, name: str) -> Path:
         """A path in the grid is relative to the grid's file."""
         return (self.folder / Path(name).expanduser()).resolve()
+
+    def has_path(self, name: str) -> bool:
+        return self.is_recorded or self.path(name).exists()
 
     def _load(self, path: Path) -> dict[str, Any]:
         if path.is_file() and path.stat().st_size > MAX_BYTES:

@@ -33,15 +33,17 @@ def model_entries(checker: Checker, items: Sequence[Any]) -> list[Entry[ModelEnt
     return _with_distinct_names(checker, entries)
 
 
-def dataset_entries(checker: Checker, items: Sequence[Any]) -> list[Entry[DatasetEntry]]:
+def dataset_entries(
+    checker: Checker, location: Location, items: Sequence[Any]
+) -> list[Entry[DatasetEntry]]:
     def spelt_out(item: Any) -> Any:
         is_path = isinstance(item, str) and item not in PRESETS
-        if is_path and ("/" in item or "." in item or checker.document.path(item).exists()):
+        if is_path and ("/" in item or "." in item or checker.document.has_path(item)):
             return {"path": item}
         return item
 
     entries = []
-    for layer in _layers(checker, ("datasets",), [spelt_out(item) for item in items], "name"):
+    for layer in _layers(checker, location, [spelt_out(item) for item in items], "name"):
         if not (dataset := checker.one(DatasetEntry, layer)):
             continue
         name = dataset.name or PurePath(str(dataset.path)).stem

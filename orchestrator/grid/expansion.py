@@ -1,72 +1,90 @@
 """From a grid's lists, sweeps, `exclude` and `overrides` to its cells."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
-from orchestrator.components import Catalogue, Component, Kind
+from orchestrator.components import Catalogue, Plugin, read_plugin
 from orchestrator.errors import suggest
-from orchestrator.grid.cells import Cell, Scoring
-from orchestrator.grid.checker import Checker, Layer, locate
+from orchestrator.grid.cells import TRAINING, Cell
+from orchestrator.grid.checker import Checker, Layer
 from orchestrator.grid.document import Document, Location
 from orchestrator.grid.entries import Entry, component_entries, dataset_entries, model_entries
-from orchestrator.grid.schema import (
-    EvaluationSettings,
-    Filter,
-    GridFile,
-    Override,
-    ResourceSettings,
-)
-from orchestrator.keys import key_of
+from orchestrator.grid.schema import Filter, GridFile, Override
+from orchestrator.grid.sections import Sections, Variants
+from orchestrator.grid.smoke import smoke_cells
+from search_spaces import default_space, learning_rates
 from trainers import TrainingSettings
 
 MAX_CELLS = 100_000
-OTHER_EVALUATIONS = {"training", "clean", "all_attacks", "audited", "s2r2", "certificate"}
 ALSO_FOR_NONE = {"max_length", "instruction", "precision"}
-Checked = TypeVar("Checked")
+SMOKE_SEARCH = {"trials": 1, "min_clean": 0.0}
+
+Applied = Sequence[tuple[Location, Override]]
+
+
+class Place(NamedTuple):
+    """A dataset, model and method's entry, for the seeds that have the same overrides."""
+
+    dataset: Entry[Any]
+    model: Entry[Any]
+    method: Entry[Layer]
+    seeds: list[int]
+    applied: Applied
 
 
 class Grid:
     """A checked grid. Raises one InputError that lists the faults."""
 
-    def __init__(self, document: Document) -> None:
-        self.document = document
+    def __init__(
+        self, document: Document, smoke: bool = False, plugins: Mapping[str, Plugin] | None = None
+    ) -> None:
+        """`plugins` are the texts of its plug-ins, where they are not to be read from disk."""
+        self.document, self.is_smoke = document, smoke
         self.checker = checker = Checker(document)
-        self._checked: dict[tuple[Any, ...], Any] = {}
         file = checker.one(GridFile, Layer((), document.data))
         checker.stop_if_faulty()
         assert file is not None
         self.file = file
         self.name = file.name or document.name
+        self.search = file.search
+        if smoke and file.search:
+            self.search = file.search.model_copy(update=SMOKE_SEARCH)
 
-        self.catalogue = Catalogue()
+        self.catalogue, self.plugins = Catalogue(), dict(plugins or {})
         for index, name in enumerate(file.plugins):
             with checker.at(("plugins", index)):
-                self.catalogue.add_plugin(document.path(name))
+                self.plugins[name] = self.plugins.get(name) or read_plugin(document.path(name))
+                self.catalogue.add_plugin(self.plugins[name])
         checker.stop_if_faulty()
 
         self.models = model_entries(checker, file.models)
-        self.datasets = dataset_entries(checker, file.datasets)
+        self.datasets = dataset_entries(checker, ("datasets",), file.datasets)
         self.methods = component_entries(
             checker, self.catalogue, "method", ("methods",), file.methods
         )
-        self._exclude = self._sections(Filter, "exclude")
-        self._overrides = self._sections(Override, "overrides")
+        self._sections = Sections(checker, self.catalogue, self.datasets, bool(file.search))
+        self._exclude = self._listed(Filter, "exclude")
+        self._overrides = self._listed(Override, "overrides")
         if len(set(file.seeds)) < len(file.seeds):
             checker.report(("seeds",), "a seed is listed twice.")
         # Also what overrides replace in every cell, and what a faulty entry would keep unchecked.
         for method in self.methods:
-            self._components("method", method, (method.value,))
-        self._training(self._layers("training", []))
-        self._scoring(self._layers("evaluation", []))
-        self._resources(self._layers("resources", []))
+            self._sections.methods(method, (method.value,))
+        self._sections.trainings(self._layers("training", []))
+        self._sections.scoring(self._layers("evaluation", []))
+        self._sections.resources(self._layers("resources", []))
         checker.stop_if_faulty()
-
         self._check_names()
-        self.cells = self._expand()
-        checker.stop_if_faulty()
+        self.cells = smoke_cells(self._expand()) if smoke else self._expand()
 
-    def _sections(self, model: Any, key: str) -> list[tuple[Location, Any]]:
+    def is_baseline(self, cell: Cell) -> bool:
+        """By its name in the tables; by its own only if nothing is shown under that name."""
+        wanted = self.file.baseline or "finetune"
+        is_shown = any(method.display == wanted for method in self.methods)
+        return wanted == (cell.method.display if is_shown else cell.method.name)
+
+    def _listed(self, model: Any, key: str) -> list[tuple[Location, Any]]:
         sections: list[tuple[Location, Any]] = []
         for index, item in enumerate(getattr(self.file, key)):
             if not isinstance(item, dict) or not item:
@@ -95,98 +113,75 @@ class Grid:
                 self.checker.report(location, f"the grid has no {axis} {name!r}. {hint}")
 
     def _expand(self) -> list[Cell]:
+        places, count = [], 0
+        for place in self._places():
+            methods, trainings = self._variants(place)
+            runs = len(place.seeds) + (self.search.trials if self.search else 0)
+            count += len(methods.points) * len(trainings.points) * runs
+            if count > MAX_CELLS:
+                message = (
+                    f"with this entry there are more than {MAX_CELLS:,} cells. Split the grid."
+                )
+                raise self.document.error(place.method.location, message)
+            places.append(place)
+
         cells: dict[tuple[Any, ...], Cell] = {}
-        for place in product(self.datasets, self.models, self.methods, self.file.seeds):
-            for cell in self._cells_at(*place):
-                if cells.setdefault(tuple(cell.columns.values()), cell) is not cell:
-                    self.checker.report(
-                        cell.method.location,
-                        f"{cell.method.display} would run twice with the same settings. Remove the "
-                        "repeated entry or swept value.",
-                    )
-                if len(cells) > MAX_CELLS:
-                    raise self.document.error((), f"more than {MAX_CELLS:,} cells. Split the grid.")
+        for cell in (cell for place in places for cell in self._cells_at(place)):
+            if cells.setdefault(tuple(cell.columns.values()), cell) is not cell:
+                self.checker.report(
+                    cell.method.location,
+                    f"{cell.method.display} would run twice with the same settings. Remove the "
+                    "repeated entry or swept value.",
+                )
         self.checker.stop_if_faulty()
         if not cells:
             raise self.document.error(("exclude",), "leaves no cell to run.")
         return list(cells.values())
 
-    def _cells_at(
-        self, dataset: Entry[Any], model: Entry[Any], method: Entry[Layer], seed: int
-    ) -> Iterator[Cell]:
-        names: dict[str, set[Any]] = {
-            "dataset": {dataset.display, dataset.name},
-            "model": {model.display, model.name},
-            "method": {method.display, method.name},
-            "seed": {seed},
-        }
+    def _places(self) -> Iterator[Place]:
+        filters = [f for _, f in self._exclude] + [o.where for _, o in self._overrides]
+        alike: dict[tuple[bool, ...], list[int]] = {}
+        for seed in self.file.seeds:
+            alike.setdefault(tuple(seed in (f.seed or ()) for f in filters), []).append(seed)
+        for *entries, seeds in product(self.datasets, self.models, self.methods, alike.values()):
+            dataset, model, method = entries
+            names = {"dataset": dataset, "model": model, "method": method}
 
-        def matches(where: Filter) -> bool:
-            return all(wanted is None or names[axis] & set(wanted) for axis, wanted in where)
+            def matches(where: Filter, names: Any = names, seed: int = seeds[0]) -> bool:
+                own = {axis: {e.display, e.name} for axis, e in names.items()} | {"seed": {seed}}
+                return all(wanted is None or own[axis] & set(wanted) for axis, wanted in where)
 
-        if any(matches(where) for _, where in self._exclude):
+            if not any(matches(where) for _, where in self._exclude):
+                applied = [(at, o) for at, o in self._overrides if matches(o.where)]
+                yield Place(dataset, model, method, seeds, applied)
+
+    def _variants(self, place: Place) -> tuple[Variants, Variants]:
+        changes = (Layer((*at, "method"), override.method) for at, override in place.applied)
+        methods = self._sections.methods(place.method, (place.method.value, *changes))
+        trainings = self._sections.trainings(self._layers("training", place.applied))
+        if place.method.name == "none":
+            kept = (training.model_dump(include=ALSO_FOR_NONE) for training in trainings.points)
+            trainings = Variants(
+                list(dict.fromkeys(map(TrainingSettings.model_validate, kept))), {}
+            )
+        return methods, trainings
+
+    def _cells_at(self, place: Place) -> Iterator[Cell]:
+        methods, trainings = self._variants(place)
+        scoring = self._sections.scoring(self._layers("evaluation", place.applied))
+        resources = self._sections.resources(self._layers("resources", place.applied))
+        if not (scoring and resources):
             return
-        applied = [(at, override) for at, override in self._overrides if matches(override.where)]
-        changes = (Layer((*at, "method"), override.method) for at, override in applied)
-        variants = self._components("method", method, (method.value, *changes))
-        trainings = self._training(self._layers("training", applied))
-        if method.name == "none":
-            kept = (training.model_dump(include=ALSO_FOR_NONE) for training in trainings)
-            trainings = list(dict.fromkeys(map(TrainingSettings.model_validate, kept)))
-        scoring = self._scoring(self._layers("evaluation", applied))
-        resources = self._resources(self._layers("resources", applied))
-        if scoring and resources:
-            for variant, training in product(variants, trainings):
-                yield Cell(dataset, model, variant, seed, training, scoring, resources)
+        for seed, method, training in product(place.seeds, methods.points, trainings.points):
+            searched: tuple[Any, ...] = ()
+            if self.search and method.name != "none":
+                own = methods.ranges or default_space(method.name, method.value.settings)
+                rate = {f"{TRAINING}learning_rate": learning_rates(training.learning_rate)}
+                searched = (own | trainings.ranges) or rate, self.search.trials, True
+            yield Cell(
+                place.dataset, place.model, method, seed, training, scoring, resources, *searched
+            )
 
-    def _layers(self, key: str, applied: Sequence[tuple[Location, Override]]) -> tuple[Layer, ...]:
+    def _layers(self, key: str, applied: Applied) -> tuple[Layer, ...]:
         changes = (Layer((*at, key), getattr(override, key)) for at, override in applied)
         return Layer((key,), getattr(self.file, key)), *changes
-
-    def _once(self, layers: Sequence[Layer], check: Callable[[], Checked]) -> Checked:
-        """Thousands of cells share a few combinations of layers."""
-        key = (layers[0].location, *(layer.location for layer in layers[1:] if layer.values))
-        if key not in self._checked:
-            self._checked[key] = check()
-        return self._checked[key]
-
-    def _components(
-        self, kind: Kind, entry: Entry[Layer], layers: Sequence[Layer]
-    ) -> list[Entry[Component]]:
-        def check() -> list[Entry[Any]]:
-            points = self.checker.swept(self.catalogue.classes[kind][entry.name], *layers)
-            made = [self.catalogue.component(kind, entry.name, point) for point, _ in points]
-            return [Entry(entry.display, entry.name, entry.location, each) for each in made]
-
-        return self._once(layers, check)
-
-    def _training(self, layers: Sequence[Layer]) -> list[TrainingSettings]:
-        return self._once(
-            layers, lambda: [s for _, s in self.checker.swept(TrainingSettings, *layers)]
-        )
-
-    def _resources(self, layers: Sequence[Layer]) -> ResourceSettings | None:
-        return self._once(layers, lambda: self.checker.one(ResourceSettings, *layers))
-
-    def _scoring(self, layers: tuple[Layer, ...]) -> Scoring | None:
-        def check() -> Scoring | None:
-            if not (settings := self.checker.one(EvaluationSettings, *layers)):
-                return None
-            at = locate(layers, ("attacks",))
-            entries = component_entries(
-                self.checker, self.catalogue, "attack", at, settings.attacks
-            )
-            attacks = [a for e in entries for a in self._components("attack", e, (e.value,))]
-            seen = set()
-            for attack in attacks:
-                identity = key_of(shown=attack.display, attack=attack.value.identity)
-                if attack.display in OTHER_EVALUATIONS:
-                    self.checker.report(
-                        attack.location, f"the name {attack.display!r} is reserved."
-                    )
-                elif identity in seen:
-                    self.checker.report(attack.location, f"{attack.display} is listed twice.")
-                seen.add(identity)
-            return Scoring(settings, attacks, layers)
-
-        return self._once(layers, check)

@@ -9,10 +9,14 @@ from ruamel.yaml import YAML
 
 from orchestrator.components import Kind
 from orchestrator.grid.checker import Layer, merged
+from orchestrator.grid.entries import dataset_entries
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import EvaluationSettings, ResourceSettings
 from orchestrator.keys import default_settings
 from trainers import TrainingSettings
+
+LISTED_KINDS: tuple[Kind, ...] = ("attack", "perturbation", "bound")
+MODEL_SETTINGS = ("encoder", "masked_lm", "paraphraser", "bertscore_model")
 
 
 def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
@@ -24,21 +28,32 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
 
     def component(kind: Kind, item: Any) -> dict[str, Any]:
         given = {"name": item} if isinstance(item, str) else item
+        if kind == "method" and grid.search:  # a setting that is written out is not searched
+            return given
         return {"name": given["name"]} | _filled(grid.catalogue.classes[kind][given["name"]], given)
 
     def evaluation(values: dict[str, Any]) -> dict[str, Any]:
-        values = absolute(values, "synonyms", "encoder", "masked_lm")
-        if "attacks" in values:
-            listed = (
-                values["attacks"] if isinstance(values["attacks"], list) else [values["attacks"]]
-            )
-            values["attacks"] = [component("attack", item) for item in listed]
+        values = absolute(values, "synonyms", *MODEL_SETTINGS)
+        for kind in LISTED_KINDS:
+            if f"{kind}s" in values:
+                values[f"{kind}s"] = [component(kind, item) for item in _list(values[f"{kind}s"])]
+        if "transfer_to" in values:
+            place = ("evaluation", "transfer_to")
+            own = {dataset.display for dataset in grid.datasets}
+            values["transfer_to"] = [
+                item
+                if isinstance(item, str) and item in own
+                else source(*dataset_entries(grid.checker, place, [item]))
+                for item in _list(values["transfer_to"])
+            ]
         return values
 
     def source(entry: Any, **more: Any) -> dict[str, Any]:
         given = entry.value.model_dump(by_alias=True, exclude_none=True)
         return (
-            absolute(given, "path") | {"as": entry.display} | {k: v for k, v in more.items() if v}
+            absolute(given, "path", "base")
+            | {"as": entry.display}
+            | {k: v for k, v in more.items() if v}
         )
 
     file = grid.file
@@ -64,6 +79,10 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
     )
     writer.dump({"name": grid.name} | data, text)
     return text.getvalue()
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _filled(model: type[BaseModel], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,9 +2,19 @@
 
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    model_validator,
+)
 
 from evaluators import Resources
+from evaluators.metrics.bertscore import BERTSCORE_MODEL
+from evaluators.perturbations.base import PARAPHRASER
 from trainers import Decoding
 
 Item = TypeVar("Item")
@@ -12,6 +22,9 @@ OneOrMore = Annotated[list[Item], BeforeValidator(lambda v: v if isinstance(v, l
 Block = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
 Name = Annotated[str, Field(min_length=1)]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+Column = Name | Annotated[StrictInt, Field(ge=0)]
+"""Its name, or its position from 0."""
+Columns = Annotated[OneOrMore[Column], Field(min_length=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Split = Literal["train", "validation", "test"]
 
@@ -25,7 +38,9 @@ class ModelEntry(Section):
     display: Name | None = Field(default=None, alias="as")
     revision: Name | None = None
     labels: list[Label] | None = None
+    base: Name | None = None
     allow_pickle: bool = False
+    trust_remote_code: bool = False
 
 
 class DatasetEntry(Section):
@@ -35,19 +50,32 @@ class DatasetEntry(Section):
     config: Name | None = None
     revision: Name | None = None
     splits: dict[Split, Name] | None = None
-    text: Label | None = None
-    text_pair: Label | None = None
-    label: Label | None = None
-    target: Label | None = None
+    text: Columns | None = None
+    text_pair: Columns | None = None
+    label: Column | None = None
+    target: Column | None = None
     labels: list[Label] | None = None
     encoding: Name | None = None
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     quotes: bool | None = None
+    header: StrictBool | None = None
+    skip_rows: int = Field(default=0, ge=0)
+    sheet: Label | None = None
+
+    @property
+    def named_columns(self) -> list[str | int]:
+        single = [name for name in (self.label, self.target) if name is not None]
+        return [*(self.text or ()), *(self.text_pair or ()), *single]
+
+    @property
+    def by_position(self) -> bool:
+        return all(str(name).isdigit() for name in self.named_columns)
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
         if not self.name and not self.path:
             raise ValueError("give a preset's `name`, or a `path`")
-        if self.target and (self.label or self.labels or self.text_pair):
+        if self.target is not None and (self.label is not None or self.labels or self.text_pair):
             raise ValueError("`target` is for summarisation, which has no label and no text_pair")
         return self
 
@@ -55,11 +83,37 @@ class DatasetEntry(Section):
 class EvaluationSettings(Section):
     examples: int = Field(default=1000, ge=1)
     attacks: OneOrMore[Any] = []
+    perturbations: OneOrMore[Any] = []
+    bounds: OneOrMore[Any] = []
+    transfer_to: OneOrMore[Any] = []
+    audit: bool = False
+    attention_shift: bool = False
     synonyms: Name = Resources.synonyms
     tagger: Literal["nltk", "textblob"] = Resources.tagger
     encoder: Name = Resources.encoder
     masked_lm: Name = Resources.masked_lm
+    paraphraser: Name = PARAPHRASER
+    bertscore_model: Name = BERTSCORE_MODEL
+    bertscore_layer: int | None = Field(default=None, ge=1)
+    bertscore_rescale: bool = False
     decoding: Decoding = Decoding()
+
+
+class SearchSettings(Section):
+    trials: int = Field(default=20, ge=1)
+    objective: Name
+    sampler: Literal["tpe", "random"] = "tpe"
+    seed: Seed = 0
+    max_clean_drop: float = Field(default=0.03, ge=0, le=1)
+    min_clean: float | None = Field(default=None, ge=0, le=1)
+
+    @property
+    def evaluation(self) -> str:
+        return self.objective.rpartition("/")[0]
+
+    @property
+    def metric(self) -> str:
+        return self.objective.rpartition("/")[2]
 
 
 class Request(Section):
@@ -74,7 +128,10 @@ class Request(Section):
 
 
 class ResourceSettings(Request):
+    workers: int = Field(default=1, ge=1)
     evaluation: Request = Request()
+    autoscale: bool = False
+    silence_seconds: float = Field(default=1800, gt=0)
 
 
 class Filter(Section):
@@ -103,5 +160,6 @@ class GridFile(Section):
     training: Block = {}
     evaluation: Block = {}
     resources: Block = {}
+    search: SearchSettings | None = None
     exclude: OneOrMore[Any] = []
     overrides: OneOrMore[Any] = []

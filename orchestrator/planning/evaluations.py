@@ -1,120 +1,143 @@
-"""A cell's evaluations, with the attacks' resources found and pinned."""
+"""From a cell's `evaluation` section to its evaluations on one split of one dataset."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
 
 from evaluators import Resources
-from evaluators.attacks import ResourceError
-from evaluators.attacks.downloads import downloads_for
-from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, read_synonyms
-from evaluators.inference.masked_lm import WORD_PIECE_STYLES
-from evaluators.inference.sentence_encoder import USE
-from orchestrator.data.dataset import Dataset
-from orchestrator.errors import InputError, suggest
+from orchestrator.components import Component
+from orchestrator.evaluations.attacks import AllAttacks, Attacked
+from orchestrator.evaluations.audit import AttackedAgain
+from orchestrator.evaluations.base import Evaluation, Part, Sampled
+from orchestrator.evaluations.clean import Classified, Summarised
+from orchestrator.evaluations.perturbed import (
+    AttentionShift,
+    Consistency,
+    PerturbedClasses,
+    PerturbedSummaries,
+    PerturbedTexts,
+)
 from orchestrator.grid.cells import Scoring
 from orchestrator.grid.checker import Checker, locate
-from orchestrator.hub import Pretrained, find_pretrained
+from orchestrator.grid.entries import Entry
+from orchestrator.grid.schema import EvaluationSettings
 from orchestrator.keys import changed_settings
-from orchestrator.pins import Pins
-from orchestrator.planning.units import Evaluation, Resource
+from orchestrator.planning.inputs import Inputs
+from orchestrator.planning.resources import bertscore_layer, find_resource
+from orchestrator.planning.units import Named, Resource
 from trainers.settings import SUMMARISATION
 
-
-class Sampled(NamedTuple):
-    """An evaluation, and the examples of it that this study reports."""
-
-    evaluation: Evaluation
-    ids: list[str]
+BERTSCORE_SETTINGS = ("bertscore_model", "bertscore_layer", "bertscore_rescale")
 
 
-class EvaluationPlanner:
-    def __init__(self, checker: Checker, pins: Pins) -> None:
-        self._checker, self._pins = checker, pins
-        self._resources: dict[tuple[str, str], Resource] = {}
-        self._planned: dict[tuple[Scoring, Dataset], list[Sampled]] = {}
+class Testbed:
+    """What does not depend on the cell. Faults are reported to the checker."""
 
-    def plan(self, scoring: Scoring, dataset: Dataset, dataset_name: str) -> list[Sampled]:
-        if (scoring, dataset) not in self._planned:
-            self._planned[scoring, dataset] = self._plan(scoring, dataset, dataset_name)
-        return self._planned[scoring, dataset]
+    def __init__(self, scoring: Scoring, part: Part, checker: Checker, inputs: Inputs) -> None:
+        assert part.source is not None
+        self.scoring, self.part, self.dataset = scoring, part, part.source
+        self._settings, self._checker, self._inputs = scoring.settings, checker, inputs
+        self.summarises = self.dataset.task == SUMMARISATION
+        self.sample = part.rows.sampling_order[: self._settings.examples]
 
-    def _plan(self, scoring: Scoring, dataset: Dataset, dataset_name: str) -> list[Sampled]:
-        settings, test = scoring.settings, dataset.splits["test"]
-        if dataset.task == SUMMARISATION:
-            if scoring.attacks:
-                self._checker.report(
-                    locate(scoring.layers, ("attacks",)),
-                    f"attacks need classes, and {dataset_name} has summaries. Set `attacks: []` "
-                    f"for it under `overrides`.",
-                )
-            decoding = settings.decoding
-            clean = Evaluation("clean", changed_settings(decoding), test.digest, decoding=decoding)
-            return [Sampled(clean, test.sampling_order[: settings.examples])]
-        named = Resources(settings.synonyms, settings.tagger, settings.encoder, settings.masked_lm)
-        planned = [Sampled(Evaluation("clean", {}, test.digest), test.sampling_order)]
-        toolkit = {}
-        for entry in scoring.attacks:
-            for kind, name in named.used_by(entry.value.instance).items():
-                with self._checker.at(locate(scoring.layers, (kind,))):
-                    toolkit[kind] = self._resource(kind, name)
-        for entry in scoring.attacks:
-            attack = entry.value.instance
-            if attack.field == "text_pair" and not dataset.is_pairs:
-                self._checker.report(
-                    (*entry.location, "field"),
-                    f"{dataset_name} has single texts, so nothing could change. Set this attack "
-                    f"for the datasets of pairs alone, under `overrides`.",
-                )
-            used = named.used_by(attack)
-            own = tuple(item for item in toolkit.items() if item[0] in used)
-            changed = changed_settings(attack) | {
-                kind: name for kind, name in used.items() if name != getattr(Resources, kind, name)
-            }
-            evaluation = Evaluation(
-                entry.display, changed, test.digest, entry.value, own, tuple(toolkit.items())
-            )
-            planned.append(Sampled(evaluation, test.sampling_order[: settings.examples]))
-        return planned
+        self.clean: Classified | Summarised = Classified("clean", {}, part)
+        if self.summarises:
+            decoding = self._settings.decoding
+            self.clean = Summarised("clean", changed_settings(decoding), part, decoding)
+        self.attacks = self._attacks()
+        self.perturbed = [self._perturbed(entry) for entry in scoring.perturbations]
 
-    def _resource(self, kind: str, name: str) -> Resource:
-        if (kind, name) not in self._resources:
-            self._resources[kind, name] = self._find(kind, name)
-        return self._resources[kind, name]
+    @cached_property
+    def whole(self) -> list[str]:
+        """Classifying is quick enough for every row; generating is not."""
+        return self.sample if self.summarises else self.part.rows.sampling_order
 
-    def _find(self, kind: str, name: str) -> Resource:
-        path = self._checker.document.path(name)
-        if kind == "synonyms" and name not in (COUNTER_FITTED, WORDNET):
-            if not path.is_file():
-                hint = suggest(name, (COUNTER_FITTED, WORDNET))
-                raise InputError(f"there is no file {path}, and no such source. {hint}")
-            try:
-                read_synonyms(path)
-            except ResourceError as error:
-                raise InputError(str(error)) from None
-            return Resource(name, self._pins.file_hash(path), str(path))
-        if kind == "masked_lm" or (kind == "encoder" and name != USE):
-            model = find_pretrained(name, path, self._pins)
-            if kind == "masked_lm":
-                _check_masked_lm(name, model)
-            return Resource(name, model.identity, model)
-        return Resource(name, name, name)
+    @cached_property
+    def all_attacks(self) -> AllAttacks:
+        return AllAttacks("all_attacks", {}, self.part, tuple(self.attacks))
 
+    @cached_property
+    def evaluations(self) -> list[Sampled]:
+        sampled: list[Evaluation] = [*self.attacks, *([self.all_attacks] if self.attacks else [])]
+        for evaluation in self.perturbed:
+            sampled.append(evaluation)
+            if self._settings.attention_shift and isinstance(evaluation, Consistency):
+                name, settings = evaluation.name, evaluation.settings
+                sampled.append(AttentionShift(name, settings, self.part, evaluation))
+        return [Sampled(self.clean, self.whole), *(Sampled(e, self.sample) for e in sampled)]
 
-def _check_masked_lm(name: str, model: Pretrained) -> None:
-    heads = model.config.get("architectures") or ["ForMaskedLM"]
-    has_head = any(head.endswith(("ForMaskedLM", "ForPreTraining")) for head in heads)
-    if model.config.get("model_type") not in WORD_PIECE_STYLES or not has_head:
-        raise InputError(
-            f"{name} is no masked language model of the types {', '.join(WORD_PIECE_STYLES)}. "
-            f"Leave `masked_lm` out to get {Resources.masked_lm}."
+    @cached_property
+    def audit(self) -> Sampled | None:
+        if not (self._settings.audit and self.attacks):
+            return None
+        validation = Classified("clean", {}, Part.of(self.part.dataset, self.dataset, "validation"))
+        again = AttackedAgain("audited", {}, self.part, self.all_attacks, validation)
+        return Sampled(again, self.sample)
+
+    def texts(self, entry: Entry[Component]) -> PerturbedTexts:
+        perturbation = entry.value.instance
+        used = {kind: getattr(self._settings, kind, "3.0") for kind in sorted(perturbation.uses)}
+        settings = changed_settings(perturbation) | self._changed(used)
+        resources = self._resources(used)
+        return PerturbedTexts(entry.display, settings, self.part, entry.value, resources=resources)
+
+    def outputs_on(self, texts: PerturbedTexts) -> PerturbedClasses | PerturbedSummaries:
+        if isinstance(self.clean, Summarised):
+            return PerturbedSummaries(texts.name, texts.settings, self.part, self.clean, texts)
+        return PerturbedClasses(texts.name, texts.settings, self.part, self.clean, texts)
+
+    def report(self, setting: str, message: str) -> None:
+        self._checker.report(locate(self.scoring.layers, (setting,)), message)
+
+    def _perturbed(self, entry: Entry[Component]) -> Evaluation:
+        outputs = self.outputs_on(self.texts(entry))
+        if isinstance(outputs, PerturbedClasses):
+            return outputs
+        scorer, layer = self._resources({"bertscore_model": self._settings.bertscore_model}), 0
+        for _, resource in scorer:
+            with self._checker.at(locate(self.scoring.layers, ("bertscore_model",))):
+                layer = bertscore_layer(self._settings, resource)
+        settings = outputs.settings | self.clean.settings | self._changed(BERTSCORE_SETTINGS)
+        rescaled = self._settings.bertscore_rescale
+        return Consistency(
+            entry.display, settings, self.part, outputs, layer, rescaled, resources=scorer
         )
 
+    def _attacks(self) -> list[Attacked]:
+        entries, settings = self.scoring.attacks, self._settings
+        if entries and self.summarises:
+            self.report(
+                "attacks",
+                f"attacks need classes, and {self.part.dataset} has summaries. Set `attacks: []` "
+                f"for it under `overrides`.",
+            )
+            return []
+        named = Resources(settings.synonyms, settings.tagger, settings.encoder, settings.masked_lm)
+        uses = [named.used_by(entry.value.instance) for entry in entries]
+        toolkit = self._resources({kind: name for used in uses for kind, name in used.items()})
+        attacks = []
+        for entry, used in zip(entries, uses, strict=True):
+            if entry.value.instance.field == "text_pair" and not self.dataset.is_pairs:
+                self._checker.report(
+                    (*entry.location, "field"),
+                    f"{self.part.dataset} has single texts, so nothing could change. Set this "
+                    f"attack for the datasets of pairs alone, under `overrides`.",
+                )
+            own = tuple(item for item in toolkit if item[0] in used)
+            changed = changed_settings(entry.value.instance) | self._changed(used)
+            attacks.append(
+                Attacked(entry.display, changed, self.part, entry.value, toolkit, resources=own)
+            )
+        return attacks
 
-def missing_downloads(evaluation: Evaluation, fetch: bool) -> list[str]:
-    """What this machine lacks for it, apart from Hub models. With `fetch`, gets all of it."""
-    try:
-        downloads = downloads_for({kind: resource.name for kind, resource in evaluation.resources})
-        for download in downloads if fetch else ():
-            download.ensure()
-        return [download.description for download in downloads if not download.check()]
-    except ResourceError as error:
-        raise InputError(f"{evaluation.name} cannot run. {error}") from None
+    def _resources(self, used: Mapping[str, str]) -> Named:
+        found: list[tuple[str, Resource]] = []
+        for kind, name in used.items():
+            with self._checker.at(locate(self.scoring.layers, (kind,))):
+                found.append((kind, find_resource(kind, name, self._inputs)))
+        return tuple(found)
+
+    def _changed(self, names: Iterable[str]) -> dict[str, Any]:
+        fields = EvaluationSettings.model_fields
+        values = {name: getattr(self._settings, name) for name in names if name in fields}
+        return {name: value for name, value in values.items() if value != fields[name].default}

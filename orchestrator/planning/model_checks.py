@@ -8,9 +8,11 @@ from orchestrator.data.tables import fold
 from orchestrator.errors import InputError
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.schema import ModelEntry
+from orchestrator.hub import Pretrained
 from trainers.methods import Setup
 from trainers.methods.base import reason_against
 from trainers.settings import SUMMARISATION
+from trainers.stages import stage_sizes
 
 POSITION_OFFSETS = {"roberta": 2, "xlm-roberta": 2, "camembert": 2, "mpnet": 2}
 WITHOUT_CHECKPOINTING = {"albert", "mobilebert", "mpnet", "squeezebert", "xlnet"}
@@ -56,7 +58,24 @@ def _match(outputs: list[str], dataset: Dataset) -> tuple[str, ...] | None:
     return matched if sorted(matched) == sorted(dataset.labels) else None
 
 
-def check_fit(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> None:
+def check_transfer(name: str, dataset: Dataset, other_name: str, other: Dataset) -> None:
+    cure = "Set `transfer_to` for each dataset under `overrides`."
+    if (dataset.task, dataset.is_pairs) != (other.task, other.is_pairs):
+        raise InputError(f"{name} and {other_name} do not have the same kind of rows. {cure}")
+    if unknown := set(map(fold, other.labels)) - set(map(fold, dataset.labels)):
+        raise InputError(
+            f"{other_name} has the class {min(unknown)!r}, and those of {name} are "
+            f"{list(dataset.labels)}. Name its codes with `labels`. {cure}"
+        )
+
+
+def check_fit(cell: Cell, pretrained: Pretrained, dataset: Dataset) -> None:
+    if pretrained.base and cell.trains:
+        raise InputError(
+            f"{cell.model.display} is an adapter, which only `none` can score. To train on it, "
+            "merge it into its model first; or `exclude` the pair."
+        )
+    config = pretrained.config
     training, model, kind = cell.training, cell.model.display, config.get("model_type", "")
     positions = config.get("max_position_embeddings") or config.get("n_positions") or 0
     limit = positions - POSITION_OFFSETS.get(kind, 0)
@@ -69,14 +88,10 @@ def check_fit(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> None:
         _check_generator(cell, config, limit)
     if training.gradient_checkpointing and kind in WITHOUT_CHECKPOINTING:
         raise InputError(f"{model} does not support training.gradient_checkpointing. Turn it off.")
-    rows = len(dataset.splits["train"])
-    setup = Setup(
-        training.for_task(dataset.task),
-        config,
-        min(rows, training.max_examples or rows),
-        dataset.task,
-    )
-    if reason := reason_against(cell.method.value.instance, setup):
+    rows = min(stage_sizes(len(dataset.splits["train"]), training))
+    setup = Setup(training.for_task(dataset.task), config, rows, dataset.task)
+    workers = cell.resources.workers if cell.trains else 1
+    if reason := reason_against(cell.method.value.instance, setup, workers):
         raise InputError(
             f"{cell.method.display} cannot run with {model} on {cell.dataset.display}: {reason}"
         )

@@ -2,19 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from evaluators.attacks.base import ATTACKER_VERSION
-from evaluators.clean import CLEAN_VERSION, SUMMARIES_VERSION
 from orchestrator.components import Component
-from orchestrator.hub import Pretrained
+from orchestrator.hub import LocalFile, Pretrained
 from orchestrator.keys import key_of
-from trainers import Decoding, TrainingSettings
+from trainers import TrainingSettings
 from trainers.loop import LOOP_VERSION
-from trainers.segments import SEGMENTER_VERSION
 from trainers.settings import CLASSIFICATION
-
-SEGMENTATION = "segmentation"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +25,12 @@ class Training:
     task: str = CLASSIFICATION
     segments: str | None = None
     """The key of the records that cut the targets, where a model does that."""
+    workers: int = 1
+    """In the key, since each worker draws its own dropout."""
 
     @cached_property
     def key(self) -> str:
+        generation = {"task": self.task, "segments": self.segments}
         return key_of(
             unit="training",
             version=LOOP_VERSION,
@@ -44,11 +41,8 @@ class Training:
             train=self.train_rows,
             validation=self.validation_rows,
             seed=self.seed,
-            **(
-                {}
-                if self.task == CLASSIFICATION
-                else {"task": self.task, "segments": self.segments}
-            ),
+            **({} if self.task == CLASSIFICATION else generation),
+            **({} if self.workers == 1 else {"workers": self.workers}),
         )
 
 
@@ -80,53 +74,22 @@ class Target:
         )
 
 
+NO_MODEL = Target(Pretrained("", None, "", {}), (), 0)
+"""The target of work on a dataset alone, which all cells share."""
+
+
 @dataclass(frozen=True)
 class Resource:
-    """Synonyms, a tagger, an encoder or a masked language model."""
+    """A word list, a tagger or a model that an evaluation leans on."""
 
     name: str
     """As the grid gives it."""
     identity: str
-    source: str | Pretrained
+    source: str | Pretrained | LocalFile
 
 
 Named = tuple[tuple[str, Resource], ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    """What to do to each example of a split: classify, attack, summarise or segment it."""
-
-    name: str
-    settings: dict[str, Any]
-    """What differs from the defaults."""
-    rows: str
-    attack: Component | None = None
-    resources: Named = ()
-    """Those that this attack uses."""
-    toolkit: Named = ()
-    """Those of all the cell's attacks, which an actor loads once for them all."""
-    decoding: Decoding | None = None
-
-    @property
-    def classifies(self) -> bool:
-        """The one kind that is too quick to be worth spreading over actors."""
-        return self.name == "clean" and self.decoding is None
-
-    def key(self, target: Target) -> str:
-        return key_of(unit="evaluation", target=target.key, procedure=self._procedure)
-
-    @cached_property
-    def _procedure(self) -> str:
-        if self.decoding:
-            return key_of(rows=self.rows, summaries=SUMMARIES_VERSION, decoding=self.decoding)
-        if self.classifies:
-            return key_of(rows=self.rows, clean=CLEAN_VERSION)
-        if self.attack is None:
-            return key_of(rows=self.rows, segmenter=SEGMENTER_VERSION)
-        return key_of(
-            rows=self.rows,
-            version=ATTACKER_VERSION,
-            attack=self.attack.identity,
-            resources={kind: resource.identity for kind, resource in self.resources},
-        )
+def identities(resources: Named) -> dict[str, str]:
+    return {kind: resource.identity for kind, resource in resources}

@@ -2,72 +2,89 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from orchestrator.keys import flat_settings
-from orchestrator.planning.study import PlannedCell
-from orchestrator.planning.units import Evaluation
+from orchestrator.evaluations.base import Evaluation
+from orchestrator.grid.cells import TRAINING
+from orchestrator.planning.cells import PlannedCell
+from orchestrator.planning.searches import Search
+from orchestrator.planning.study import Study
 
 Key = TypeVar("Key", bound=Hashable)
 
 
 def method_names(cells: Sequence[PlannedCell]) -> dict[PlannedCell, str]:
     """Such as `dsrm epsilon=0.8`; distinct within a dataset and model, apart from the seed."""
-    groups: dict[tuple[str, str, str], dict[PlannedCell, dict[str, Any]]] = defaultdict(dict)
-    for planned in cells:
-        cell = planned.cell
-        settings = flat_settings(cell.method.value.instance) | flat_settings(
-            cell.training, "training."
-        )
-        groups[cell.dataset.display, cell.model.display, cell.method.display][planned] = settings
-    return {
-        k: name
-        for group, members in groups.items()
-        for k, name in _told_apart(group[2], members).items()
+    groups: dict[tuple[str, str, str], dict[Any, dict[str, Any]]] = defaultdict(dict)
+    for cell in (planned.cell for planned in cells):
+        group = groups[cell.dataset.display, cell.model.display, cell.method.display]
+        if cell.apart_from_seed not in group:
+            group[cell.apart_from_seed] = cell.described
+    names = {
+        k: n for (*_, own), group in groups.items() for k, n in _told_apart(own, group).items()
     }
+    return {planned: names[planned.cell.apart_from_seed] for planned in cells}
 
 
-def cell_names(cells: Sequence[PlannedCell]) -> dict[PlannedCell, str]:
-    """Such as `freelb, sst2, seed 0`: the model and dataset only where the study has several."""
+def setup_names(cells: Sequence[PlannedCell]) -> dict[PlannedCell, str]:
+    """Such as `freelb, sst2`: the model and dataset only where the study has several."""
     many_models = len({planned.cell.model for planned in cells}) > 1
     many_datasets = len({planned.cell.dataset for planned in cells}) > 1
     names = {}
     for planned, method in method_names(cells).items():
-        cell = planned.cell
-        model = [cell.model.display] if many_models else []
-        dataset = [cell.dataset.display] if many_datasets else []
-        names[planned] = ", ".join([method, *model, *dataset, f"seed {cell.seed}"])
+        model = [planned.cell.model.display] if many_models else []
+        dataset = [planned.cell.dataset.display] if many_datasets else []
+        names[planned] = ", ".join([method, *model, *dataset])
     return names
 
 
-def evaluation_names(cells: Sequence[PlannedCell]) -> dict[Evaluation, str]:
-    groups: dict[str, dict[Evaluation, dict[str, Any]]] = defaultdict(dict)
+def cell_names(cells: Sequence[PlannedCell]) -> dict[PlannedCell, str]:
+    return {cell: f"{name}, seed {cell.cell.seed}" for cell, name in setup_names(cells).items()}
+
+
+def search_names(study: Study) -> dict[Search, str]:
+    setups = setup_names(study.cells) if study.searches else {}
+    return {search: setups[study.cells_of(search)[0]] for search in study.searches}
+
+
+def study_names(study: Study) -> dict[PlannedCell, str]:
+    """Of its cells, and of its searches' trials."""
+    names = cell_names(study.cells)
+    for search, name in search_names(study).items():
+        names |= {scores.planned: f"{name}, trial {n}" for n, scores in search.trials.items()}
+        if search.reference:
+            names[search.reference.planned] = f"the untuned baseline for {name}"
+    return names
+
+
+def evaluation_names(cells: Iterable[PlannedCell]) -> dict[Evaluation, str]:
+    """Distinct within each dataset that is scored."""
+    groups: dict[tuple[str, str], dict[Evaluation, dict[str, Any]]] = defaultdict(dict)
     for evaluation in dict.fromkeys(s.evaluation for cell in cells for s in cell.evaluations):
-        settings = evaluation.attack.instance if evaluation.attack else evaluation.decoding
-        own = flat_settings(settings) if settings else {}
-        groups[evaluation.name][evaluation] = own | {
-            kind: r.name for kind, r in evaluation.resources
-        }
-    return {
-        k: name
-        for group, members in groups.items()
-        for k, name in _told_apart(group, members).items()
-    }
+        groups[evaluation.part.dataset, evaluation.name][evaluation] = evaluation.described
+    return {k: n for (_, own), group in groups.items() for k, n in _told_apart(own, group).items()}
 
 
 def spelt(settings: Mapping[str, Any]) -> list[str]:
-    return [f"{name}={v if isinstance(v, str) else json.dumps(v)}" for name, v in settings.items()]
+    return [f"{name}={plain(value)}" for name, value in settings.items()]
+
+
+def plain(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def varying(members: Iterable[Mapping[str, Any]]) -> list[str]:
+    members = list(members)
+    every = dict.fromkeys(setting for settings in members for setting in settings)
+    return [s for s in every if len({repr(settings.get(s)) for settings in members}) > 1]
 
 
 def _told_apart(name: str, members: Mapping[Key, Mapping[str, Any]]) -> dict[Key, str]:
-    every = dict.fromkeys(setting for settings in members.values() for setting in settings)
-    varying = [
-        s for s in every if len({repr(settings.get(s)) for settings in members.values()}) > 1
-    ]
-    short = {s: s.removeprefix("training.") for s in varying}
+    every = {setting for settings in members.values() for setting in settings}
+    short = {s: s.removeprefix(TRAINING) for s in varying(members.values())}
     short = {s: s if brief != s and brief in every else brief for s, brief in short.items()}
     return {
-        key: " ".join([name, *spelt({short[s]: settings[s] for s in varying if s in settings})])
+        key: " ".join([name, *spelt({short[s]: settings[s] for s in short if s in settings})])
         for key, settings in members.items()
     }

@@ -3,88 +3,136 @@
 import csv
 import io
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
-from filelock import FileLock, Timeout
+from pydantic_core import to_json
 
-from orchestrator.errors import InputError
-from orchestrator.execution.worker import Failure
+from evaluators import Record
+from orchestrator.evaluations.base import Evaluation
 from orchestrator.grid.resolved import resolved_yaml
-from orchestrator.pins import PINS_FILE
+from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.study import Study
+from orchestrator.redaction import without_secrets
+from orchestrator.report.browser import ExampleBrowser
+from orchestrator.report.charts import charts_of, method_colours
+from orchestrator.report.comparisons import STATISTICS_COLUMNS, statistics_rows
+from orchestrator.report.drawing import Chart, write_charts
 from orchestrator.report.escaping import file_name, spreadsheet
-from orchestrator.report.names import cell_names
+from orchestrator.report.latex import to_latex
+from orchestrator.report.names import cell_names, evaluation_names, method_names, search_names
+from orchestrator.report.page import to_html
+from orchestrator.report.provenance import provenance
 from orchestrator.report.rendering import to_markdown
 from orchestrator.report.results import COLUMNS, Results
-from orchestrator.report.scores import score_cell
+from orchestrator.report.searches import write_optuna
 from orchestrator.store.files import write_local
 
-WRITTEN = ("results.csv", "summary.json", "tables.md", "grid.yaml", "examples", "mlflow.db")
 
+def write_outputs(study: Study, newly_trained: Collection[str] = ()) -> Results:
+    out, examples = study.out, _Examples(study)
+    results = Results(study, newly_trained, examples.add)
+    examples.close()
+    write_local(out / "results.csv", _csv(COLUMNS, (row.values() for row in results.rows)))
+    write_local(out / "summary.json", json.dumps(results.summary, indent=2) + "\n")
+    _write_tables(results)
+    _write_trials(results)
 
-def check_output_folder(out: Path) -> None:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Choose a folder with --out.")
-    is_ours = (out / PINS_FILE).exists() or (out / "store" / "format.json").exists()
-    if not is_ours and (taken := [name for name in WRITTEN if (out / name).exists()]):
-        raise InputError(
-            f"{out} is not a study's folder, and a run would overwrite its {', '.join(taken)}. "
-            "Choose another with --out."
-        )
-
-
-@contextmanager
-def claimed(study: Study) -> Iterator[None]:
-    """Set up the output folder and keep other runs out of it."""
-    lock = FileLock(study.out / ".lock")
-    try:
-        study.out.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-        study.store.create()
-    except Timeout:
-        raise InputError(
-            f"Another run is using {study.out}. Wait, or choose another --out."
-        ) from None
-    except OSError as error:
-        raise InputError(
-            f"Cannot write the results: {error}. Choose another --out or --store."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def write_outputs(
-    study: Study, failures: Mapping[str, Failure], newly_trained: frozenset[str]
-) -> Results:
-    study.pins.save()
-    cells = []
-    written: set[Path] = set()
-    names = cell_names(study.cells)
-    for planned in study.cells:
-        scores, examples = score_cell(planned, study.store, failures)
-        cells.append(scores)
-        if examples:
-            stem = f"{file_name(names[planned])}-{planned.key[:8]}"
-            path = study.out / "examples" / f"{stem}.jsonl"
-            if path in written:  # names that differ only in what a file name cannot hold
-                path = path.with_stem(f"{stem}-{len(written)}")
-            write_local(path, "".join(json.dumps(record) + "\n" for record in examples))
-            written.add(path)
-    for stale in set((study.out / "examples").glob(f"*-{'[0-9a-f]' * 8}*.jsonl")) - written:
-        stale.unlink()
-
-    results = Results(study.grid.name, study.out, cells, newly_trained)
-    table = io.StringIO()
-    writer = csv.writer(table, lineterminator="\n")
-    writer.writerows([COLUMNS, *(map(spreadsheet, row.values()) for row in results.rows)])
-    write_local(study.out / "results.csv", table.getvalue())
-    write_local(study.out / "summary.json", json.dumps(results.summary, indent=2) + "\n")
-    write_local(study.out / "tables.md", to_markdown(results.name, results.sections))
-    if study.grid.document.file != study.out / "grid.yaml":
-        revisions = {name: model.revision for name, model in study.models.items()}
-        write_local(study.out / "grid.yaml", resolved_yaml(study.grid, revisions))
+    revisions = {name: model.revision for name, model in study.models.items()}
+    grid = without_secrets(resolved_yaml(study.grid, revisions))
+    if not (study.grid.document.is_recorded or study.grid.document.file == out / "grid.yaml"):
+        write_local(out / "grid.yaml", grid)
+    origin = provenance(study, results.cells)
+    write_local(out / "provenance.json", json.dumps(origin, indent=2) + "\n")
+    page = to_html(results, _write_figures(results), examples.browser, origin, grid)
+    write_local(out / "report.html", page.encode(errors="replace"))
     return results
+
+
+def _write_tables(results: Results) -> None:
+    out, sections = results.out, results.sections
+    write_local(out / "tables.md", to_markdown(results.name, sections))
+    write_local(out / "tables.tex", to_latex(sections))
+    rows = (row.values() for block in results.blocks for row in statistics_rows(block))
+    write_local(out / "statistics.csv", _csv(STATISTICS_COLUMNS, rows))
+    written: set[str] = set()
+    for section in sections:
+        for table in section.tables:
+            stem = _unique(f"{section.title} {table.caption}", written)
+            write_local(out / "tables" / f"{stem}.table.csv", _csv(table.flat_header, table.rows))
+    for path in (out / "tables").glob("*.table.csv"):
+        if path.name.removesuffix(".table.csv") not in written:
+            path.unlink()
+
+
+def _write_trials(results: Results) -> None:
+    trials, database = results.out / "trials.csv", results.out / "optuna.db"
+    if results.study.searches:
+        table = _csv(COLUMNS, (row.values() for row in results.trial_rows))
+        if not (database.exists() and trials.exists() and trials.read_bytes() == table.encode()):
+            write_optuna(database, search_names(results.study))
+        write_local(trials, table)
+    else:
+        trials.unlink(missing_ok=True)
+        database.unlink(missing_ok=True)
+
+
+def _write_figures(results: Results) -> dict[str, dict[str, Chart]]:
+    colours, stems = method_colours(results.blocks), set[str]()
+    charts = {
+        block.title: {_unique(f"{block.title} {n}", stems): c for n, c in charts_of(block, colours)}
+        for block in results.blocks
+    }
+    write_charts(results.out / "figures", {n: c for own in charts.values() for n, c in own.items()})
+    return charts
+
+
+def _csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+    table = io.StringIO()
+    csv.writer(table, lineterminator="\n").writerows(map(spreadsheet, r) for r in (header, *rows))
+    return table.getvalue()
+
+
+def _unique(name: str, taken: set[str]) -> str:
+    """Names may differ only in what a file name cannot hold."""
+    stem = file_name(name)
+    stem = f"{stem}-{len(taken)}" if stem in taken else stem
+    taken.add(stem)
+    return stem
+
+
+class _Examples:
+    """Writes one cell's records at a time, so that a study's never have to fit in memory."""
+
+    def __init__(self, study: Study) -> None:
+        self._folder, cells = study.out / "examples", study.cells
+        self._names, self._methods = cell_names(cells), method_names(cells)
+        self._evaluations = evaluation_names(cells)
+        shown = sum(e.shows_examples for cell in cells for e, _ in cell.evaluations)
+        self.browser = ExampleBrowser(shown)
+        self._stems: set[str] = set()
+        self._cell: PlannedCell | None = None
+        self._lines: list[bytes] = []
+
+    def add(self, cell: PlannedCell, evaluation: Evaluation, records: list[Record]) -> None:
+        if cell is not self._cell:
+            self._flush()
+            self._cell = cell
+        self._lines += [to_json(record, ensure_ascii=True) for record in records]
+        datasets = dict.fromkeys((cell.cell.dataset.display, evaluation.part.dataset))
+        section = f"{' → '.join(datasets)} / {cell.cell.model.display}"
+        if evaluation.shows_examples:
+            self.browser.add(section, self._methods[cell], self._evaluations[evaluation], records)
+
+    def close(self) -> None:
+        self._flush()
+        for path in self._folder.glob(f"*-{'[0-9a-f]' * 8}*.jsonl"):
+            if path.stem not in self._stems:
+                path.unlink()
+
+    def _flush(self) -> None:
+        if self._cell and self._lines:
+            name = f"{file_name(self._names[self._cell])[:100]}-{self._cell.key[:8]}"
+            path = self._folder / f"{_unique(name, self._stems)}.jsonl"
+            write_local(path, b"\n".join([*self._lines, b""]))
+        self._lines = []

@@ -1,15 +1,23 @@
-"""A study's results: one number a row."""
+"""A study's results: one number a row, and the tables made of them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from evaluators import Record
+from orchestrator.evaluations.base import Evaluation
 from orchestrator.grid.cells import settings_json
-from orchestrator.report.names import cell_names
-from orchestrator.report.scores import CellScores
-from orchestrator.report.tables import Section, build_sections
+from orchestrator.planning.cells import PlannedCell
+from orchestrator.planning.searches import Search
+from orchestrator.planning.study import Study
+from orchestrator.report.blocks import build_blocks
+from orchestrator.report.names import cell_names, search_names
+from orchestrator.report.ranking import flag_masked
+from orchestrator.report.searches import annotate, trial_states
+from orchestrator.report.sections import combined_section, section_of
+from orchestrator.report.tables import Section
+from orchestrator.scores import CellScores, score_cell
 
 if TYPE_CHECKING:
     import pandas
@@ -18,15 +26,31 @@ COLUMNS = (
     *("dataset", "model", "method", "settings", "seed", "cell"),
     *("eval_dataset", "split", "evaluation", "evaluation_settings", "metric", "value"),
 )
+Group = tuple[str, str, str, dict[str, Any], dict[str, float]]
+"""The dataset, split, evaluation and its settings, and the metrics."""
+OnExamples = Callable[[PlannedCell, Evaluation, list[Record]], None]
 
 
-@dataclass(frozen=True, repr=False)
 class Results:
-    name: str
-    out: Path
-    cells: list[CellScores]
-    newly_trained: frozenset[str]
-    """The keys of the cells that had no stored weights when this run began."""
+    def __init__(
+        self,
+        study: Study,
+        newly_trained: Collection[str] = (),
+        on_examples: OnExamples | None = None,
+    ) -> None:
+        """`newly_trained` are the keys of the cells that had no weights when this run began."""
+        self.study, self.name, self.out = study, study.grid.name, study.out
+        self._newly_trained = frozenset(newly_trained)
+        self.cells = [
+            score_cell(cell, study.store, on_examples and partial(on_examples, cell))
+            for cell in study.cells
+        ]
+        by_cell = {scores.planned: scores for scores in self.cells}
+        for search in study.searches:
+            annotate(search, [by_cell[cell] for cell in study.cells_of(search)])
+        self.blocks = build_blocks(self.cells, study.grid)
+        for block in self.blocks:
+            flag_masked(block)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{self.summary[n]} {n}" for n in ("trained", "reused", "failed"))
@@ -40,25 +64,34 @@ class Results:
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
-        return [row for scores in self.cells for row in _rows(scores)]
+        return [row for scores in self.cells for row in _rows(scores, metric_groups(scores))]
+
+    @cached_property
+    def trial_rows(self) -> list[dict[str, Any]]:
+        """Those of `trials.csv`. Trials that happen to have equal settings share their metrics."""
+        rows = (row for search in self.study.searches for row in _trial_rows(search))
+        return list({tuple(row.values())[:-1]: row for row in rows}.values())
 
     @cached_property
     def sections(self) -> list[Section]:
-        return build_sections(self.cells)
+        sections = [section_of(block) for block in self.blocks]
+        return [*sections, *combined_section(sections)]
 
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The content of `summary.json`."""
-        counts = dict.fromkeys(("trained", "reused", "failed", "unfinished"), 0)
-        names = cell_names([scores.planned for scores in self.cells])
+        counts = Counter(dict.fromkeys(("trained", "reused", "failed", "unfinished"), 0))
+        names = cell_names(self.study.cells)
         flags, failures = [], []
         for scores in self.cells:
             if scores.failures or not scores.is_complete:
                 counts["failed" if scores.failures else "unfinished"] += 1
             else:
-                counts["trained" if scores.planned.key in self.newly_trained else "reused"] += 1
+                counts["trained" if scores.planned.key in self._newly_trained else "reused"] += 1
             where = scores.planned.cell.columns
-            flags += [{"flag": flag, **where, "message": text} for flag, text in scores.flags]
+            for flag, message, dataset in scores.flags:
+                scored_on = {"eval_dataset": dataset or where["dataset"]}
+                flags.append({"flag": flag, **where, **scored_on, "message": message})
             failures += [
                 {
                     "name": names[scores.planned],
@@ -69,22 +102,46 @@ class Results:
                 }
                 for unit, f in scores.failures.items()
             ]
-        return {"name": self.name, **counts, "flags": flags, "failures": failures}
+        searches = [
+            {"name": name, "trials": len(list(trial_states(search)))}
+            | {"floor": search.floor, "winner": search.winner, "at_edge": search.edges}
+            | {"failed": [{"trial": n, "cause": cause} for n, cause in search.causes.items()]}
+            for search, name in search_names(self.study).items()
+        ]
+        verdicts = {section.title: section.verdict for section in self.sections if section.verdict}
+        found = {"flags": flags, "failures": failures, "searches": searches, "verdicts": verdicts}
+        return {"name": self.name, **counts, **found}
 
     @property
     def ok(self) -> bool:
         return all(scores.is_complete for scores in self.cells)
 
 
-def _rows(scores: CellScores) -> Iterator[dict[str, Any]]:
-    cell = scores.planned.cell
-    groups: list[tuple[str, str, dict[str, Any], dict[str, float]]] = [
-        ("train", "training", {}, scores.training),
-        *(("test", e.name, e.settings, metrics) for e, metrics in scores.metrics.items()),
-        ("test", "all_attacks", {}, scores.all_attacks or {}),
-    ]
-    start = (*cell.columns.values(), scores.planned.key, cell.dataset.display)
-    for split, evaluation, settings, metrics in groups:
+def metric_groups(scores: CellScores) -> Iterator[Group]:
+    dataset = scores.planned.cell.dataset.display
+    yield dataset, "train", "training", {}, scores.training
+    for evaluation, metrics in scores.metrics.items():
+        part = evaluation.part
+        yield part.dataset, part.split, evaluation.name, evaluation.settings, metrics
+    if (search := scores.search) and search.winner:
+        yield dataset, "validation", "search", {}, {"trials": search.settings.trials}
+
+
+def _rows(scores: CellScores, groups: Iterable[Group]) -> Iterator[dict[str, Any]]:
+    start = (*scores.planned.cell.columns.values(), scores.planned.key)
+    for *where, settings, metrics in groups:
+        named = (*start, *where, settings_json(settings))
         for metric, value in metrics.items():
-            values = (*start, split, evaluation, settings_json(settings), metric, value)
-            yield dict(zip(COLUMNS, values, strict=True))
+            yield dict(zip(COLUMNS, (*named, metric, value), strict=True))
+
+
+def _trial_rows(search: Search) -> Iterator[dict[str, Any]]:
+    template = search.template
+    for number, values, state in trial_states(search):
+        own: Group = (template.dataset.display, "validation", "search", {"trial": number}, state)
+        if scores := search.trials.get(number):
+            yield from _rows(scores, [*metric_groups(scores), own])
+        else:  # its values did not go together, so there is no cell
+            named = template.columns | {"settings": settings_json(template.settings | values)}
+            row = (*named.values(), "", *own[:3], settings_json(own[3]), "failed", 1)
+            yield dict(zip(COLUMNS, row, strict=True))

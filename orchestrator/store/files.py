@@ -3,9 +3,13 @@
 import os
 import shutil
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pyarrow import fs
+
+CHUNK = 2**23
 
 
 def write_local(path: Path, content: str | bytes) -> None:
@@ -41,6 +45,12 @@ class Files:
     def exists(self, name: str) -> bool:
         return self.filesystem.get_file_info(self.path(name)).type != fs.FileType.NotFound
 
+    def size(self, name: str) -> int | None:
+        return self.filesystem.get_file_info(self.path(name)).size
+
+    def names(self, folder: str, suffix: str) -> list[str]:
+        return [f"{folder}/{name}" for name in self.sizes(folder) if name.endswith(suffix)]
+
     def sizes(self, folder: str, recursive: bool = False) -> dict[str, int]:
         """The files in a folder, sorted by name."""
         path = self.path(folder).rstrip("/")
@@ -48,30 +58,38 @@ class Files:
         return dict(sorted((i.path[len(path) + 1 :], i.size) for i in found if i.is_file))
 
     def read(self, name: str) -> bytes:
-        with self.filesystem.open_input_stream(self.path(name)) as file:
+        with self._reader(name) as file:
             return file.readall()
 
     def write(self, name: str, data: bytes) -> None:
         if self.is_local:
             write_local(Path(self.path(name)), data)
         else:  # an object store shows an object only once it is complete
-            with self.filesystem.open_output_stream(self.path(name)) as file:
+            with self._writer(self.path(name)) as file:
                 file.write(data)
 
-    def upload(self, folder: Path, name: str) -> None:
-        if not self.is_local:
-            fs.copy_files(str(folder), self.path(name), destination_filesystem=self.filesystem)
-            return
-        for file in Path(shutil.copytree(folder, self.path(name))).rglob("*"):
-            if file.is_file():
-                with file.open("rb") as copied:
+    def upload(self, content: Mapping[str, Path], folder: str) -> None:
+        for name, source in content.items():
+            target = self.path(f"{folder}/{name}")
+            if self.is_local:
+                Path(target).parent.mkdir(parents=True, exist_ok=True)
+                with shutil.copyfile(source, Path(target)).open("rb") as copied:
                     os.fsync(copied.fileno())
+            else:
+                with source.open("rb") as file, self._writer(target) as stored:
+                    shutil.copyfileobj(file, stored, CHUNK)
 
-    def as_local(self, name: str, scratch: Path) -> Path:
+    def download(self, folder: str, target: Path) -> None:
+        for name in self.sizes(folder, recursive=True):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            with self._reader(f"{folder}/{name}") as stored, (target / name).open("wb") as file:
+                shutil.copyfileobj(stored, file, CHUNK)
+
+    def as_local(self, folder: str, scratch: Path) -> Path:
         """The folder itself, or a copy of it in `scratch`."""
         if self.is_local:
-            return Path(self.path(name))
-        fs.copy_files(self.path(name), str(scratch), source_filesystem=self.filesystem)
+            return Path(self.path(folder))
+        self.download(folder, scratch)
         return scratch
 
     def remove(self, name: str) -> None:
@@ -80,3 +98,9 @@ class Files:
             self.filesystem.delete_dir(self.path(name))
         elif kind == fs.FileType.File:
             self.filesystem.delete_file(self.path(name))
+
+    def _reader(self, name: str) -> Any:
+        return self.filesystem.open_input_stream(self.path(name), compression=None)
+
+    def _writer(self, path: str) -> Any:
+        return self.filesystem.open_output_stream(path, compression=None)

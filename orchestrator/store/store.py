@@ -2,18 +2,21 @@
 
 format.json
 data/<digest>.jsonl                         a split's rows, for the workers
+inputs/<identity>/                          local models and files, for other nodes
 cells/<key>/<attempt>/                      checkpoints and initial values
 cells/<key>/<time>-<attempt>.json           the manifest, which commits them
 evaluations/<key>/<time>-<checksum>.jsonl   records, by example id
-logs/<name>.log
+snapshots/<key>/                            a cell under way; committed like one, removed with it
+failures/<key>.json, logs/<key>.log         why the latest try failed
+scratch/                                    of running studies alone
 """
 
 import hashlib
 import json
 import time
-import uuid
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +24,9 @@ from evaluators import Record
 from evaluators.attacks.outcome import UNDECIDED
 from orchestrator.data.rows import Row, Rows
 from orchestrator.errors import InputError, first_line
+from orchestrator.redaction import without_secrets
 from orchestrator.store.files import Files
+from orchestrator.store.folders import commit, commits, files_in
 
 FORMAT = 1
 
@@ -43,70 +48,114 @@ class TrainedCell:
     folder: str = ""
     files: dict[str, int] = field(default_factory=dict)
 
+    def epoch_of(self, checkpoint: str) -> dict[str, float]:
+        return self.epochs[int(checkpoint.rpartition("-")[2]) - 1]
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+    log: str | None = None
+    is_final: bool = False
+    """The settings are to blame, so for a search it is a result."""
+
 
 class Store:
     def __init__(self, root: str) -> None:
         """Reads nothing but the format, and writes nothing."""
-        self.root = root
-        self.damaged: dict[str, None] = {}
-        """Files that were found damaged and are treated as absent."""
+        self.root, self.shown = root, without_secrets(root)
+        self.damaged: dict[str, str] = {}
+        """Files that were found damaged and are treated as absent, each with its key."""
+        self._unsaved_failures: dict[str, Failure] = {}
         try:
             self.files = Files(root)
-            self._exists = self.files.exists("format.json")
-            found = json.loads(self.files.read("format.json"))["format"] if self._exists else FORMAT
-        except (OSError, ValueError, KeyError) as error:
-            raise InputError(f"Cannot open the store {root}: {first_line(error)}") from None
+            self.exists = self.files.exists("format.json")
+            marker = self.files.read("format.json") if self.exists else None
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot open the store {self.shown}: {first_line(error)}") from None
+        try:
+            found = FORMAT if marker is None else json.loads(marker)["format"]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{self.shown}/format.json is damaged. Unless a newer release wrote this store, "
+                "delete that file and run again: no result is lost."
+            ) from None
         if found != FORMAT:
             raise InputError(
-                f"The store {root} has format {found}, and this version reads format {FORMAT}. "
-                "Upgrade robustness-orchestrator; the store was not touched."
+                f"The store {self.shown} has format {found}, and this version reads format "
+                f"{FORMAT}. Upgrade robustness-orchestrator; the store was not touched."
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.root,)
 
     def create(self) -> None:
-        if not self._exists:
+        if not self.exists:
             self.files.write("format.json", _lines([{"format": FORMAT}]))
-            self._exists = True
+            self.exists = True
 
     def add_rows(self, rows: Rows) -> None:
         name, data = f"data/{rows.digest}.jsonl", _lines(row._asdict() for row in rows.rows)
-        if self.files.sizes("data").get(f"{rows.digest}.jsonl") != len(data):
+        size = self.files.size(name)
+        if size != len(data):
+            if size is not None:
+                self.damaged[name] = rows.digest
             self.files.write(name, data)
 
     def rows(self, digest: str) -> list[Row]:
-        records = _parse(self.files.read(f"data/{digest}.jsonl"))
-        return [
-            Row(r["id"], r["text"] if isinstance(r["text"], str) else tuple(r["text"]), r["label"])
-            for r in records
-        ]
+        name = f"data/{digest}.jsonl"
+        with suppress(FileNotFoundError, ValueError):
+            rows = [
+                Row(
+                    r["id"],
+                    r["text"] if isinstance(r["text"], str) else tuple(r["text"]),
+                    r["label"],
+                )
+                for r in _parse(self.files.read(name))
+            ]
+            if Rows(rows, stratified=False).digest == digest:
+                return rows
+        raise InputError(f"{self.shown}/{name} is missing or damaged. `run` writes it again.")
+
+    def add_input(self, identity: str, content: Mapping[str, Path]) -> None:
+        if not self.input(identity):
+            commit(self.files, f"inputs/{identity}", content, {})
+
+    def input(self, identity: str) -> str | None:
+        return next((m["folder"] for _, m in commits(self.files, f"inputs/{identity}") if m), None)
 
     def commit_cell(self, key: str, folder: Path, cell: TrainedCell) -> None:
         """If the cell has been committed meanwhile, that result stays."""
-        attempt = uuid.uuid4().hex[:12]
-        place = f"cells/{key}/{attempt}"
-        self.files.upload(folder, place)
-        if self.cell(key):
-            self.files.remove(place)
-            return
-        manifest = asdict(cell) | {
-            "folder": place,
-            "files": self.files.sizes(place, recursive=True),
-        }
-        self.files.write(f"cells/{key}/{time.time_ns()}-{attempt}.json", _lines([manifest]))
+        commit(
+            self.files, f"cells/{key}", files_in(folder), asdict(cell), lambda: not self.cell(key)
+        )
+        self.remove_snapshots(key)
 
     def cell(self, key: str) -> TrainedCell | None:
         """The earliest whole commit."""
-        for name in self._names(f"cells/{key}", ".json"):
-            try:
-                cell = TrainedCell(**json.loads(self.files.read(name)))
-            except (ValueError, TypeError):
-                cell = None
-            if cell and cell.files.items() <= self.files.sizes(cell.folder, recursive=True).items():
-                return cell
-            self.damaged[name] = None
+        for name, manifest in commits(self.files, f"cells/{key}"):
+            if manifest:
+                return TrainedCell(**manifest)
+            self.damaged[name] = key
         return None
+
+    def add_snapshot(self, key: str, folder: Path) -> None:
+        """The earlier ones go only once this one is whole."""
+        earlier = list(commits(self.files, f"snapshots/{key}"))
+        commit(self.files, f"snapshots/{key}", files_in(folder), {})
+        for name, _ in earlier:
+            with suppress(OSError):
+                self.files.remove(name)
+                self.files.remove(f"snapshots/{key}/{Path(name).stem.rpartition('-')[2]}")
+
+    def snapshot(self, key: str) -> str | None:
+        """The folder of the latest whole one."""
+        whole = [m["folder"] for _, m in commits(self.files, f"snapshots/{key}") if m]
+        return whole[-1] if whole else None
+
+    def remove_snapshots(self, key: str) -> None:
+        with suppress(OSError):
+            self.files.remove(f"snapshots/{key}")
 
     def add_records(self, key: str, records: Iterable[Record]) -> None:
         if data := _lines(records):
@@ -115,22 +164,41 @@ class Store:
     def records(self, key: str) -> dict[str, Record]:
         """By example id: the first decided record, or else the latest undecided one."""
         records: dict[str, Record] = {}
-        for name in self._names(f"evaluations/{key}", ".jsonl"):
+        for name in self.files.names(f"evaluations/{key}", ".jsonl"):
             data = self.files.read(name)
             if not name.endswith(f"-{_checksum(data)}.jsonl"):
-                self.damaged[name] = None
+                self.damaged[name] = key
                 continue
             for record in _parse(data):
                 if not is_decided(records.get(record["id"])):
                     records[record["id"]] = record
         return records
 
-    def write_log(self, name: str, text: str) -> str:
-        self.files.write(f"logs/{name}.log", text.encode(errors="replace"))
-        return f"{self.root}/logs/{name}.log"
+    def write_log(self, name: str, text: str) -> str | None:
+        """Its path, or None if the store cannot take it."""
+        try:
+            self.files.write(f"logs/{name}.log", without_secrets(text).encode(errors="replace"))
+        except OSError:
+            return None
+        return f"{self.shown}/logs/{name}.log"
 
-    def _names(self, folder: str, suffix: str) -> list[str]:
-        return [f"{folder}/{name}" for name in self.files.sizes(folder) if name.endswith(suffix)]
+    def add_failure(self, key: str, failure: Failure) -> None:
+        """Kept in memory if the store cannot take it, which may be the very failure."""
+        failure = replace(failure, cause=without_secrets(failure.cause))
+        try:
+            self.files.write(f"failures/{key}.json", _lines([asdict(failure)]))
+        except OSError:
+            self._unsaved_failures[key] = failure
+
+    def failure(self, key: str) -> Failure | None:
+        try:
+            return Failure(**json.loads(self.files.read(f"failures/{key}.json")))
+        except (OSError, ValueError, TypeError):
+            return self._unsaved_failures.get(key)
+
+    def forget_failure(self, key: str) -> None:
+        with suppress(OSError):
+            self.files.remove(f"failures/{key}.json")
 
 
 def is_decided(record: Record | None) -> bool:
@@ -142,7 +210,7 @@ def _lines(records: Iterable[Record]) -> bytes:
 
 
 def _parse(data: bytes) -> list[Record]:
-    return [json.loads(line) for line in data.splitlines()]
+    return json.loads(b"[%s]" % b",".join(data.splitlines()))  # twice as fast as line by line
 
 
 def _checksum(data: bytes) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,6 @@ def server_uri() -> str | None:
 
 def database_uri(database: Path) -> str:
     return f"sqlite:///{database}"
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def read_state(out: Path) -> dict[str, Any]:

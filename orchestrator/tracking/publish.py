@@ -3,40 +3,49 @@
 import json
 import logging
 import os
+import sqlite3
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from orchestrator.errors import first_line
 from orchestrator.keys import file_hash, key_of
+from orchestrator.redaction import without_secrets
 from orchestrator.report.results import Results
 from orchestrator.tracking import location
-from orchestrator.tracking.runs import ChildRun, Point, child_runs
+from orchestrator.tracking.runs import PARENT, ChildRun, Point, child_runs
 
-ARTIFACTS = ("tables.md", "results.csv", "grid.yaml")
+ARTIFACTS = (
+    *("tables.md", "tables.tex", "report.html", "results.csv", "statistics.csv", "trials.csv"),
+    *("grid.yaml", "provenance.json", "figures/*.png", "figures/*.pdf", "tables/*.table.csv"),
+)
 # By default one call to a server that is down blocks for minutes.
 PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 STUDY_TAG, IDENTITY_TAG, DIGEST_TAG = (f"orchestrator.{n}" for n in ("study", "run", "digest"))
 IN_GRID_TAG = "orchestrator.in_grid"
-PARENT = "parent"
-MAX_COLUMNS = 12
+MAX_COLUMNS, MAX_TAG = 12, 5000
 
 
-def publish(results: Results, study_id: str) -> str | None:
-    """Returns a warning if MLflow failed. The results are on disk by now, so that loses nothing."""
-    out, server = results.out, location.server_uri()
-    shown = server and location.without_credentials(server)
+def publish(results: Results, rebuild: bool = False) -> str | None:
+    """Returns a warning if MLflow failed. The results are on disk by now, so that loses nothing.
+
+    With `rebuild`, MLflow is checked even if nothing has changed since it was last written.
+    """
+    out, study_id = results.out, results.study.pins.study
+    server = None if results.study.grid.is_smoke else location.server_uri()
+    shown = server and without_secrets(server)
     children = child_runs(results)
-    files = [out / name for name in ARTIFACTS if (out / name).exists()]
+    files = [file for pattern in ARTIFACTS for file in sorted(out.glob(pattern))]
     digest = key_of(
         runs=[_digest(child) for child in children], files=[file_hash(f) for f in files]
     )
     state = location.read_state(out)
     is_current = (state.get("server"), state.get("digest")) == (shown, digest)
-    if is_current and (server or (out / "mlflow.db").exists()):
+    if is_current and not rebuild and (server or (out / "mlflow.db").exists()):
         return None
     environment = PATIENCE | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"} | dict(os.environ)
     try:
@@ -44,7 +53,7 @@ def publish(results: Results, study_id: str) -> str | None:
             writer = _Writer(server, results, study_id)
             writer.write(children, files)
     except Exception as error:
-        cause = location.without_credentials(first_line(error))[:300]
+        cause = without_secrets(first_line(error))[:300]
         return (
             f"MLflow at {shown or out / 'mlflow.db'} was not updated: {cause} The results are "
             f"safe, and the next run will send them."
@@ -61,10 +70,12 @@ def _digest(child: ChildRun) -> str:
 
 def _side_by_side(children: list[ChildRun], parent_id: str, study_id: str) -> dict[str, Any]:
     """A saved view. By default the UI folds the cells into their parent and shows no metric."""
-    names = dict.fromkeys(name for child in children for name in child.results)
-    shown = [name for name in names if name.endswith(("/accuracy", "/rouge_l", "/seconds"))][
-        :MAX_COLUMNS
-    ]
+    names = dict.fromkeys(
+        name for child in children if child.parent == PARENT for name in child.results
+    )
+    shown = [
+        name for name in names if name.endswith(("/accuracy", "/rouge_l", "/bound", "/seconds"))
+    ][:MAX_COLUMNS]
     return {
         "searchFilter": f"{_of_study(study_id)} AND tags.`{IN_GRID_TAG}` = 'True'",
         "orderByKey": "tags.`mlflow.runName`",
@@ -72,6 +83,14 @@ def _side_by_side(children: list[ChildRun], parent_id: str, study_id: str) -> di
         "selectedColumns": [f"metrics.`{name}`" for name in shown],
         "runsExpanded": {parent_id: True},
     }
+
+
+def _is_sound(database: Path) -> bool:
+    try:
+        with closing(sqlite3.connect(database)) as connection:
+            return bool(connection.execute("select * from alembic_version").fetchall())
+    except sqlite3.DatabaseError as error:
+        return "locked" in str(error)  # by a reader, which is no damage
 
 
 def _of_study(study_id: str) -> str:
@@ -85,6 +104,8 @@ class _Writer:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         self._results, self._study_id = results, study_id
         database = results.out / "mlflow.db"
+        if not server and database.exists() and not _is_sound(database):
+            database.replace(database.with_name(f"mlflow-damaged-{int(time.time())}.db"))
         if not server and not database.exists():
             # Killed while being created, a database never opens again; so it is named last.
             partial = database.with_name(f".{uuid.uuid4().hex}.db")
@@ -101,13 +122,17 @@ class _Writer:
         for identity, run in existing.items():
             if run.data.tags.get(IN_GRID_TAG) != str(identity in in_grid):
                 self._client.set_tag(run.info.run_id, IN_GRID_TAG, str(identity in in_grid))
+        ids = {PARENT: parent.info.run_id}
         for child in children:
-            self._write_child(child, existing.get(child.identity), parent.info.run_id)
+            held = existing.get(child.identity)
+            ids[child.identity] = self._write_child(child, held, ids[child.parent])
         for file in files:
-            self._client.log_artifact(parent.info.run_id, str(file))
+            folder = None if file.parent == self._results.out else file.parent.name
+            self._client.log_artifact(parent.info.run_id, str(file), folder)
         tables = (self._results.out / "tables.md").read_text(encoding="utf-8").partition("\n\n")[2]
-        if len(tables) > 5000:  # the limit of a tag
-            tables = "The tables are in tables.md, under Artifacts."
+        if len(tables) > MAX_TAG:
+            whole = tables[: MAX_TAG - 100].rpartition("|\n\n")[0]
+            tables = f"{whole and whole + '|'}\n\nAll tables are in tables.md, under Artifacts."
         self._client.set_tag(parent.info.run_id, "mlflow.note.content", tables)
         view = json.dumps(_side_by_side(children, parent.info.run_id, self._study_id))
         self._client.set_experiment_tag(
@@ -119,12 +144,12 @@ class _Writer:
         )
         self._client.set_terminated(parent.info.run_id, status)
 
-    def _write_child(self, child: ChildRun, run: Any, parent_id: str) -> None:
+    def _write_child(self, child: ChildRun, run: Any, parent_id: str) -> str:
         from mlflow.entities import Metric, Param, RunTag
 
         held = run.data.tags if run else {}
         if (held.get("mlflow.parentRunId"), held.get(DIGEST_TAG)) == (parent_id, _digest(child)):
-            return
+            return run.info.run_id
         logged = run.data.metrics if run else {}
         curve_names = {point.name for point in child.curves}
         outdated = any(child.results.get(n) != v for n, v in logged.items() if n not in curve_names)
@@ -147,6 +172,7 @@ class _Writer:
         )
         self._client.set_terminated(run_id, child.status)
         self._client.set_tag(run_id, DIGEST_TAG, _digest(child))
+        return run_id
 
     def _experiment(self, artifacts: Path | None) -> str:
         name = self._results.name

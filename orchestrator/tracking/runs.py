@@ -2,14 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from orchestrator.evaluations.base import Evaluation
 from orchestrator.keys import flat_settings, key_of
-from orchestrator.report.names import cell_names, evaluation_names
+from orchestrator.planning.searches import Search
+from orchestrator.report.names import evaluation_names, search_names, study_names
 from orchestrator.report.results import Results
-from orchestrator.report.scores import CellScores
+from orchestrator.report.searches import trial_states
+from orchestrator.scores import CellScores
+
+PARENT = "parent"
 
 
 class Point(NamedTuple):
@@ -24,76 +29,101 @@ class ChildRun:
     name: str
     status: str
     parameters: dict[str, str]
-    tags: dict[str, str]
-    results: dict[str, float]
-    curves: list[Point]
+    tags: dict[str, str] = field(default_factory=dict)
+    results: dict[str, float] = field(default_factory=dict)
+    curves: list[Point] = field(default_factory=list)
+    parent: str = PARENT
 
 
 def child_runs(results: Results) -> list[ChildRun]:
-    """One for each cell that has a result or has failed."""
-    planned = [scores.planned for scores in results.cells]
-    names, by_dataset = cell_names(planned), defaultdict(list)
-    for each in planned:  # so that an attack keeps one name where datasets differ in its budget
+    """One for each cell that has a result or has failed, then each search before its trials."""
+    names, by_dataset = study_names(results.study), defaultdict(list)
+    for each in results.study.cells:  # so an attack keeps one name where datasets differ in it
         by_dataset[each.dataset].append(each)
     evaluations = {
         e: n for cells in by_dataset.values() for e, n in evaluation_names(cells).items()
     }
-
-    runs = []
-    for scores in results.cells:
-        if not (scores.trained or scores.metrics or scores.failures):
-            continue
-        cell = scores.planned.cell
-        training = scores.planned.training.settings if scores.planned.training else cell.training
-        parameters = (
-            {name: value for name, value in cell.columns.items() if name != "settings"}
-            | flat_settings(cell.method.value.instance, "method.")
-            | (flat_settings(training, "training.") if cell.trains else {})
-            | {"training.max_length": training.max_length}
-        )
-        groups = [(evaluations[evaluation], found) for evaluation, found in scores.metrics.items()]
-        groups += [("training", scores.training), ("all_attacks", scores.all_attacks or {})]
-        tags = {
-            "cell": scores.planned.key,
-            "model_revision": scores.planned.untrained.model.identity,
-        }
-        tags["flags"] = " ".join(f"{flag}: {message}" for flag, message in scores.flags)
-        tags["failure"] = " ".join(f"{unit}: {f.cause}" for unit, f in scores.failures.items())
-        runs.append(
-            ChildRun(
-                identity=key_of(cell=scores.planned.key, columns=cell.columns),
-                name=names[scores.planned],
-                status="FAILED"
-                if scores.failures
-                else "FINISHED"
-                if scores.is_complete
-                else "RUNNING",
-                parameters={safe_name(name): str(value) for name, value in parameters.items()},
-                tags={name: value[:5000] for name, value in tags.items()},
-                results={
-                    f"{safe_name(group)}/{metric}": float(value)
-                    for group, found in groups
-                    for metric, value in found.items()
-                },
-                curves=list(_curves(scores)),
-            )
-        )
+    runs = [
+        _run_of(scores, names[scores.planned], evaluations)
+        for scores in results.cells
+        if (scores.trained or scores.metrics or scores.failures)
+        and not scores.planned.cell.awaits_search
+    ]
+    for search, name in search_names(results.study).items():
+        runs += _runs_of_search(search, name)
     return runs
 
 
 def safe_name(name: str) -> str:
     """MLflow refuses most punctuation, and with one bad name a whole batch."""
     plain = name.replace("=", "-")
-    safe = re.sub(r"[^\w .-]|\.(?=\.)|^\.", "_", plain)[:180]
+    safe = re.sub(r"[^\w .-]|\.(?=\.)|^\.", "_", plain)[:100]
     return safe if safe == plain else f"{safe}-{key_of(name=name)[:6]}"
+
+
+def _run_of(scores: CellScores, name: str, evaluations: Mapping[Evaluation, str]) -> ChildRun:
+    planned, cell = scores.planned, scores.planned.cell
+    training = planned.training.settings if planned.training else cell.training
+    parameters = (
+        {name: value for name, value in cell.columns.items() if name != "settings"}
+        | flat_settings(cell.method.value.instance, "method.")
+        | (flat_settings(training, "training.") if cell.trains else {})
+        | {"training.max_length": training.max_length}
+    )
+    metrics = {f"training/{metric}": value for metric, value in scores.training.items()}
+    for evaluation, found in scores.metrics.items():
+        other = [] if evaluation.part.dataset == cell.dataset.display else [evaluation.part.dataset]
+        group = "/".join(map(safe_name, [*other, evaluations.get(evaluation, evaluation.name)]))
+        metrics |= {f"{group}/{metric}": value for metric, value in found.items()}
+    if scores.search:
+        metrics["search/trials"] = scores.search.settings.trials
+    tags = {
+        "cell": planned.key,
+        "model_revision": planned.untrained.model.identity,
+        "flags": " ".join(f"{flag.name}: {flag.message}" for flag in scores.flags),
+        "failure": " ".join(f"{unit}: {f.cause}" for unit, f in scores.failures.items()),
+    }
+    return ChildRun(
+        identity=key_of(cell=planned.key, columns=cell.columns),
+        name=name,
+        status="FAILED" if scores.failures else "FINISHED" if scores.is_complete else "RUNNING",
+        parameters={safe_name(name): str(value) for name, value in parameters.items()},
+        tags={name: value[:5000] for name, value in tags.items()},
+        results={name: float(value) for name, value in metrics.items()},
+        curves=list(_curves(scores)),
+    )
+
+
+def _runs_of_search(search: Search, name: str) -> Iterator[ChildRun]:
+    template, settings = search.template, search.settings
+    identity = key_of(search=template.columns, settings=settings.model_dump(exclude={"trials"}))
+    parameters = {"objective": settings.objective, "direction": search.direction}
+    parameters |= {safe_name(f"range.{n}"): str(span) for n, span in template.space.items()}
+    status = "FINISHED" if search.winner else "FAILED" if search.is_finished else "RUNNING"
+    yield ChildRun(identity, f"{name}, search", status, parameters, {"winner": str(search.winner)})
+    for number, values, state in trial_states(search):
+        own = ChildRun("", "", "FAILED", {safe_name(n): str(v) for n, v in values.items()})
+        if scores := search.trials.get(number):
+            own = _run_of(scores, "", {})
+        yield replace(
+            own,
+            identity=key_of(search=identity, trial=number, cell=own.identity),
+            name=f"{name}, trial {number}",
+            tags=own.tags
+            | {"split": "validation", "failure": search.causes.get(number, "")[:5000]},
+            # Apart from the test split's metrics, so that no chart mixes them.
+            results={f"trial/{n}": float(value) for n, value in (own.results | state).items()},
+            parent=identity,
+        )
 
 
 def _curves(scores: CellScores) -> Iterator[Point]:
     if not scores.trained:
         return
     for axis, records in (("step", scores.trained.steps), ("epoch", scores.trained.epochs)):
+        names = {name: f"per_{axis}/{safe_name(name)}" for name in set().union(*records) - {axis}}
         for record in records:
             for name in sorted(record.keys() - {axis}):
-                yield Point(f"per_{axis}/{safe_name(name)}", record[name], int(record[axis]))
+                yield Point(names[name], record[name], int(record[axis]))
     for name, value in scores.trained.step_means.items():
         yield Point(f"mean_of_steps/{safe_name(name)}", value)

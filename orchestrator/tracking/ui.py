@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.redaction import without_secrets
 from orchestrator.tracking import location
 
 HOST = "127.0.0.1"
@@ -56,9 +57,7 @@ def open_ui(out: Path, port: int | None, browser: bool, say: Callable[[str], Non
                 show(f"http://{HOST}:{port}")
                 server.wait()
             log.seek(0)
-            raise InputError(
-                f"MLflow's UI ended:\n{location.without_credentials(log.read()[-2000:])}"
-            )
+            raise InputError(f"MLflow's UI ended:\n{without_secrets(log.read()[-2000:])}")
         finally:
             if server.poll() is None:
                 os.killpg(server.pid, signal.SIGTERM)

@@ -17,7 +17,11 @@ from trainers.tasks.tokens import load_tokenizer, pad, tokenise
 
 
 def load_with_head(
-    path: str | Path, labels: Sequence[str], pad_id: int, allow_pickle: bool
+    path: str | Path,
+    labels: Sequence[str],
+    pad_id: int,
+    allow_pickle: bool,
+    trust_remote_code: bool = False,
 ) -> tuple[Any, set[str]]:
     """The pretrained model with one output per label, and the names of its fresh parameters."""
     from transformers import AutoModelForSequenceClassification
@@ -30,6 +34,7 @@ def load_with_head(
         dtype=torch.float32,
         use_safetensors=None if allow_pickle else True,
         ignore_mismatched_sizes=True,
+        trust_remote_code=trust_remote_code,
         output_loading_info=True,
     )
     resized = {key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]}
@@ -59,11 +64,14 @@ class ClassificationTask(Task):
         seed: int = 0,
         device: str = "cpu",
         allow_pickle: bool = False,
+        trust_remote_code: bool = False,
     ) -> Self:
         """Load a folder or Hub id. The seed draws the head and the adapters."""
         torch.manual_seed(seed)
-        tokenizer = load_tokenizer(path)
-        model, fresh = load_with_head(path, labels, tokenizer.pad_token_id, allow_pickle)
+        tokenizer = load_tokenizer(path, trust_remote_code)
+        model, fresh = load_with_head(
+            path, labels, tokenizer.pad_token_id, allow_pickle, trust_remote_code
+        )
         head = {
             n
             for n, _ in model.named_parameters()

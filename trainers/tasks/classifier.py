@@ -33,28 +33,41 @@ class Classifier:
         base: str | Path | None = None,
         device: str = "cpu",
         allow_pickle: bool = False,
+        trust_remote_code: bool = False,
         merge: bool = True,
+        outputs: int | None = None,
     ) -> Self:
-        """Load a checkpoint or Hub id. For adapters, `base` says where their model now is."""
+        """Load a checkpoint or Hub id. For adapters, `base` says where their model now is, and
+        `outputs` how many classes their head has, if they were saved without a configuration."""
         from transformers import AutoConfig
 
-        tokenizer = load_tokenizer(path)
-        names = AutoConfig.from_pretrained(path).id2label
-        labels = [names[index] for index in range(len(names))]
-        if trained_on := base_of(path):
-            from peft import PeftModel
+        trained_on = base_of(path)
+        source = path if trained_on is None else base or trained_on
 
-            base = base or trained_on
-            model, _ = load_with_head(base, labels, tokenizer.pad_token_id, allow_pickle)
+        def own_or_base(file: str) -> str | Path:
+            return path if Path(path, file).exists() else source
+
+        tokenizer = load_tokenizer(own_or_base("tokenizer_config.json"), trust_remote_code)
+        names = AutoConfig.from_pretrained(
+            own_or_base("config.json"), trust_remote_code=trust_remote_code
+        ).id2label
+        labels = [names.get(index, f"LABEL_{index}") for index in range(outputs or len(names))]
+        model, untrained = load_with_head(
+            source, labels, tokenizer.pad_token_id, allow_pickle, trust_remote_code
+        )
+        if trained_on is not None:
+            from peft import PeftModel, load_peft_weights
+
+            saved = load_peft_weights(str(path), device="cpu")
+            untrained -= {name.removeprefix("base_model.model.") for name in saved}
             model = PeftModel.from_pretrained(model, path)
-            model = model.merge_and_unload() if merge else model
-        else:
-            model, fresh = load_with_head(path, labels, tokenizer.pad_token_id, allow_pickle)
-            if fresh:
-                raise TrainingError(
-                    f"{path} has no trained value for {', '.join(sorted(fresh))}, so its "
-                    "predictions would be random. Train it first."
-                )
+            if merge and model.active_peft_config.peft_type == "LORA":
+                model = model.merge_and_unload()
+        if untrained:
+            raise TrainingError(
+                f"{path} has no trained value for {', '.join(sorted(untrained))}, so its "
+                "predictions would be random. Train it first."
+            )
         return cls(model.to(device), tokenizer, max_length)
 
     def tokenise(self, texts: Sequence[Text]) -> list[Tokens]:

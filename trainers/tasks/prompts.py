@@ -35,7 +35,7 @@ class Prompter:
             default = REQUEST if self._is_chat else f"{REQUEST}\n\nSummary:"
         else:
             default = "summarize: {text}" if "t5" in config.model_type else PLACEHOLDER
-        self._instruction = instruction or default
+        self.instruction = instruction or default
         self._room = max_length - len(self._render(""))
         if self._room < 1:
             raise TrainingError(
@@ -80,7 +80,7 @@ class Prompter:
         )
 
     def _render(self, document: str) -> list[int]:
-        text = self._instruction.replace(PLACEHOLDER, document)
+        text = self.instruction.replace(PLACEHOLDER, document)
         if self._is_chat:
             turn = [{"role": "user", "content": text}]
             text = self.tokenizer.apply_chat_template(

@@ -21,16 +21,21 @@ from trainers.tasks.tokens import load_tokenizer, pad
 COUNTED = ("truncated_documents", "empty_documents", "truncated_targets", "one_segment_targets")
 
 
-def load_generator(path: str | Path, bf16_weights: bool, allow_pickle: bool) -> Any:
+def load_generator(
+    path: str | Path, bf16_weights: bool, allow_pickle: bool, trust_remote_code: bool = False
+) -> Any:
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-    has_encoder = AutoConfig.from_pretrained(path).is_encoder_decoder
+    has_encoder = AutoConfig.from_pretrained(
+        path, trust_remote_code=trust_remote_code
+    ).is_encoder_decoder
     model, report = (
         AutoModelForSeq2SeqLM if has_encoder else AutoModelForCausalLM
     ).from_pretrained(
         path,
         dtype=torch.bfloat16 if bf16_weights else torch.float32,
         use_safetensors=None if allow_pickle else True,
+        trust_remote_code=trust_remote_code,
         output_loading_info=True,
     )
     if missing := set(report["missing_keys"]) & dict(model.named_parameters()).keys():
@@ -60,13 +65,18 @@ class SummarisationTask(Task):
         seed: int = 0,
         device: str = "cpu",
         allow_pickle: bool = False,
+        trust_remote_code: bool = False,
     ) -> Self:
         """Load a folder or Hub id. Under bf16 with LoRA, the frozen weights are bfloat16 too."""
         bf16 = settings.uses_bf16(device)
-        model = load_generator(path, bf16 and settings.lora is not None, allow_pickle)
+        model = load_generator(
+            path, bf16 and settings.lora is not None, allow_pickle, trust_remote_code
+        )
         torch.manual_seed(seed)
         model, fresh = made_trainable(model, settings, set())
-        return cls(model.to(device).train(), load_tokenizer(path), settings, fresh, bf16)
+        return cls(
+            model.to(device).train(), load_tokenizer(path, trust_remote_code), settings, fresh, bf16
+        )
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
         return [self._encode(str(e.text), str(e.label), e.cuts) for e in examples]

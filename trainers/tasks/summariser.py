@@ -49,16 +49,19 @@ class Summariser:
         bf16: bool = False,
         device: str = "cpu",
         allow_pickle: bool = False,
+        trust_remote_code: bool = False,
     ) -> Self:
         """Load a checkpoint or Hub id. For adapters, `base` says where their model now is."""
         trained_on = base_of(path)
-        source = (base or trained_on) if trained_on else path
-        model = load_generator(source, bf16, allow_pickle)
-        if trained_on:
+        source = path if trained_on is None else base or trained_on
+        model = load_generator(source, bf16, allow_pickle, trust_remote_code)
+        if trained_on is not None:
             from peft import PeftModel
 
             model = PeftModel.from_pretrained(model, path)  # merging would round them into bfloat16
-        prompter = Prompter(load_tokenizer(source), model.config, max_length, instruction)
+        prompter = Prompter(
+            load_tokenizer(source, trust_remote_code), model.config, max_length, instruction
+        )
         return cls(model.to(device), prompter, decoding or Decoding(), bf16)
 
     def is_truncated(self, text: str) -> bool:

@@ -1,0 +1,68 @@
+"""Excel's xlsx. A spreadsheet types its cells, so what was text may have become something else."""
+
+import datetime
+import warnings
+from pathlib import Path
+from typing import Any
+
+from orchestrator.data.tables import Records, Table, header_index, is_blank, to_table
+from orchestrator.errors import InputError, first_line
+from orchestrator.grid.schema import DatasetEntry
+
+
+class Retyped(str):
+    """The text of a cell that holds a number, a date or a truth value."""
+
+
+class Unreadable(str):
+    """An error value, or a formula whose result was not saved."""
+
+
+def read_sheets(path: Path) -> dict[str, Records]:
+    """Those that are not empty, by name."""
+    from openpyxl import load_workbook
+
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            path.open("rb") as one,
+            path.open("rb") as two,
+        ):
+            values = load_workbook(one, read_only=True, data_only=True)
+            formulas = load_workbook(two, read_only=True)
+            sheets = {own.title: _records(own, formulas[own.title]) for own in values.worksheets}
+    except Exception as error:  # zip, XML and openpyxl have no common base for their failures
+        raise InputError(
+            f"Cannot read {path} ({first_line(error)}). Save it again as xlsx."
+        ) from None
+    return {name: records for name, records in sheets.items() if records}
+
+
+def sheet_table(source: str, records: Records, entry: DatasetEntry) -> Table:
+    if not (records := [record for record in records if record[0] > entry.skip_rows]):
+        raise InputError(f"{source} has no rows.")
+    return to_table(source, records, entry, header_index([row for _, row in records], entry))
+
+
+def _records(sheet: Any, formulas: Any) -> Records:
+    sheet.reset_dimensions()  # some programs declare too few rows
+    formulas.reset_dimensions()
+    records = []
+    for number, (cells, written) in enumerate(zip(sheet.rows, formulas.rows, strict=True), 1):
+        row = [_text(cell, formula) for cell, formula in zip(cells, written, strict=True)]
+        if not all(map(is_blank, row)):
+            records.append((number, row))
+    return records
+
+
+def _text(cell: Any, formula: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    value = cell.value
+    if cell.data_type == "e" or (value is None and formula.data_type == "f"):
+        return Unreadable(value or formula.value)
+    if value is None or isinstance(value, str):
+        return unescape(value or "")
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        value = value.date()
+    return Retyped(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -1,0 +1,64 @@
+"""Training one cell on several workers, with Ray Train."""
+
+import json
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import asdict
+
+from ray import train
+from ray.train.torch import TorchConfig, TorchTrainer
+
+from orchestrator.execution.capacity import Demand
+from orchestrator.execution.trial import train_cell
+from orchestrator.execution.worker import Pulse
+from orchestrator.planning.units import Training
+from orchestrator.store.store import Failure, Store
+from trainers import Team
+
+SECONDS_BETWEEN_PULSES = 2
+LOST_PEER = ("gloo", "nccl", "distbackenderror", "distnetworkerror", "by peer")
+
+
+def train_together(
+    unit: Training, store: Store, scratch: str, demand: Demand, on_step: Callable[[int, int], None]
+) -> Failure | None:
+    """Raises if a worker is lost, so that Tune starts the whole team again."""
+    place = f"{scratch}/team-{uuid.uuid4().hex[:12]}"
+    pulse = Pulse(store, f"{place}/pulse", SECONDS_BETWEEN_PULSES)
+
+    def work() -> None:
+        team = Team.of_process_group()
+        if failure := train_cell(
+            unit, store, demand, pulse if team.leads else lambda *_: None, team
+        ):
+            if not any(sign in failure.cause.lower() for sign in LOST_PEER):
+                store.files.write(f"{place}/failure.json", json.dumps(asdict(failure)).encode())
+            raise RuntimeError(failure.cause)  # or the others would wait for this one
+
+    whole_gpus = demand.gpus >= 1  # NCCL refuses two workers on one device
+    trainer = TorchTrainer(
+        work,
+        torch_config=TorchConfig(backend="nccl" if whole_gpus else "gloo"),
+        scaling_config=train.ScalingConfig(
+            num_workers=unit.workers,
+            use_gpu=demand.gpus > 0,
+            resources_per_worker={"CPU": demand.cpus}
+            | ({"GPU": demand.gpus} if demand.gpus else {}),
+        ),
+        run_config=train.RunConfig(
+            name="train",
+            storage_path=store.files.path(place),
+            storage_filesystem=store.files.filesystem,
+        ),
+    )
+    with ThreadPoolExecutor(1) as thread:
+        fitted, last = thread.submit(trainer.fit), list[str]()
+        while not wait([fitted], SECONDS_BETWEEN_PULSES).done:
+            if (latest := pulse.read()) and latest != last:
+                on_step(int(latest[0]), int(latest[1]))
+                last = latest
+    if fitted.exception() and store.files.exists(f"{place}/failure.json"):
+        return Failure(**json.loads(store.files.read(f"{place}/failure.json")))
+    fitted.result()
+    return None

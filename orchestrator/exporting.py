@@ -1,0 +1,187 @@
+"""A cell's model as a plain Hugging Face folder, with a card of its results."""
+
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from orchestrator.errors import InputError, first_line, suggest
+from orchestrator.evaluations.flags import UNRANKED
+from orchestrator.execution.loading import LoadedTargets
+from orchestrator.grid.cells import settings_json
+from orchestrator.report.blocks import Block, Row
+from orchestrator.report.escaping import markdown
+from orchestrator.report.names import cell_names, method_names
+from orchestrator.report.rendering import table_lines
+from orchestrator.report.results import Results, metric_groups
+from orchestrator.report.tables import Table
+from orchestrator.scores import CellScores
+from trainers import Decoding, TrainingError
+from trainers.settings import CLASSIFICATION
+
+
+def choose(results: Results, wanted: Mapping[str, Any]) -> tuple[CellScores, str]:
+    """The cell that `wanted` picks, or the best of those that it allows, and how it was chosen."""
+    methods = method_names(results.study.cells)
+
+    def names(scores: CellScores) -> dict[str, set[str]]:
+        cell, key = scores.planned.cell, scores.planned.key
+        return {
+            "dataset": {cell.dataset.display},
+            "model": {cell.model.display},
+            "method": {cell.method.display, methods[scores.planned]},
+            "seed": {str(cell.seed)},
+            "cell": {key, key[:8]},
+        }
+
+    allowed = results.cells
+    for axis, name in ((axis, str(name)) for axis, name in wanted.items() if name is not None):
+        known = sorted({own for scores in allowed for own in names(scores)[axis]})
+        if not (allowed := [scores for scores in allowed if name in names(scores)[axis]]):
+            raise InputError(f"No cell has the {axis} {name!r}. {suggest(name, known)}")
+    if not (allowed := [scores for scores in allowed if scores.planned.targets(scores.trained)]):
+        raise InputError("No such cell has been trained yet. See `orchestrator status`.")
+    if len(datasets := {scores.planned.cell.dataset.display for scores in allowed}) > 1:
+        raise InputError(
+            f"Datasets cannot be compared. Choose with --dataset: {', '.join(sorted(datasets))}."
+        )
+
+    rows = {
+        row.cells[0]: (block, row)
+        for block in results.blocks
+        for row in block.rows
+        if not block.is_transfer and set(row.cells) & set(allowed)
+    }
+    how, candidates = "It was chosen by name.", allowed
+    if len(rows) > 1:
+        block, row = _best(list(rows.values()))
+        how = (
+            f"Of {len(rows)} candidates it had the best {block.headline.label} score on the test "
+            "split, which makes that score a little optimistic."
+        )
+        candidates = [scores for scores in row.cells if scores in allowed]
+    elif len({scores.planned.key for scores in allowed}) > 1:
+        how = "Its method was the only candidate."
+    if len({scores.planned.key for scores in candidates}) > 1:
+        how += " Its seed was chosen on the validation split."
+    return max(candidates, key=_validation_score), how
+
+
+def export_cell(results: Results, scores: CellScores, how: str, destination: Path) -> None:
+    if destination.exists() and (destination.is_file() or any(destination.iterdir())):
+        raise InputError(f"{destination} exists and is not empty. Choose another with --to.")
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    target, targets = (
+        scores.planned.targets(scores.trained)[0],
+        LoadedTargets(results.study.store, "cpu"),
+    )
+    partial = destination.with_name(f".{destination.name}-{uuid.uuid4().hex[:8]}")
+    try:
+        if target.task == CLASSIFICATION:
+            classifier: Any = targets.victim(target).classifier
+            model, tokenizer = _merged(classifier.model), classifier.tokenizer
+            model.config.id2label = dict(enumerate(target.labels))
+            model.config.label2id = {label: index for index, label in enumerate(target.labels)}
+            model.config.problem_type = "single_label_classification"
+            usage = "It is a `text-classification` pipeline; pass `truncation=True`."
+        else:
+            decoding = scores.planned.cell.scoring.settings.decoding
+            summariser = targets.summariser(target, decoding)
+            model, prompter = _merged(summariser.model), summariser.prompter
+            tokenizer = prompter.tokenizer
+            _set_decoding(model, decoding, prompter.instruction, prompter.is_causal)
+            kind = "text-generation" if prompter.is_causal else "summarization"
+            usage = f"It is a `{kind}` pipeline. Its prompt: {markdown(prompter.instruction)}"
+        tokenizer.model_max_length = target.max_length
+        model.save_pretrained(partial)
+        tokenizer.save_pretrained(partial)
+        (partial / "README.md").write_text(_card(results, scores, how, usage), encoding="utf-8")
+        partial.replace(destination)
+    except (OSError, TrainingError) as error:
+        raise InputError(f"Cannot export to {destination}: {first_line(error)}") from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _best(rows: list[tuple[Block, Row]]) -> tuple[Block, Row]:
+    barred = UNRANKED | {"masked"}
+    means = {
+        (block, row): fmean(numbers)
+        for block, row in rows
+        if (numbers := block.numbers(row, block.headline))
+        and not any(flag.name in barred for _, flag in block.flags(row))
+    }
+    if not means:
+        raise InputError(
+            "There is no best cell: each is unfinished, collapsed, trivial or masked. Name one "
+            "with --method, --model and --seed."
+        )
+    if len({block.headline for block, _ in means}) > 1:
+        raise InputError("The models were scored in different ways. Choose one with --model.")
+    return max(means, key=means.__getitem__)
+
+
+def _validation_score(scores: CellScores) -> tuple[float, float]:
+    if not scores.trained:
+        return 0, 0
+    epoch = scores.trained.epoch_of(next(iter(scores.trained.checkpoints)))
+    classifies = scores.planned.dataset.task == CLASSIFICATION
+    return epoch["validation_accuracy"] if classifies else 0, -epoch["validation_loss"]
+
+
+def _merged(model: Any) -> Any:
+    if not hasattr(model, "peft_config"):
+        return model
+    if not hasattr(model.base_model, "merge_and_unload"):
+        raise InputError("This kind of adapter cannot be merged into its model. Use it with peft.")
+    return model.merge_and_unload()
+
+
+def _set_decoding(model: Any, decoding: Decoding, instruction: str, is_causal: bool) -> None:
+    """As it was scored: a pipeline would otherwise take the original checkpoint's settings."""
+    config = model.generation_config
+    config.update(num_beams=decoding.beams, max_new_tokens=decoding.max_new_tokens, do_sample=False)
+    config.update(min_new_tokens=decoding.min_new_tokens, length_penalty=decoding.length_penalty)
+    model.config.use_cache, model.config.task_specific_params = True, None
+    if not is_causal:
+        config.no_repeat_ngram_size = decoding.no_repeat_ngram
+        model.config.prefix = instruction.partition("{text}")[0]
+
+
+def _card(results: Results, scores: CellScores, how: str, usage: str) -> str:
+    planned, cell = scores.planned, scores.planned.cell
+    model = planned.untrained.model
+    rows = [
+        [
+            dataset,
+            split,
+            f"{name} {settings_json(settings) if settings else ''}".strip(),
+            metric,
+            f"{value:.4g}",
+        ]
+        for dataset, split, name, settings, metrics in metric_groups(scores)
+        for metric, value in metrics.items()
+    ]
+    table = Table("", ["dataset", "split", "evaluation", "metric", "value"], rows, name_columns=4)
+    facts = [
+        f"{cell.method.display} on {cell.dataset.display}, from {cell.model.display} "
+        f"({model.identity}), seed {cell.seed}, in the study {results.name}. {how}",
+        f"Settings that differ from the defaults: {settings_json(cell.settings)}. It reads "
+        f"{planned.untrained.max_length} tokens.",
+    ]
+    if scores.trained and len(scores.trained.checkpoints) > 1:
+        facts.append(
+            "These are its best epoch's weights; the results are means over the kept epochs."
+        )
+    lines = ["---", "library_name: transformers"]
+    lines += [f"base_model: {model.source}"] if model.revision else []
+    lines += ["---", "", f"# {markdown(cell_names(results.study.cells)[planned])}", ""]
+    lines += [line for fact in facts for line in (markdown(fact), "")]
+    lines += [usage, "", "## Results", "", *table_lines(table), ""]
+    lines += [f"- **{flag.name}**: {markdown(flag.message)}" for flag in scores.flags]
+    return "\n".join(lines) + "\n"

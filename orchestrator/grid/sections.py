@@ -1,0 +1,201 @@
+"""A grid's sections, checked under each combination of overrides that some cell has."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel
+
+from orchestrator.components import Catalogue, Component, Kind
+from orchestrator.errors import suggest
+from orchestrator.grid.cells import TRAINING, Scoring
+from orchestrator.grid.checker import Checker, Layer, locate, merged
+from orchestrator.grid.entries import Entry, component_entries, dataset_entries
+from orchestrator.grid.schema import DatasetEntry, EvaluationSettings, ResourceSettings
+from orchestrator.keys import default_settings, key_of
+from search_spaces import Range, split_ranges, with_value
+from trainers import TrainingSettings
+
+RESERVED_NAMES = {"training", "clean", "all_attacks", "audited", "search", "s2r2", "certificate"}
+Checked = TypeVar("Checked")
+
+
+class Variants(NamedTuple):
+    """Each point of a section's sweeps, and the ranges that a search is to fill in."""
+
+    points: list[Any]
+    ranges: dict[str, Range]
+
+
+class Sections:
+    def __init__(
+        self,
+        checker: Checker,
+        catalogue: Catalogue,
+        datasets: Sequence[Entry[DatasetEntry]],
+        searches: bool,
+    ) -> None:
+        self._checker, self._catalogue, self._searches = checker, catalogue, searches
+        self._datasets = {entry.display: entry for entry in datasets}
+        self._checked: dict[tuple[Any, ...], Any] = {}
+
+    def methods(self, entry: Entry[Layer], layers: Sequence[Layer]) -> Variants:
+        def check() -> Variants:
+            model = self._catalogue.classes["method"][entry.name]
+            points, ranges = self._with_ranges(model, layers, "")
+            return Variants([self._entry("method", entry, point) for point, _ in points], ranges)
+
+        return self._once(layers, check)
+
+    def trainings(self, layers: Sequence[Layer]) -> Variants:
+        def check() -> Variants:
+            points, ranges = self._with_ranges(TrainingSettings, layers, TRAINING)
+            return Variants([settings for _, settings in points], ranges)
+
+        return self._once(layers, check)
+
+    def resources(self, layers: Sequence[Layer]) -> ResourceSettings | None:
+        return self._once(layers, lambda: self._checker.one(ResourceSettings, *layers))
+
+    def scoring(self, layers: tuple[Layer, ...]) -> Scoring | None:
+        return self._once(layers, lambda: self._scoring(layers))
+
+    def _once(self, layers: Sequence[Layer], check: Callable[[], Checked]) -> Checked:
+        """Thousands of cells share a few combinations of layers."""
+        key = (layers[0].location, *(layer.location for layer in layers[1:] if layer.values))
+        if key not in self._checked:
+            self._checked[key] = check()
+        return self._checked[key]
+
+    def _with_ranges(
+        self, model: type[BaseModel], layers: Sequence[Layer], prefix: str
+    ) -> Variants:
+        checker = self._checker
+        # Layer by layer, so that an override's range replaces a range instead of merging with it.
+        fixed, given = [], dict[tuple[str, ...], Layer]()
+        for layer in layers:
+            values, found = split_ranges(model, layer.values)
+            given = {path: raw for path, raw in given.items() if not _sets(values, path)}
+            given |= {path: Layer((*layer.location, *path), raw) for path, raw in found.items()}
+            fixed.append(Layer(layer.location, values))
+
+        ranges = {}
+        for path, layer in given.items():
+            if not self._searches:
+                cure = "Add `search: {trials: 20, objective: ...}`, or give a list to sweep."
+                checker.report(layer.location, f"a range needs a search. {cure}")
+            elif span := checker.one(Range, layer):
+                ranges[path] = span
+        # Until a search has chosen, a setting holds its default, or any value if it has none.
+        defaults = default_settings(model)
+        for path, span in ranges.items():
+            if path[0] not in defaults or _sets(merged(fixed), path):
+                start = (
+                    defaults.get(path[0], span.extremes[0]) if len(path) == 1 else span.extremes[0]
+                )
+                fixed.append(Layer(given[path].location[: -len(path)], with_value({}, path, start)))
+        for path, span in ranges.items():
+            for value in span.extremes:
+                place = given[path].location[: -len(path)]
+                checker.swept(model, *fixed, Layer(place, with_value({}, path, value)))
+        named = {prefix + ".".join(path): span for path, span in ranges.items()}
+        return Variants(checker.swept(model, *fixed), named)
+
+    def _entry(self, kind: Kind, entry: Entry[Layer], point: dict[str, Any]) -> Entry[Component]:
+        component = self._catalogue.component(kind, entry.name, point)
+        return Entry(entry.display, entry.name, entry.location, component)
+
+    def _listed(self, kind: Kind, layers: Sequence[Layer], items: Sequence[Any]) -> list[Any]:
+        place = locate(layers, (f"{kind}s",))
+        return [
+            self._entry(kind, entry, point)
+            for entry in component_entries(self._checker, self._catalogue, kind, place, items)
+            for point, _ in self._checker.swept(
+                self._catalogue.classes[kind][entry.name], entry.value
+            )
+        ]
+
+    def _scoring(self, layers: tuple[Layer, ...]) -> Scoring | None:
+        checker = self._checker
+        if not (settings := checker.one(EvaluationSettings, *layers)):
+            return None
+        attacks = self._listed("attack", layers, settings.attacks)
+        perturbations = self._listed("perturbation", layers, settings.perturbations)
+        bounds = self._listed("bound", layers, settings.bounds)
+        self._check_names([*attacks, *perturbations, *bounds])
+        for setting, needs, listed in (
+            ("audit", "attacks", settings.attacks),
+            ("attention_shift", "perturbations", settings.perturbations),
+        ):
+            # An override may take the list away from some cells, which then have nothing to add to.
+            if getattr(settings, setting) and not listed and needs not in merged(layers[1:]):
+                checker.report(locate(layers, (setting,)), f"needs evaluation.{needs}.")
+        corruptions = self._corruptions(perturbations, bounds)
+        transfers = self._transfers(layers, settings.transfer_to)
+        return Scoring(settings, layers, attacks, perturbations, bounds, corruptions, transfers)
+
+    def _check_names(self, entries: Sequence[Entry[Component]]) -> None:
+        seen, owners = set(), dict[str, str]()
+        for entry in entries:
+            identity = key_of(shown=entry.display, component=entry.value.identity)
+            is_own_name = entry.value.kind == "bound" and entry.display == entry.name
+            if entry.display in RESERVED_NAMES and not is_own_name:
+                self._checker.report(entry.location, f"the name {entry.display!r} is reserved.")
+            elif identity in seen or owners.setdefault(entry.display, entry.name) != entry.name:
+                self._checker.report(entry.location, f"{entry.display} is listed twice.")
+            seen.add(identity)
+
+    def _corruptions(
+        self, perturbations: Sequence[Entry[Component]], bounds: Sequence[Entry[Component]]
+    ) -> dict[str, list[Entry[Component]]]:
+        """By name: the grid's entries, or else the perturbation at its defaults."""
+        known = self._catalogue.classes["perturbation"]
+        corruptions = {}
+        for bound in bounds:
+            if not (name := getattr(bound.value.instance, "perturbation", None)):
+                continue
+            corruptions[name] = [entry for entry in perturbations if entry.display == name]
+            if (
+                not corruptions[name]
+                and name in known
+                and self._checker.one(known[name], Layer(bound.location, {}))
+            ):
+                component = self._catalogue.component("perturbation", name, {})
+                corruptions[name] = [Entry(name, name, bound.location, component)]
+            elif not corruptions[name]:
+                hint = suggest(name, [*(entry.display for entry in perturbations), *known])
+                place = (*bound.location, "perturbation")
+                self._checker.report(place, f"unknown perturbation {name!r}. {hint}")
+        return corruptions
+
+    def _transfers(
+        self, layers: Sequence[Layer], items: Sequence[Any]
+    ) -> list[Entry[DatasetEntry]]:
+        """A name may be that of one of the grid's own datasets."""
+        place = locate(layers, ("transfer_to",))
+        spelt_out = [
+            self._datasets[item].value.model_dump(by_alias=True, exclude_none=True) | {"as": item}
+            if isinstance(item, str) and item in self._datasets
+            else item
+            for item in items
+        ]
+        transfers = []
+        for entry in dataset_entries(self._checker, place, spelt_out):
+            known = self._datasets.setdefault(entry.display, entry)
+            if known.value.model_dump(exclude={"display"}) != entry.value.model_dump(
+                exclude={"display"}
+            ):
+                self._checker.report(
+                    entry.location, f"another dataset is named {entry.display!r}. Use `as`."
+                )
+            transfers.append(known)
+        return transfers
+
+
+def _sets(values: Any, path: tuple[str, ...]) -> bool:
+    for name in path:
+        if not isinstance(values, dict):
+            return True  # such as `lora: null`, over a range of its rank
+        if name not in values:
+            return False
+        values = values[name]
+    return True

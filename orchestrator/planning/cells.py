@@ -1,0 +1,172 @@
+"""A cell with its units: what to train, and what to do with the weights."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from orchestrator.data.dataset import Dataset
+from orchestrator.errors import InputError
+from orchestrator.evaluations.base import Job, Part, Sampled, with_inputs
+from orchestrator.evaluations.segments import Segmented
+from orchestrator.grid.cells import Cell, Scoring
+from orchestrator.grid.checker import Checker
+from orchestrator.grid.schema import Split
+from orchestrator.hub import Pretrained
+from orchestrator.planning.bounds import certificates, paper_scores
+from orchestrator.planning.evaluations import Testbed
+from orchestrator.planning.inputs import Inputs
+from orchestrator.planning.model_checks import check_fit, check_transfer, output_labels
+from orchestrator.planning.resources import find_resource
+from orchestrator.planning.units import NO_MODEL, Target, Training
+from orchestrator.store.store import Store, TrainedCell
+from trainers import Example, TrainingSettings
+from trainers.settings import SUMMARISATION
+from trainers.stages import plan_stages
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedCell:
+    cell: Cell
+    dataset: Dataset
+    untrained: Target
+    training: Training | None
+    """None where the model is scored as it is."""
+    evaluations: list[Sampled]
+    segmentation: Job | None
+    audit: Sampled | None
+    """The part of the audit that does not depend on other cells."""
+
+    @cached_property
+    def key(self) -> str:
+        return (self.training or self.untrained).key
+
+    def trained(self, store: Store) -> TrainedCell | None:
+        return store.cell(self.key) if self.training and not self.cell.awaits_search else None
+
+    def targets(self, trained: TrainedCell | None) -> list[Target]:
+        """The weights to score; none while training is missing."""
+        base = self.untrained
+        if not trained:
+            return [] if self.training else [base]
+        return [
+            replace(base, checkpoint=f"{trained.folder}/{name}", weights=weights)
+            for name, weights in trained.checkpoints.items()
+        ]
+
+    def jobs(self, target: Target) -> list[Job]:
+        """All that is stored for its evaluations, each after its inputs."""
+        jobs: dict[tuple[str, int], Job] = {}
+        for sampled in self.evaluations:
+            for job in with_inputs(Job(target, *sampled)):
+                jobs.setdefault((job.key, len(job.ids)), job)
+        return list(jobs.values())
+
+
+class CellPlanner:
+    """Thousands of cells share a few datasets, models and `evaluation` sections."""
+
+    def __init__(
+        self,
+        checker: Checker,
+        inputs: Inputs,
+        datasets: dict[str, Dataset],
+        models: dict[str, Pretrained],
+        gpu_precision: Callable[[], str],
+    ) -> None:
+        self.datasets, self.models = datasets, models
+        self._checker, self._inputs, self._gpu_precision = checker, inputs, gpu_precision
+        self._testbed = cache(self._plan_testbed)
+        self._evaluations = cache(self._plan_evaluations)
+        self._segmentation = cache(self._plan_segmentation)
+        self._first_seeds: dict[tuple[object, ...], PlannedCell] = {}
+
+    def plan(self, cell: Cell, split: Split = "test") -> PlannedCell:
+        """On `validation`, for a search's trials, there is no transfer, certificate or audit."""
+        if not (first := self._first_seeds.get((cell.apart_from_seed, split))):
+            first = self._first_seeds[cell.apart_from_seed, split] = self._plan(cell, split)
+        training = first.training and replace(first.training, seed=cell.seed)
+        return replace(first, cell=cell, training=training)
+
+    def _plan(self, cell: Cell, split: Split) -> PlannedCell:
+        name, model = cell.dataset.display, self.models[cell.model.display]
+        dataset = self.datasets[name]
+        check_fit(cell, model, dataset)
+        labels, task = output_labels(cell, model.config, dataset), dataset.task
+        settings = cell.training.for_task(task)
+        if settings.precision == "auto" and (cell.trains or task == SUMMARISATION):
+            precision = "fp32" if cell.resources.gpus == 0 else self._gpu_precision()
+            settings = settings.model_copy(update={"precision": precision})
+
+        cuts = None
+        if segmenter := cell.method.value.instance.segmenting_model():
+            cuts = self._segmentation(
+                segmenter, name, settings.max_examples, settings.prior_fraction
+            )
+        training = Training(
+            method=cell.method.value,
+            settings=settings,
+            model=model,
+            labels=labels,
+            train_rows=dataset.splits["train"].digest,
+            validation_rows=dataset.splits["validation"].digest,
+            seed=cell.seed,
+            task=task,
+            segments=cuts.key if cuts else None,
+            workers=cell.resources.workers,
+        )
+        untrained = Target(model, labels, settings.max_length)
+        if task == SUMMARISATION:
+            bf16 = settings.precision == "bf16"
+            untrained = replace(untrained, task=task, instruction=settings.instruction, bf16=bf16)
+
+        trained_with = (bool(settings.lora), settings.prior_fraction, cell.trials or 1)
+        evaluations = self._evaluations(
+            cell.scoring, name, split, trained_with if cell.trains else None
+        )
+        audit = self._testbed(cell.scoring, name, split).audit if split == "test" else None
+        return PlannedCell(
+            cell, dataset, untrained, training if cell.trains else None, evaluations, cuts, audit
+        )
+
+    def _plan_testbed(self, scoring: Scoring, name: str, split: Split) -> Testbed:
+        part = Part.of(name, self.datasets[name], split)
+        return Testbed(scoring, part, self._checker, self._inputs)
+
+    def _plan_evaluations(
+        self,
+        scoring: Scoring,
+        name: str,
+        split: Split,
+        trained_with: tuple[bool, float | None, int] | None,
+    ) -> list[Sampled]:
+        own = self._testbed(scoring, name, split)
+        if scoring.settings.attention_shift and not own.summarises:
+            own.report("attention_shift", f"is for summaries, and {name} has classes.")
+        others = [e.display for e in scoring.transfers if e.display != name and split == "test"]
+        for other in others:
+            check_transfer(name, self.datasets[name], other, self.datasets[other])
+
+        def of(testbed: Testbed) -> Iterator[Sampled]:
+            yield from testbed.evaluations
+            if trained_with:
+                has_lora, prior_fraction, trials = trained_with
+                yield from paper_scores(testbed, has_lora)
+                if testbed is own and split == "test":
+                    yield from certificates(own, prior_fraction, trials)
+
+        testbeds = [own, *(self._testbed(scoring, other, split) for other in others)]
+        return [sampled for testbed in testbeds for sampled in of(testbed)]
+
+    def _plan_segmentation(
+        self, segmenter: str, name: str, max_examples: int | None, prior_fraction: float | None
+    ) -> Job:
+        try:
+            resources = (("segmenter", find_resource("segmenter", segmenter, self._inputs)),)
+        except InputError as error:
+            raise InputError(f"the segmenter is `punctuation` or a T5 model. {error}") from None
+        part = Part.of(name, self.datasets[name], "train")
+        rows = part.rows.rows
+        sampling = TrainingSettings(max_examples=max_examples, prior_fraction=prior_fraction)
+        stages = plan_stages([Example(row.text, row.label) for row in rows], sampling)
+        ids = [rows[index].id for stage in stages for index in stage.indices]
+        return Job(NO_MODEL, Segmented("segmentation", {}, part, resources=resources), ids)

@@ -1,0 +1,57 @@
+"""What `orchestrator plan --json` prints."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+from orchestrator.data.dataset import Dataset
+from orchestrator.planning.backlog import Backlog, downloads_of
+from orchestrator.planning.estimates import estimate
+from orchestrator.planning.study import Study
+from orchestrator.planning.truncation import truncated_shares
+
+
+def describe_plan(study: Study) -> dict[str, Any]:
+    backlog = Backlog.of(study)
+    states = dict.fromkeys(backlog.untrained, "missing") | dict.fromkeys(
+        backlog.unevaluated, "trained"
+    )
+    states |= {cell: "missing" for cell in study.cells if cell.cell.awaits_search}
+    truncated = truncated_shares(study)
+    return {
+        "name": study.grid.name,
+        "out": str(study.out),
+        "cells": [
+            planned.cell.columns
+            | {"settings": planned.cell.settings, "status": states.get(planned, "done")}
+            | {"cell": None if planned.cell.awaits_search else planned.key}
+            for planned in study.cells
+        ],
+        "datasets": {
+            name: dict(_described(dataset)) | {"truncated": truncated.get(name, [])}
+            for name, dataset in study.datasets.items()
+        },
+        "trials": sum(search.settings.trials for search in study.searches),
+        "estimate": estimate(study, backlog),
+        "downloads": downloads_of([c for c in study.cells if c in states], fetch=False),
+        "notes": study.notes,
+    }
+
+
+def _described(dataset: Dataset) -> Iterator[tuple[str, Any]]:
+    splits = {split: rows.rows for split, rows in dataset.splits.items()}
+    texts = {split: {row.text for row in rows} for split, rows in splits.items()}
+    yield "task", dataset.task
+    yield "rows", {split: len(rows) for split, rows in splits.items()}
+    yield "labels", dataset.label_counts()
+    counts = {s: Counter(row.label for row in rows) for s, rows in splits.items() if dataset.labels}
+    yield "labels_by_split", {s: {n: own[n] for n in dataset.labels} for s, own in counts.items()}
+    is_empty = (lambda text: not all(text)) if dataset.is_pairs else (lambda text: not text)
+    yield (
+        "empty",
+        {split: sum(is_empty(row.text) for row in rows) for split, rows in splits.items()},
+    )
+    yield "duplicates", {split: len(rows) - len(texts[split]) for split, rows in splits.items()}
+    yield "overlap", {f"{a}/{b}": len(texts[a] & texts[b]) for a, b in combinations(splits, 2)}
+    yield "digests", {split: rows.digest for split, rows in dataset.splits.items()}

@@ -1,0 +1,139 @@
+"""How long the missing work will take, and how much disk, from the work that has been timed."""
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from orchestrator.evaluations.base import Evaluation, Item
+from orchestrator.planning.backlog import Backlog, OpenJob
+from orchestrator.planning.cells import PlannedCell
+from orchestrator.planning.study import Study
+from orchestrator.planning.units import NO_MODEL, Target
+from orchestrator.store.files import write_local
+from trainers.stages import stage_sizes
+
+COSTS_FILE = "costs.json"
+SMOKE_FOLDER = "smoke"
+
+
+def example_passes(cell: PlannedCell) -> float:
+    training = cell.cell.training
+    sizes = stage_sizes(len(cell.dataset.splits["train"]), training)
+    seen = sum(
+        n * e for n, e in zip(sizes, (training.epochs, training.posterior_epochs), strict=False)
+    )
+    return seen * cell.cell.method.value.instance.cost() / cell.cell.resources.workers
+
+
+def training_work(cell: PlannedCell) -> float:
+    """In no unit: it only orders the cells, before any has been timed."""
+    config = cell.untrained.model.config
+
+    def first(*names: str) -> int:
+        return next((config[name] for name in names if isinstance(config.get(name), int)), 1)
+
+    width = first("hidden_size", "d_model", "dim", "n_embd")
+    layers = first("num_hidden_layers", "num_layers", "n_layers", "n_layer", "encoder_layers")
+    tokens = min(cell.cell.training.max_length, cell.dataset.splits["train"].mean_words)
+    return example_passes(cell) * tokens * layers * width**2
+
+
+@dataclass
+class Costs:
+    """Totals by the kind of work, each a pair of an amount and its count."""
+
+    training: dict[str, list[float]] = field(default_factory=dict)
+    bytes: dict[str, list[float]] = field(default_factory=dict)
+    evaluation: dict[str, list[float]] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, out: Path) -> Self:
+        try:
+            return cls(**json.loads((out / COSTS_FILE).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return cls()
+
+    def save(self, study: Study) -> None:
+        with suppress(OSError):
+            self.add_cells(study)
+            write_local(study.out / COSTS_FILE, json.dumps(asdict(self)) + "\n")
+
+    def add_cells(self, study: Study) -> None:
+        self.training, self.bytes = {}, {}
+        for cell in study.cells:
+            if trained := cell.trained(study.store):
+                for kind in _training_kinds(cell):
+                    _add(self.training, kind, trained.seconds, example_passes(cell))
+                size = sum(trained.files.values())
+                _add(self.bytes, _size_kind(cell), size, len(trained.checkpoints))
+
+    def add_evaluation(self, target: Target, items: Sequence[Item], seconds: float) -> None:
+        _add(self.evaluation, _evaluation_kind(target, items[0].evaluation), seconds, len(items))
+
+
+def estimate(study: Study, backlog: Backlog) -> dict[str, Any]:
+    """Seconds of one worker, for the cells that something like has been timed for."""
+    own, smoke = Costs.read(study.out), Costs.read(study.out / SMOKE_FOLDER)
+    own.add_cells(study)
+
+    def rate(table: str, kinds: Iterable[str]) -> float | None:
+        found = (getattr(costs, table).get(kind) for kind in kinds for costs in (own, smoke))
+        return next((amount / count for amount, count in filter(None, found)), None)
+
+    counts = dict.fromkeys(backlog.untrained, 1)
+    firsts = {search.template: search for search in study.searches}
+    for cell in study.cells:
+        if cell.cell.awaits_search:  # the open batch is in the backlog already
+            search = firsts.get(cell.cell)
+            counts[cell] = 1 + (cell.cell.trials - len(search.trials) if search else 0)
+
+    totals = {"training_seconds": 0.0, "evaluation_seconds": 0.0, "bytes": 0.0}
+    unknown, shared = set(), set()
+    jobs = dict(backlog.unevaluated)
+    for cell, count in counts.items():
+        seconds, size = rate("training", _training_kinds(cell)), rate("bytes", [_size_kind(cell)])
+        checkpoints = cell.cell.training.keep_best
+        if seconds is None or size is None:
+            unknown.add(cell)
+        else:
+            totals["training_seconds"] += count * seconds * example_passes(cell)
+            totals["bytes"] += count * size * checkpoints
+        if own.evaluation or smoke.evaluation:
+            jobs[cell] = [OpenJob(job, range(len(job.ids))) for job in cell.jobs(cell.untrained)]
+    for cell, found in jobs.items():
+        repeats = counts[cell] * cell.cell.training.keep_best if cell in counts else 1
+        for job, positions in found:
+            seconds = rate("evaluation", [_evaluation_kind(job.target, job.evaluation)])
+            if seconds is None:
+                unknown.add(cell)
+            elif job.target is not NO_MODEL:
+                totals["evaluation_seconds"] += repeats * seconds * len(positions)
+            elif job.key not in shared:
+                shared.add(job.key)
+                totals["evaluation_seconds"] += seconds * len(positions)
+    return {name: round(total) for name, total in totals.items()} | {"untimed_cells": len(unknown)}
+
+
+def _add(table: dict[str, list[float]], kind: str, amount: float, count: float) -> None:
+    before = table.get(kind, [0, 0])
+    table[kind] = [before[0] + amount, before[1] + count]
+
+
+def _size_kind(cell: PlannedCell) -> str:
+    lora = cell.cell.training.lora
+    return f"{cell.untrained.model.identity} {lora and lora.rank}"
+
+
+def _training_kinds(cell: PlannedCell) -> list[str]:
+    """The closest first: another method's time per pass is the next best guide."""
+    setting = f"{_size_kind(cell)} {cell.cell.dataset.display}"
+    return [f"{setting} {cell.cell.method.name}", setting]
+
+
+def _evaluation_kind(target: Target, evaluation: Evaluation) -> str:
+    """A shard's attacks are timed together."""
+    name = "" if evaluation.company is not evaluation else evaluation.name
+    return f"{target.model.identity} {evaluation.part.dataset} {type(evaluation).__name__} {name}"

@@ -1,0 +1,57 @@
+"""The study as it was last run, kept in its folder so that it opens without its inputs."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from orchestrator.components import Plugin
+from orchestrator.errors import InputError
+from orchestrator.grid.document import Document
+from orchestrator.grid.expansion import Grid
+from orchestrator.pins import Pins
+from orchestrator.planning.inputs import RecordedInputs
+from orchestrator.planning.study import Study, prepare_study
+from orchestrator.store.files import write_local
+from orchestrator.store.store import Store
+
+RECORD_FILE = "study.json"
+
+
+def open_store(out: Path, store: str | Path | None) -> Store:
+    root = str(store or out / "store")
+    return Store(root.rstrip("/") if "://" in root else str(Path(root).expanduser().resolve()))
+
+
+def save_record(study: Study) -> None:
+    grid, is_own_store = study.grid, study.store.root == str(study.out / "store")
+    record = {
+        "grid": grid.document.data | {"name": grid.name},
+        "folder": str(grid.document.folder),
+        "smoke": grid.is_smoke,
+        "store": None if is_own_store else study.store.shown,
+        "plugins": {name: asdict(plugin) for name, plugin in grid.plugins.items()},
+        "inputs": study.inputs.record(),
+    }
+    study.pins.save()
+    write_local(study.out / RECORD_FILE, json.dumps(record, indent=1, default=str) + "\n")
+
+
+def recorded_study(out: str | Path, store: str | Path | None = None) -> Study:
+    out = Path(out).expanduser().resolve()
+    try:
+        record = json.loads((out / RECORD_FILE).read_bytes())
+    except OSError:
+        raise InputError(
+            f"{out} holds no study. Give the output folder of `orchestrator run`."
+        ) from None
+    except ValueError:
+        raise InputError(f"{out / RECORD_FILE} is damaged. `run` writes it again.") from None
+    opened, pins = open_store(out, store or record["store"]), Pins(out)
+    if not opened.exists:
+        raise InputError(f"There is no store at {opened.shown}. Say where it is now with --store.")
+    document = Document(record["grid"])
+    document.folder, document.is_recorded = Path(record["folder"]), True
+    plugins = {name: Plugin(**plugin) for name, plugin in record["plugins"].items()}
+    grid = Grid(document, record["smoke"], plugins)
+    inputs = RecordedInputs(document.path, pins, record["inputs"], opened)
+    return prepare_study(grid, out, opened, pins, inputs, lambda: "fp32")

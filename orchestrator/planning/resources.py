@@ -1,0 +1,86 @@
+"""Finding and checking the word lists and models that evaluations lean on."""
+
+from collections.abc import Iterable
+
+from evaluators import Resources
+from evaluators.attacks import ResourceError
+from evaluators.attacks.downloads import downloads_for
+from evaluators.attacks.resources import COUNTER_FITTED, WORDNET
+from evaluators.inference.masked_lm import WORD_PIECE_STYLES
+from evaluators.inference.sentence_encoder import USE
+from evaluators.metrics import bertscore
+from orchestrator.errors import InputError
+from orchestrator.evaluations.base import Evaluation
+from orchestrator.grid.schema import EvaluationSettings, ModelEntry
+from orchestrator.hub import Pretrained
+from orchestrator.planning.inputs import Inputs
+from orchestrator.planning.units import Resource
+
+MODELS = ("encoder", "masked_lm", "paraphraser", "bertscore_model", "segmenter")
+T5_FAMILY = ("t5", "mt5", "umt5")
+
+
+def find_resource(kind: str, name: str, inputs: Inputs) -> Resource:
+    if kind == "synonyms" and name not in (COUNTER_FITTED, WORDNET):
+        file = inputs.synonyms(name)
+        return Resource(name, file.identity, file)
+    if kind not in MODELS or (kind, name) == ("encoder", USE):
+        return Resource(name, name, name)
+    model = inputs.model(ModelEntry(path=name))
+    _check_model(kind, name, model)
+    return Resource(name, model.identity, model)
+
+
+def _check_model(kind: str, name: str, model: Pretrained) -> None:
+    family = model.config.get("model_type")
+    heads = model.config.get("architectures") or ["ForMaskedLM"]
+    fills_masks = any(head.endswith(("ForMaskedLM", "ForPreTraining")) for head in heads)
+    if kind == "masked_lm" and (family not in WORD_PIECE_STYLES or not fills_masks):
+        raise InputError(
+            f"{name} is no masked language model of the types {', '.join(WORD_PIECE_STYLES)}. "
+            f"Leave `masked_lm` out to get {Resources.masked_lm}."
+        )
+    if kind == "paraphraser" and not model.config.get("is_encoder_decoder"):
+        raise InputError(f"{name} is no encoder-decoder. Try google/flan-t5-base.")
+    if kind == "segmenter" and family not in T5_FAMILY:
+        raise InputError(f"the segmenter {name} is no T5 model. Try google/flan-t5-base.")
+    if model.base:
+        raise InputError(f"{name} is an adapter. Merge it into its model first.")
+
+
+def bertscore_layer(settings: EvaluationSettings, resource: Resource) -> int:
+    """The grid's, else bert-score's choice for this model, else the last."""
+    assert isinstance(resource.source, Pretrained)
+    if settings.bertscore_rescale and not bertscore.baseline_file(resource.name):
+        raise InputError(
+            f"bert-score has no baseline for {resource.name}. Use one of its models by Hub id, "
+            "such as FacebookAI/roberta-base, or leave `bertscore_rescale` off."
+        )
+    config = resource.source.config
+    last = config.get("num_hidden_layers") or config.get("n_layers") or config.get("num_layers")
+    layer = settings.bertscore_layer or bertscore.TUNED_LAYERS.get(
+        bertscore.library_name(resource.name), last
+    )
+    if not layer or layer > (last or layer):
+        raise InputError(
+            f"set `bertscore_layer` to one of the {last or ''} layers of {resource.name}."
+        )
+    return layer
+
+
+def check_downloads(evaluations: Iterable[Evaluation], fetch: bool) -> list[str]:
+    """The word lists and taggers that this machine lacks. `fetch` gets them and the models."""
+    missing: dict[str, None] = {}
+    for evaluation in evaluations:
+        try:
+            for download in downloads_for({kind: r.name for kind, r in evaluation.resources}):
+                if fetch:
+                    download.ensure()
+                elif not download.check():
+                    missing[download.description] = None
+        except ResourceError as error:
+            raise InputError(f"{evaluation.name} cannot run. {error}") from None
+        for _, resource in evaluation.resources if fetch else ():
+            if isinstance(resource.source, Pretrained):
+                resource.source.folder()
+    return list(missing)

@@ -1,0 +1,97 @@
+"""The examples that the report's page shows, with their changed words marked."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rapidfuzz.distance import LCSseq
+
+from evaluators import Record
+
+MAX_EXAMPLES = 20_000
+MAX_CHARACTERS = 5_000_000
+MAX_TEXT = 1500
+CONTEXT_WORDS = 14
+SAME, REMOVED, ADDED = range(3)
+
+
+class ExampleBrowser:
+    """Every cell and evaluation gets the same room, and fills it from the start of its sample."""
+
+    def __init__(self, evaluations: int) -> None:
+        self._count = max(1, MAX_EXAMPLES // max(1, evaluations))
+        self._characters = MAX_CHARACTERS // max(1, evaluations)
+        self.shown: list[dict[str, Any]] = []
+        self.total = 0
+
+    def add(self, section: str, method: str, evaluation: str, records: Sequence[Record]) -> None:
+        if not records or not records[0].keys() & {"outcome", "perturbed_text"}:
+            return
+        self.total += len(records)
+        room = self._characters
+        for record in records[: self._count]:
+            if room <= 0 or len(self.shown) >= MAX_EXAMPLES:
+                return
+            text = _joined(record.get("text", ""))
+            shown = {
+                "section": section,
+                "method": method,
+                "attack": evaluation,
+                "seed": record["seed"],
+            }
+            shown |= {"outcome": _outcome(record), "note": _note(record)}
+            shown["text"] = marked(text, _joined(record.get("perturbed_text", text)))
+            if "perturbed_summary" in record:
+                shown["output"] = marked(record["summary"], record["perturbed_summary"])
+            self.shown.append(shown)
+            room -= len(str(shown).encode())
+
+
+def marked(before: str, after: str) -> list[tuple[int, str]]:
+    """Runs of words that are the same, removed or added; long unchanged runs are shortened."""
+    old, new = (re.findall(r"\S+", text[: 20 * MAX_TEXT]) for text in (before, after))
+    runs = []
+    for tag, start, end, new_start, new_end in LCSseq.opcodes(old, new).as_list():
+        words = new[new_start:new_end] if tag == "insert" else old[start:end]
+        if tag == "equal" and len(words) > 3 * CONTEXT_WORDS:
+            words = [*words[:CONTEXT_WORDS], "…", *words[-CONTEXT_WORDS:]]
+        kind = {"equal": SAME, "delete": REMOVED, "insert": ADDED}[tag]
+        runs.append((kind, " ".join(words)))
+        if kind == REMOVED and len(runs) > 1 and runs[-2][0] == ADDED:
+            runs[-2:] = runs[-1], runs[-2]
+    kept, room = [], MAX_TEXT
+    for kind, words_of_run in runs:
+        kept.append((kind, words_of_run[:room]))
+        if (room := room - len(words_of_run)) <= 0:
+            return [*kept, (SAME, "…")]
+    return kept
+
+
+def _joined(text: Any) -> str:
+    return text if isinstance(text, str) else " ¶ ".join(text)
+
+
+def _outcome(record: Record) -> str:
+    if "outcome" in record:
+        return record["outcome"]
+    pair = (
+        ("summary", "perturbed_summary")
+        if "summary" in record
+        else ("prediction", "perturbed_prediction")
+    )
+    return "same output" if record[pair[0]] == record[pair[1]] else "other output"
+
+
+def _note(record: Record) -> str:
+    facts = [f"label {record['label']}"] if "label" in record else []
+    facts += (
+        [f"predicted {record['perturbed_prediction']}"] if "perturbed_prediction" in record else []
+    )
+    facts += [f"{record['queries']} queries"] if "queries" in record else []
+    facts += [f"by {record['way']}"] if "way" in record else []
+    facts += (
+        [f"ROUGE-L {record['clean_rouge_l']:.2f} → {record['rouge_l']:.2f}"]
+        if "clean_rouge_l" in record
+        else []
+    )
+    return ", ".join([*facts, *([record["error"][:200]] if "error" in record else [])])

@@ -1,0 +1,39 @@
+"""What the numbers were made from and with."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from orchestrator.hub import LocalFile, Pretrained
+from orchestrator.planning.study import Study
+from orchestrator.scores import CellScores
+
+
+def provenance(study: Study, cells: Sequence[CellScores]) -> dict[str, dict[str, str]]:
+    stored = [scores.trained.provenance for scores in cells if scores.trained]
+    trained_with = defaultdict(set)
+    for own in stored:
+        for library, version in own.get("versions", {}).items():
+            trained_with[library].add(version)
+    devices = Counter(own.get("device", "unknown") for own in stored)
+    found = {
+        "data": {
+            f"{name}, {split}": f"{len(rows):,} rows, hash {rows.digest}"
+            for name, dataset in study.datasets.items()
+            for split, rows in dataset.splits.items()
+        },
+        "models": {
+            model.source: f"revision {model.revision}"
+            if model.revision
+            else f"hash {model.identity}"
+            for own in study.inputs.of_type(Pretrained)
+            for model in filter(None, (own, own.base))
+        },
+        "files": {
+            file.source: f"SHA-256 {file.identity}" for file in study.inputs.of_type(LocalFile)
+        }
+        | {plugin.path: f"SHA-256 {plugin.digest}" for plugin in study.grid.plugins.values()},
+        "hardware": {name: f"trained {count} cell(s)" for name, count in devices.items()},
+        "trained with": {library: ", ".join(sorted(own)) for library, own in trained_with.items()},
+        "the latest run's driver": study.pins.machine,
+    }
+    return {heading: facts for heading, facts in found.items() if facts}

@@ -1,0 +1,44 @@
+"""Where a running or dead study stands."""
+
+import time
+from typing import Any
+
+from orchestrator.folder import Activity, is_in_use
+from orchestrator.report.names import study_names
+from orchestrator.report.results import Results
+from orchestrator.scores import CellScores
+
+
+def describe_status(results: Results) -> dict[str, Any]:
+    study, summary = results.study, results.summary
+    is_running, activity = is_in_use(study.out), Activity(study.out).read()
+    training = activity.get("training", {}) if is_running else {}
+    names = study_names(study)
+
+    def state(scores: CellScores) -> str:
+        planned = scores.planned
+        if names[planned] in training:
+            return "running"
+        if scores.is_complete or scores.failures:
+            return "failed" if scores.failures else "done"
+        if planned.cell.awaits_search:
+            return "searching"
+        if planned.targets(scores.trained):
+            return "trained"
+        return "interrupted" if study.store.snapshot(planned.key) else "missing"
+
+    overall = "finished" if results.ok else "failed" if not summary["unfinished"] else "stopped"
+    return {
+        "name": results.name,
+        "state": "running" if is_running else overall,
+        "seconds_since_heard": round(time.time() - activity["time"]) if activity else None,
+        "cells": [
+            {"name": names[scores.planned], **scores.planned.cell.columns, "status": state(scores)}
+            | {"settings": scores.planned.cell.settings}
+            for scores in results.cells
+        ],
+        "training": training,
+        "examples": activity.get("examples") if is_running else None,
+        "searches": summary["searches"],
+        "failures": summary["failures"],
+    }

@@ -1,0 +1,53 @@
+"""Folders that count only once a manifest beside them lists their files."""
+
+import json
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from orchestrator.store.files import Files
+
+Manifest = dict[str, Any]
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    return {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
+
+
+def commit(
+    files: Files,
+    prefix: str,
+    content: Mapping[str, Path],
+    manifest: Manifest,
+    is_wanted: Callable[[], bool] = lambda: True,
+) -> None:
+    """`is_wanted` is asked after the upload, which may take long."""
+    attempt = uuid.uuid4().hex[:12]
+    place, committed = f"{prefix}/{attempt}", False
+    try:
+        files.upload(content, place)
+        if is_wanted():
+            sizes = {name: path.stat().st_size for name, path in sorted(content.items())}
+            listed = json.dumps(manifest | {"folder": place, "files": sizes}) + "\n"
+            files.write(f"{prefix}/{time.time_ns()}-{attempt}.json", listed.encode())
+            committed = True
+    finally:
+        if not committed:  # on a full disk, this gives the room back
+            with suppress(OSError):
+                files.remove(place)
+
+
+def commits(files: Files, prefix: str) -> Iterator[tuple[str, Manifest | None]]:
+    """Each manifest's name and content, earliest first; None for one that is damaged."""
+    for name in files.names(prefix, ".json"):
+        try:
+            manifest = json.loads(files.read(name))
+            found = files.sizes(manifest["folder"], recursive=True)
+            yield name, manifest if manifest["files"].items() <= found.items() else None
+        except FileNotFoundError:  # another run has just removed it
+            continue
+        except (ValueError, TypeError, KeyError):
+            yield name, None

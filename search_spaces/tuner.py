@@ -1,0 +1,109 @@
+"""Optuna's ask and tell in fixed batches, so that a search can be replayed from its results."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+from search_spaces.ranges import Range
+
+BATCH = 4
+"""Whatever the cluster's size: the suggestions depend on it."""
+RANDOM_START = 2 * BATCH
+DIGITS = 3  # so that a winner can be copied from a table into a grid, and find its own results
+
+
+class Result(NamedTuple):
+    value: float
+    shortfall: float = 0.0
+    """Above 0, the trial may not win."""
+
+
+class NoResult(Enum):
+    PENDING = "pending"
+    FAILED = "failed"
+
+
+class Trial(NamedTuple):
+    number: int
+    values: dict[str, Any]
+    result: Result | NoResult
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A search as far as its results reach: the trials that have ended, and the open batch."""
+
+    trials: list[Trial]
+    direction: str
+    study: Any
+    """Optuna's own, in memory."""
+
+    @property
+    def is_finished(self) -> bool:
+        return all(trial.result is not NoResult.PENDING for trial in self.trials)
+
+    @property
+    def best(self) -> Trial | None:
+        """Of equal ones, that with the most room above the floor, and then the first."""
+        sign = -1 if self.direction == "maximize" else 1
+        allowed = [
+            (sign * trial.result.value, trial.result.shortfall, trial.number)
+            for trial in self.trials
+            if isinstance(trial.result, Result) and trial.result.shortfall <= 0
+        ]
+        return self.trials[min(allowed)[2]] if allowed else None
+
+
+def tune(
+    space: Mapping[str, Range],
+    result_of: Callable[[int, dict[str, Any]], Result | NoResult],
+    *,
+    trials: int,
+    direction: str,
+    sampler: str = "tpe",
+    seed: int = 0,
+) -> Tuning:
+    """Stops at the first batch with a pending trial. The same results give the same suggestions,
+    and a larger `trials` only adds to them."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    chosen: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
+    if sampler == "tpe":
+        chosen = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_START)
+    tuning = Tuning([], direction, optuna.create_study(direction=direction, sampler=chosen))
+    distributions = {name: _distribution(span) for name, span in space.items()}
+
+    while len(tuning.trials) < trials and tuning.is_finished:
+        size = min(BATCH, trials - len(tuning.trials))
+        for asked in [tuning.study.ask(distributions) for _ in range(size)]:
+            values = {name: _rounded(space[name], value) for name, value in asked.params.items()}
+            result = result_of(asked.number, values)
+            tuning.trials.append(Trial(asked.number, values, result))
+            asked.set_user_attr("settings", values)
+            if isinstance(result, Result):
+                asked.set_constraint("clean", result.shortfall)
+                tuning.study.tell(asked, result.value)
+            elif result is NoResult.FAILED:
+                tuning.study.tell(asked, state=optuna.trial.TrialState.FAIL)
+    return tuning
+
+
+def _rounded(span: Range, value: Any) -> Any:
+    if span.choices is not None or span.integer:
+        return value
+    low, high = span.extremes
+    # A narrow range needs more digits, or all its trials would be the same.
+    digits = next(n for n in range(DIGITS, 18) if 10 ** (n - 2) * (high - low) >= abs(value))
+    return min(max(float(f"{value:.{digits}g}"), low), high)
+
+
+def _distribution(span: Range) -> Any:
+    from optuna import distributions
+
+    if span.choices is not None:
+        return distributions.CategoricalDistribution(span.choices)
+    low, high = span.extremes
+    kind = distributions.IntDistribution if span.integer else distributions.FloatDistribution
+    return kind(low, high, log=span.log)
