@@ -55,8 +55,11 @@ def _unmarked_encoding(raw: bytes) -> str:
     try:
         raw.decode()
     except UnicodeDecodeError:
-        runs = re.findall(r"[^\x00-\x7f]+", raw.decode("cp1252", errors="replace"))
-        is_partly_utf8 = not raw.decode(errors="ignore").isascii()
-        if not is_partly_utf8 and all(len(run) <= 3 and set(run) <= WESTERN for run in runs):
+        text = raw.decode("cp1252", errors="replace")
+        runs = re.findall(r"[^\x00-\x7f]+", text)
+        is_odd = (
+            re.search(r"[a-z][‚„•™‘“”€][a-z]", text) or not raw.decode(errors="ignore").isascii()
+        )
+        if not is_odd and all(len(run) <= 3 and set(run) <= WESTERN for run in runs):
             return "cp1252"
     return "utf-8"

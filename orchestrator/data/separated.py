@@ -82,7 +82,7 @@ def _records(
                 f"{len(plain)} if they are part of the text, a header included. Set `quotes` to "
                 f"true or false for this dataset."
             )
-        elif any(not field.startswith('"') for field in with_quotes):
+        elif len(plain[0][1]) == len(quoted[0][1]) and any(f[0] != '"' for f in with_quotes):
             return plain, note  # a program that quotes would have quoted that field
     if isinstance(quoted, InputError):
         raise quoted

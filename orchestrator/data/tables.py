@@ -86,9 +86,9 @@ def header_index(rows: Sequence[Sequence[Any]], entry: DatasetEntry) -> int | No
         return 0 if entry.header else None
     for index, fields in enumerate(rows[:HEADER_WITHIN]):
         # A class may be named like a column, such as `review`; but then it recurs.
-        later = [other for other in rows[index + 1 : RECURS_WITHIN] if other != fields]
-        below = {(n, str(value)) for other in later for n, value in enumerate(other)}
-        once = [value if (n, str(value)) not in below else "…" for n, value in enumerate(fields)]
+        others = [other for other in rows[:RECURS_WITHIN] if other != fields and len(other) > 1]
+        seen = {(n, str(value)) for other in others for n, value in enumerate(other)}
+        once = [value if (n, str(value)) not in seen else "…" for n, value in enumerate(fields)]
         if is_header(fields, entry) and (is_header(once, entry) or _all_named(fields, entry)):
             return index
     return None

@@ -158,8 +158,8 @@ class Certified(Evaluation):
     @property
     def described(self) -> dict[str, Any]:
         pilot = self.draws.pilot
-        corruption = pilot.corruption.described if pilot.corruption else {}
-        return flat_settings(pilot.certificate) | {"draws": pilot.draws} | corruption
+        own = flat_settings(pilot.certificate) | {"draws": pilot.draws} | self.settings
+        return {name: value for name, value in own.items() if value is not None}
 
     def inputs(self, job: Job) -> list[Job]:
         return [job.of(self.draws), Job(job.target, *self.test)]

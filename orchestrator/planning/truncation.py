@@ -48,8 +48,9 @@ def _tokenizer(model: Pretrained) -> Any:
     if model.config.get("model_type") in ("bert", "distilbert") and (
         path := _file(model, "vocab.txt")
     ):
-        is_cased = "The" in path.read_text(encoding="utf-8").split("\n")
-        return BertWordPieceTokenizer(str(path), lowercase=not is_cased)._tokenizer
+        words = {word: n for n, word in enumerate(path.read_text(encoding="utf-8").split("\n"))}
+        if words.keys() >= {"[CLS]", "[SEP]", "[UNK]"}:
+            return BertWordPieceTokenizer(words, lowercase="The" not in words)._tokenizer
     return _tokenizer(model.base) if model.base else None
 
 

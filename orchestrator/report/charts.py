@@ -97,7 +97,9 @@ def _curves(block: Block, styles: Styles) -> Chart:
         series = []
         for row in [] if block.is_transfer else block.rows:
             runs = [getattr(s.trained, f"{axis}s") for s in row.cells if s.trained]
-            runs = [run for run in runs if run and len(run) == len(runs[0]) and name in run[0]]
+            runs = [
+                run for run in runs if len(run) > 1 and len(run) == len(runs[0]) and name in run[0]
+            ]
             if runs:
                 x = np.array([record[axis] for record in runs[0]])
                 y = np.mean([[record[name] for record in run] for run in runs], axis=0)

@@ -16,6 +16,7 @@ DRAWING_VERSION = 1
 INDEX_FILE = ".drawn.json"
 PANEL_INCHES, PANELS_PER_ROW, DPI = (3.7, 2.9), 3, 110
 MAX_LEGEND = 24
+DASHES = ("-", "--", "-.", ":", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1)), (0, (1, 3)))
 STYLE = {
     "text.parse_math": False,  # a name with two dollar signs is no formula
     "font.size": 9,
@@ -117,6 +118,8 @@ def _draw_panel(axes: Any, panel: Panel) -> dict[str, Any]:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
         axes.minorticks_off()
+        low, high = axes.get_xlim()
+        axes.xaxis.get_major_locator().set_params(subs=(1, 2, 5) if high < 300 * low else (1,))
     for axis, ticks in ((axes.xaxis, panel.x_ticks), (axes.yaxis, panel.y_ticks)):
         if ticks:
             axis.set_ticks(list(ticks), [printable(label) for label in ticks.values()])
@@ -128,7 +131,7 @@ def _draw_panel(axes: Any, panel: Panel) -> dict[str, Any]:
 
 def _draw_series(axes: Any, series: Series) -> Any:
     colour, marker = series.colour, "osD^vP<X>"[series.variant % 9]
-    dashes = ("-", "--", "-.", ":")[series.variant % 4]
+    dashes = DASHES[series.variant % len(DASHES)]
     if series.kind == "level":
         return axes.axhline(series.y[0], color=colour, linestyle="--", linewidth=1)
     if series.kind == "floor":

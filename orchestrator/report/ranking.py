@@ -3,13 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import combinations
 from typing import NamedTuple
 
 from orchestrator.evaluations.audit import Audited
 from orchestrator.evaluations.flags import UNRANKED
 from orchestrator.report.blocks import Block, Column, Row
-from orchestrator.report.statistics import ALPHA, Estimate, Sample, difference, holm
+from orchestrator.report.statistics import (
+    ALPHA,
+    Estimate,
+    Sample,
+    difference,
+    holm,
+    tied_with_first,
+)
 from orchestrator.scores import Flag
 
 
@@ -49,13 +55,7 @@ def rank(block: Block, column: Column) -> Ranking:
     order = sorted((r for r in samples if r not in excluded), key=lambda r: sign * samples[r].mean)
     top = []
     if len(samples) > 1 and all(samples[row].has_known_spread for row in order):
-        # Over all pairs: the best was picked by these same numbers.
-        pairs = list(combinations(order, 2))
-        adjusted = holm([difference(samples[a], samples[b]).p for a, b in pairs])
-        tied = [
-            b for (a, b), p in zip(pairs, adjusted, strict=True) if a is order[0] and p >= ALPHA
-        ]
-        top = [*order[:1], *tied]
+        top = order[: tied_with_first([samples[row] for row in order])]
 
     against = {row: block.baseline_of(row) for row in samples}
     return Ranking(samples, excluded, top, _compared(samples, against, needs_seeds=True))

@@ -45,6 +45,10 @@ def print_table(table: Table, console: Console) -> None:
     ]
     groups = table.groups or [""] * len(table.header)
     widths = [COLUMN_GAP + max(map(cell_len, own)) for own in zip(table.header, *body, strict=True)]
+    for group, members in groupby(range(len(groups)), groups.__getitem__):
+        own = list(members)  # a heading wider than its columns widens the first
+        spare = min(cell_len(group) + 2, width // 2) + COLUMN_GAP - sum(widths[i] for i in own)
+        widths[own[0]] += max(0, spare) if group else 0
     for columns in _pages(table, groups, widths, width):
         page = RichTable(
             box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
@@ -56,12 +60,13 @@ def print_table(table: Table, console: Console) -> None:
                 justify="left" if is_name else "right",
                 overflow="fold",
                 no_wrap=not is_name,
+                min_width=None if is_name else widths[index] - COLUMN_GAP,
             )
         for r, row in enumerate(body):
             page.add_row(*(Text(row[c], "bold" if (r, c) in table.bold else "") for c in columns))
         needed = sum(widths[index] for index in columns) - COLUMN_GAP
         if above := _group_line(columns, groups, widths, width):
-            console.print(Text(above, style="bold"), soft_wrap=True)
+            console.print(Text(above, style="bold"), soft_wrap=width == UNLIMITED)
         page.width = min(needed, width)
         console.print(page, crop=False)
 

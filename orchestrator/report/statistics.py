@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
@@ -82,6 +83,16 @@ def holm(p_values: Sequence[float]) -> list[float]:
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         highest = adjusted[index] = max(highest, min(1, (len(p_values) - rank) * p_values[index]))
     return adjusted
+
+
+def tied_with_first(ordered: Sequence[Sample]) -> int:
+    """How many lead the list, up to the first that differs significantly from its head.
+
+    Holm's correction is over all pairs, since the head was picked by these same numbers.
+    """
+    adjusted = holm([difference(*pair).p for pair in combinations(ordered, 2)])
+    against_first = enumerate(adjusted[: len(ordered) - 1], 1)
+    return next((index for index, p in against_first if p < ALPHA), len(ordered))
 
 
 def _term(values: np.ndarray) -> Term:

@@ -8,7 +8,7 @@ from orchestrator.report.blocks import Block, Row
 from orchestrator.report.comparisons import p_value, points, rate_interval
 from orchestrator.report.layouts import SECONDS
 from orchestrator.report.ranking import Ranking, rank
-from orchestrator.report.statistics import ALPHA, difference
+from orchestrator.report.statistics import ALPHA, Sample, difference
 
 MAX_NAMED = 6
 
@@ -32,7 +32,7 @@ def _sentences(block: Block, ranking: Ranking) -> Iterator[str]:
     elif len(ranking.ranked) == 1:
         (row,) = ranking.ranked
         sample = ranking.samples[row]
-        yield f"{row.name} has {measure} of {points(sample.mean, rate_interval(sample))}%."
+        yield f"{row.name} has {measure} of {_per_cent(sample)}."
     elif ranking.ranked:
         means = [100 * ranking.samples[row].mean for row in ranking.ranked]
         yield (
@@ -48,7 +48,7 @@ def _sentences(block: Block, ranking: Ranking) -> Iterator[str]:
 
 def _about_the_best(block: Block, ranking: Ranking, best: Row, measure: str) -> Iterator[str]:
     sample, tied = ranking.samples[best], [row.name for row in ranking.top if row is not best]
-    value = f"{measure} of {points(sample.mean, rate_interval(sample))}%"
+    value = f"{measure} of {_per_cent(sample)}"
     if not tied:
         yield f"{best.name} is best, with {value}."
     else:
@@ -93,6 +93,10 @@ def _measure(block: Block) -> str:
         return "an audited accuracy"
     article = "a" if block.summarises else "an"
     return f"{article} {quality} under {label.replace('all_attacks', 'all attacks')}"
+
+
+def _per_cent(sample: Sample) -> str:
+    return points(sample.mean, rate_interval(sample)).replace(" [", "% [")
 
 
 def _has(block: Block, row: Row, name: str) -> bool:

@@ -5,12 +5,12 @@ import shutil
 
 import pandas
 import pytest
-from mlflow import MlflowClient
 
 import orchestrator
 from evaluators import Attacker, Example
 from evaluators.attacks import DeepWordBug
 from orchestrator import api
+from tests.end_to_end.processes import mlflow_runs
 from tests.helpers import (
     ROOT,
     TINY_BERT,
@@ -60,13 +60,6 @@ def counts(results):
     return [results.summary[name] for name in ("trained", "reused", "failed")]
 
 
-def mlflow_runs(out):
-    client = MlflowClient(f"sqlite:///{out}/mlflow.db")
-    runs = client.search_runs([client.get_experiment_by_name("toy").experiment_id])
-    assert len({run.info.run_name for run in runs}) == len(runs)
-    return client, {run.info.run_name: run for run in runs}
-
-
 def test_the_files(first):
     assert (first.out / "results.csv").read_text().splitlines()[0] == COLUMNS
     frame = pandas.read_csv(first.out / "results.csv", dtype={"cell": str})
@@ -74,7 +67,7 @@ def test_the_files(first):
     assert not frame.drop(columns="value").duplicated().any()
     assert frame.groupby("evaluation").metric.agg(set).to_dict() == {
         "training": {"seconds", "loss"},
-        "clean": {"accuracy", "macro_f1"},
+        "clean": {"accuracy", "macro_f1", "calibration_error", "saturated"},
         "deepwordbug": {
             "accuracy",
             "success_rate",
@@ -234,9 +227,8 @@ def test_an_example_that_kills_its_actor_is_undecided_until_the_next_run(out, tm
     def outcomes():
         results = orchestrator.run(grid, out)
         (path,) = (out / "examples").iterdir()
-        return [r["outcome"] for r in read_jsonl(path)], [
-            f["flag"] for f in results.summary["flags"]
-        ]
+        flags = [f["flag"] for f in results.summary["flags"] if f["flag"] == "undecided"]
+        return [r["outcome"] for r in read_jsonl(path)], flags
 
     broken = ["errored" if record["text"] == text else record["outcome"] for record in records]
     assert outcomes() == (broken, ["undecided"])

@@ -1,14 +1,12 @@
 """The `orchestrator` command in its own process, with its own Ray."""
 
 import json
-import os
 import re
-import signal
 import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,9 +15,9 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
+from tests.end_to_end.processes import access_to, command, started, survivors
 from tests.helpers import ROOT, toy_grid, write_grid
 
-COMMAND = str(Path(sys.executable).with_name("orchestrator"))
 # Loaded by every Python process of a run. It stops and records any attempt to leave this machine.
 GUARD = """
 import os, sys
@@ -40,38 +38,6 @@ sys.addaudithook(guard)
 with open(os.environ["GUARD_LOG"] + ".watched", "a") as log:
     print(*sys.orig_argv, file=log)
 """
-
-
-def environment(**more):
-    """Without what the shared Ray has set."""
-    return {name: v for name, v in os.environ.items() if not name.startswith("RAY_")} | more
-
-
-def command(*arguments, cwd, **more):
-    return subprocess.run(
-        [COMMAND, *arguments],
-        cwd=cwd,
-        env=environment(**more),
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-
-
-@contextmanager
-def started(*arguments, cwd, **more):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with psutil.Popen([COMMAND, *arguments], cwd=cwd, env=environment(**more), **pipes) as process:
-        try:
-            yield process
-        finally:
-            if process.poll() is None:
-                process.terminate()
-
-
-def survivors(processes):
-    _, alive = psutil.wait_procs(processes, timeout=20)
-    return [process.cmdline() for process in alive if process.status() != psutil.STATUS_ZOMBIE]
 
 
 def imported(result):
@@ -119,7 +85,7 @@ def study(tmp_path_factory):
 
 def test_tables_go_to_stdout_and_plain_progress_to_stderr(study):
     assert study.stdout.lstrip().startswith("colours / toy")
-    assert re.search(r"^finetune +\d+\.\d +\d+\.\d +\d+$", study.stdout, re.MULTILINE)
+    assert re.search(r"^finetune( !)? +\d+\.\d +\d+\.\d +\d+$", study.stdout, re.MULTILINE)
     ours = (
         "colours:",
         "toy:",
@@ -206,26 +172,11 @@ def test_the_python_api_names_a_package_that_hides_ours(study):
     assert "hides robustness-orchestrator's own `trainers`" in result.stderr
 
 
-def test_an_interrupt_gives_status_130_and_leaves_no_process(tmp_path):
-    grid = toy_grid(tmp_path, training={"epochs": 100_000})
-    write_grid(tmp_path / "grid.yaml", grid)
-    with started("run", "grid.yaml", cwd=tmp_path) as process:
-        assert any(line.endswith("training\n") for line in process.stderr)
-        second = command("run", "grid.yaml", cwd=tmp_path)
-        children = process.children(recursive=True)
-        process.send_signal(signal.SIGINT)
-        _, stderr = process.communicate(timeout=60)
-    assert (second.returncode, "Another run is using" in second.stderr) == (2, True)
-    assert (process.returncode, "Traceback" in stderr) == (130, False)
-    assert survivors(children) == []
-
-
 def test_an_address_joins_a_running_cluster(shared_ray, tmp_path):
     write_grid(tmp_path / "grid.yaml", toy_grid(tmp_path))
     address = shared_ray.get_runtime_context().gcs_address
-    access = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
     jobs = len(shared_ray._private.state.jobs())
-    result = command("run", "grid.yaml", "--address", address, cwd=tmp_path, **access)
+    result = command("run", "grid.yaml", "--address", address, cwd=tmp_path, **access_to())
     assert result.returncode == 0, result.stderr
     assert len(shared_ray._private.state.jobs()) == jobs + 1
 
@@ -259,8 +210,8 @@ def test_ui_serves_the_runs_and_is_a_server_that_another_study_can_use(study, tm
 
 def test_the_watchdog_ends_a_process_that_is_stuck_in_native_code():
     script = (
-        "from orchestrator.execution.evaluator import _watchdog\n"
-        "with _watchdog(1) as heartbeat:\n"
+        "from orchestrator.execution.workbench import watchdog\n"
+        "with watchdog(1) as heartbeat:\n"
         "    heartbeat()\n"
         "    sum(range(10**15))"
     )

@@ -71,8 +71,13 @@ def test_json_lines_and_parquet_give_the_same_splits_as_csv(read, tmp_path):
 
 def test_another_encoding_must_be_named(read):
     with pytest.raises(InputError, match=r"data.csv:18: .*Set `encoding`"):
-        read(as_csv().encode("cp1252"))
-    assert everything(read(as_csv().encode("cp1252"), encoding="cp1252")) == sorted(ROWS)
+        read(as_csv().encode("mac_roman"))
+    assert everything(read(as_csv().encode("mac_roman"), encoding="mac_roman")) == sorted(ROWS)
+    western = read(as_csv().encode("cp1252"))
+    assert (everything(western), "read as cp1252" in western.notes[0]) == (sorted(ROWS), True)
+    for odd in ("привет".encode("cp1251"), "naïve".encode() + b"\xe9"):
+        with pytest.raises(InputError, match="Set `encoding`"):
+            read(b"text,label\n" + odd + b",1\n")
 
 
 def test_stray_quotes_in_a_tab_separated_file_merge_no_rows(read):
@@ -83,7 +88,9 @@ def test_stray_quotes_in_a_tab_separated_file_merge_no_rows(read):
     ambiguous = 'text\tlabel\n"opens\t0\ncloses"\t1\n' + "".join(
         f"t{n}\t{n % 2}\n" for n in range(8)
     )
-    with pytest.raises(InputError, match="9 rows if quotes enclose fields, and 10"):
+    with pytest.raises(
+        InputError, match=r"data.tsv:2: the file has 10 rows if quotes enclose fields, and 11"
+    ):
         read(ambiguous, "data.tsv")
     assert len(everything(read(ambiguous, "data.tsv", quotes=False))) == 10
 
@@ -115,15 +122,24 @@ def test_empty_texts_are_kept_and_reported(read):
     [
         ("", {}, "is empty"),
         ("text,label\n", {}, "has no rows"),
-        ("good,1\nbad,0\n", {}, "has no header"),
-        ("text,label\na,b,1\n", {}, r"data.csv:2: 3 field\(s\), but the header has 2"),
-        ('text,label\na,1\n"b,0\nc,1\n', {}, "data.csv:3: a double quote is not closed"),
+        ("good,1\nbad,0\n", {}, "data.csv:1: its first row may be a header.*Set `header`"),
+        ("good,1\nbad,0\n", {"text": "body"}, "has no header with a column named 'body'"),
+        ("0,1\ngood,1\nbad,0\n", {"text": 0, "label": 1}, "only counts the columns"),
+        ("a,1\nb,1\n", {"text": 0, "label": 2}, "no column at position 2"),
+        ("text,label\na,1\ntext,label\nb,0\n", {}, "data.csv:3: the header is repeated"),
+        ("text,label\na,1\nb,2\n", {"labels": ["x", "y", "z"]}, "start at 0 or at 1"),
+        ("text,label\na,1\n" + "b" * 1_000_001 + ",0\n", {}, "csv:3: 'text' has over 1,000,000"),
+        (as_csv([(f"t{n}", n) for n in range(1001)]), {}, "over 1,000 classes"),
+        ("not a zip", {"name": "d.xlsx"}, "Save it again as xlsx"),
+        ('{"train": [{"a": 1}], "test": [{"a": 1}]}', {"name": "d.json"}, "a file of its own"),
+        ("text,label\na,b,1\n", {}, r"data.csv:2: 3 field\(s\), but line 1 has 2"),
+        ('text,label\n"a, z",1\n"b,0\nc,1\n', {}, "data.csv:3: a double quote is not closed"),
         ("text,label\na,1\nb,\n", {}, "data.csv:3: the label is empty"),
         ("text,label\na,-1\nb,-1\n", {}, "is unlabelled"),
         ("text,note\na,b\n", {}, "is unlabelled"),
         ("text,label,Label\na,1,0\n", {}, "two columns are named"),
         ("text,label\na,1\nb,1\n", {}, "two classes are needed"),
-        ("question,sentence,label\na,b,1\n", {}, "unclear which column"),
+        ("first,second,label\na,b,1\n", {}, "unclear which column"),
         ("body,label\na,1\n", {"text": "bdy"}, "Did you mean 'body'"),
         ("text,label\na,1\n", {"text": "label"}, "different columns"),
         ("text,label\na,0\nb,2\n", {"labels": ["x", "y"]}, "data.csv:3: the label '2'"),
@@ -135,6 +151,7 @@ def test_empty_texts_are_kept_and_reported(read):
             "d.jsonl:2: 'text' is missing",
         ),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_bad_data_is_refused_with_its_place(read, content, entry, message):
     with pytest.raises(InputError, match=message):
@@ -213,7 +230,8 @@ def test_the_columns_decide_the_task(read):
         )
     assert read(as_csv([(*row, "note") for row in ROWS], ("text", "label", "summary"))).labels
     with pytest.raises(InputError, match="classes or summaries"):
-        read(as_csv(header=("text", "target")))
+        read(as_csv([(f"text {n}", f"word{n}") for n in range(20)], ("text", "target")))
+    assert read(as_csv(header=("text", "target"))).labels == ("no", "yes")
 
 
 def test_the_demo_data():

@@ -38,7 +38,7 @@ def test_cells_are_the_product_with_sweeps(grid):
 
 def test_a_list_of_lists_sweeps_a_list(grid):
     cells = grid("methods: finetune\ntraining: {lora: {modules: [[query], [query, key]]}}").cells
-    assert [cell.training.lora.modules for cell in cells[:2]] == [["query"], ["query", "key"]]
+    assert [cell.training.lora.modules for cell in cells[:2]] == [("query",), ("query", "key")]
 
 
 def test_exclude_and_overrides_apply_in_order(grid):
@@ -155,7 +155,7 @@ def test_runaway_grids_are_refused(grid):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("x = 1", "defines no method or attack"),
+        ("x = 1", "defines no method, attack"),
         ("\n\n1 / 0", r"mine.py:3: ZeroDivisionError"),
         ("import evaluators\nclass A(evaluators.Attack):\n uses = {'words'}", "A.uses should be"),
         ("def f(:", r"mine.py:1: SyntaxError"),

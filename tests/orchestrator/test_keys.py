@@ -25,7 +25,14 @@ def keys(tmp_path):
     def of(**changes):
         """The first cell's training key, then its evaluations' keys."""
         cell = prepare(toy_grid(tmp_path, **changes), tmp_path / "out").cells[0]
-        return [cell.key, *(sampled.evaluation.key(cell.untrained) for sampled in cell.evaluations)]
+        return [
+            cell.key,
+            *(
+                sampled.evaluation.key(cell.untrained)
+                for sampled in cell.evaluations
+                if sampled.evaluation.is_stored
+            ),
+        ]
 
     return of
 
@@ -54,7 +61,9 @@ def test_golden_keys(tmp_path):
     }
     cells = prepare(grid, tmp_path / "out").cells
     found = {cell.cell.method.display: cell.key for cell in cells}
-    found |= {s.evaluation.name: s.evaluation.key(cells[0].untrained) for s in cells[0].evaluations}
+    found |= {
+        s.evaluation.name: s.evaluation.key(cells[0].untrained) for s in cells[0].evaluations[:-1]
+    }
     assert found == json.loads((ROOT / "tests/orchestrator/golden_keys.json").read_text())
 
 

@@ -1,129 +1,281 @@
-"""Rows, tables and flags from a store that is filled by hand."""
+"""Rows, tables, flags and verdicts from a store that is filled by hand."""
 
 import csv
-import io
+import html
 import json
+import os
+import re
+import shutil
 import socket
+import subprocess
 
 import pytest
-from rich.console import Console
 
 from orchestrator.api import prepare
-from orchestrator.report.outputs import claimed, write_outputs
-from orchestrator.report.rendering import print_sections
-from orchestrator.store.store import TrainedCell
+from orchestrator.report.browser import ADDED, REMOVED, SAME, marked
+from orchestrator.report.charts import charts_of, method_colours
+from orchestrator.report.outputs import write_outputs
+from orchestrator.report.results import Results
+from orchestrator.report.sweep_charts import axis_of
 from orchestrator.tracking.publish import publish
-from tests.helpers import toy_grid
+from tests.helpers import toy_grid, write_toy_data
+from tests.orchestrator.filling import fill, flags_of, printed, surviving
+from trainers.testing import toy_model
 
 ATTACK = {"examples": 4, "attacks": ["deepwordbug"]}
+ODD = "=[bold]a|b<i>\x1b[2J $x_1$ & 50% \\input{é} 中"
 
 
-def fill(study, planned, folder, *outcomes, constant=False):
-    """One checkpoint for each list of outcomes."""
-    checkpoints = {f"epoch-{n}": f"{planned.key}{n}" for n in range(len(outcomes))}
-    (folder / planned.key).mkdir()
-    steps = [{"step": 1, "loss": 0.9}, {"step": 2, "loss": 0.7, "Aua% #1": 1}]
-    study.store.commit_cell(
-        planned.key, folder / planned.key, TrainedCell(checkpoints, 3, 0.5, [], steps, {}, [], {})
-    )
-    labels = {
-        row.id: planned.untrained.labels.index(row.label)
-        for row in planned.dataset.splits["test"].rows
-    }
-    for target, endings in zip(
-        planned.targets(planned.trained(study.store)), outcomes, strict=True
-    ):
-        clean, *attacks = planned.evaluations
-        records = [
-            {"id": i, "label": y, "prediction": 0 if constant else y} for i, y in labels.items()
-        ]
-        study.store.add_records(clean.evaluation.key(target), records)
-        for evaluation, ids in attacks:
-            ended = zip(ids, endings.split(), strict=True)
-            records = [{"id": i, "outcome": o, "queries": 7, "error": "why"} for i, o in ended]
-            study.store.add_records(evaluation.key(target), records)
+def study_of(folder, examples=4, **changes):
+    data = write_toy_data(folder / "many.jsonl", max(90, 10 * examples))
+    grid = toy_grid(folder, datasets=[str(data)], evaluation=ATTACK | {"examples": examples})
+    return prepare(grid | changes, folder / "out")
 
 
-def report(study):
-    with claimed(study):
-        return write_outputs(study, {}, frozenset())
+def compared(folder, survivors, seeds=(0, 1, 2), **options):
+    """`survivors` of 100 examples by method; each seed has one more."""
+    study = study_of(folder, 100, methods=list(survivors), seeds=list(seeds))
+    for cell in study.cells:
+        method = cell.cell.method.name
+        fill(
+            study,
+            cell,
+            surviving(survivors[method] + cell.cell.seed, 100),
+            **options.get(method, {}),
+        )
+    return Results(study)
 
 
-def printed(results, **options):
-    console = Console(file=io.StringIO(), color_system=None, **options)
-    print_sections(results.sections, console)
-    return console.file.getvalue()
+def bold(table, column):
+    return [table.rows[row][0] for row, own in sorted(table.bold) if table.header[own] == column]
 
 
 def test_checkpoints_are_averaged_and_then_seeds_with_their_sample_deviation(tmp_path):
-    study = prepare(toy_grid(tmp_path, seeds=[0, 1, 2], evaluation=ATTACK), tmp_path / "out")
-    fill(
-        study,
-        study.cells[0],
-        tmp_path,
-        "failed failed failed failed",
-        "failed failed succeeded skipped",
-    )
-    fill(study, study.cells[1], tmp_path, "failed succeeded succeeded skipped")
-    results = report(study)
+    study = study_of(tmp_path, seeds=[0, 1, 2])
+    fill(study, study.cells[0], "failed failed failed failed", "failed failed succeeded skipped")
+    fill(study, study.cells[1], "failed succeeded succeeded skipped")
+    results = write_outputs(study)
     frame = results.to_pandas().query("evaluation == 'deepwordbug' and metric == 'accuracy'")
     assert frame.value.tolist() == [0.75, 0.25]
     assert results.sections[0].tables[0].rows == [
-        ["finetune", "100.0 ± 0.0 (2/3)", "50.0 ± 35.4 (2/3)", "3"]
+        ["finetune", "100.0 ± 0.0 (2/3)", "50.0 ± 35.4 (2/3)", "3 (2/3)"]
     ]
     assert (results.ok, results.summary["unfinished"]) == (False, 1)
+    assert results.sections[0].verdict.startswith("Some results are missing")
 
 
-def test_collapse_and_undecided_examples_are_flagged(tmp_path):
-    study = prepare(toy_grid(tmp_path, evaluation=ATTACK), tmp_path / "out")
-    fill(study, study.cells[0], tmp_path, "failed timed_out skipped skipped", constant=True)
-    results = report(study)
-    assert [flag["flag"] for flag in results.summary["flags"]] == ["collapsed", "undecided"]
+def test_a_study_with_nothing_finished_still_has_every_file(tmp_path):
+    results = write_outputs(
+        study_of(tmp_path, methods=["finetune", {"name": "dsrm", "epsilon": [1, 2]}])
+    )
+    assert results.sections[0].tables[0].rows[0] == ["finetune", "–", "–", "–"]
+    assert all((results.out / name).exists() for name in ("report.html", "tables.tex"))
+
+
+def test_bold_is_the_best_and_those_tied_and_the_verdict_says_by_how_much(tmp_path):
+    results = compared(tmp_path, {"finetune": 20, "pgd": 49, "freelb": 50, "dsrm": 21})
+    overview, intervals = results.sections[0].tables[:2]
+    assert bold(overview, "deepwordbug") == ["pgd", "freelb"]
+    assert intervals.rows[2][2:4] == ["+30.0 [+20.9, +39.1]", "<0.001"]
+    assert results.sections[0].verdict == (
+        "No single winner: freelb has an accuracy under deepwordbug of 51.0% [41.1, 60.9], and is "
+        "tied with pgd. That is +30.0 [+20.9, +39.1] points against finetune, more than chance "
+        "(p <0.001). It comes with +0.0 [−2.0, +2.0] points of clean accuracy and 1.0 times the "
+        "training time."
+    )
+
+
+def test_one_seed_names_no_winner(tmp_path):
+    results = compared(tmp_path, {"finetune": 5, "freelb": 95}, seeds=[0])
+    assert not any(table.bold for table in results.sections[0].tables)
+    assert results.sections[0].verdict.startswith("With one seed no method can be named")
+    assert "freelb" not in results.sections[0].verdict
+
+
+def test_fixed_checkpoints_compare_on_examples_alone(tmp_path):
+    models = []
+    for name in ("old", "new"):
+        folder = shutil.copytree(toy_model("bert"), tmp_path / name)
+        head = {"architectures": ["BertForSequenceClassification"], "name": name}
+        config = json.loads((folder / "config.json").read_text()) | head | {"num_labels": 3}
+        (folder / "config.json").write_text(json.dumps(config))
+        models.append({"path": str(folder), "as": name, "labels": ["red", "green", "blue"]})
+    study = study_of(tmp_path, 100, models=models, methods=["none"], seeds=[0, 1])
+    for cell, count in zip(study.cells[::2], (20, 40), strict=True):
+        fill(study, cell, surviving(count, 100))
+    (section,) = Results(study).sections
+    assert (section.title, bold(section.tables[0], "deepwordbug")) == (
+        "many / checkpoints",
+        ["new"],
+    )
+    assert section.verdict.startswith("new is best")
+
+
+def test_collapsed_and_trivial_models_are_flagged_and_not_ranked(tmp_path):
+    poor = {
+        "pgd": {"constant": True, "margin": 0},
+        "dsrm": {"right": lambda n: n % 8 < 3, "margin": 0.2},
+    }
+    results = compared(tmp_path, {"finetune": 20, "freelb": 5, "pgd": 60, "dsrm": 50}, **poor)
+    assert flags_of(results) == {
+        ("pgd", "collapsed"),
+        ("pgd", "no_better_than_trivial"),
+        ("dsrm", "no_better_than_trivial"),
+    }
+    assert bold(results.sections[0].tables[0], "deepwordbug") == ["finetune"]
+    assert "Not ranked: pgd (collapsed) and dsrm (no_better_than_trivial)" in printed(results)
+
+
+@pytest.mark.parametrize("margin", [0.3, 500], ids=["flat", "saturated"])
+def test_miscalibration_is_flagged_and_qualifies_a_win(tmp_path, margin):
+    results = compared(tmp_path, {"finetune": 20, "dsrm": 60}, dsrm={"margin": margin})
+    assert flags_of(results) == {("dsrm", "miscalibrated")}
+    assert "was not audited, so this may be an illusion" in results.sections[0].verdict
+
+
+def test_undecided_examples_and_leakage_are_flagged(tmp_path):
+    for split in ("train", "test"):
+        write_toy_data(tmp_path / f"data/{split}.jsonl", 30)
+    study = study_of(tmp_path, datasets=[str(tmp_path / "data")])
+    fill(study, study.cells[0], "failed timed_out skipped skipped")
+    results = Results(study)
+    assert [flag["flag"] for flag in results.summary["flags"]] == ["leakage", "undecided"]
     assert "finetune !" in printed(results)
+    assert "27 of 30 test rows repeat a training text" in printed(results)
 
 
 def test_an_attack_that_only_errs_gives_no_number(tmp_path):
-    study = prepare(toy_grid(tmp_path, evaluation=ATTACK), tmp_path / "out")
-    fill(study, study.cells[0], tmp_path, "errored errored errored skipped")
-    results = report(study)
+    study = study_of(tmp_path)
+    fill(study, study.cells[0], "errored errored errored skipped")
+    results = Results(study)
     assert set(results.to_pandas().evaluation) == {"training", "clean"}
     assert results.summary["failures"][0]["cause"] == "Every example errored: why"
 
 
 def test_swept_attacks_keep_their_own_columns_at_any_width(tmp_path):
     attacks = [{"name": "deepwordbug", "query_budget": [10, 20, 30, 40]}]
-    study = prepare(toy_grid(tmp_path, evaluation=ATTACK | {"attacks": attacks}), tmp_path / "out")
-    fill(study, study.cells[0], tmp_path, "failed succeeded succeeded skipped")
-    results = report(study)
+    study = study_of(tmp_path, evaluation=ATTACK | {"attacks": attacks})
+    fill(study, study.cells[0], "failed succeeded succeeded skipped")
+    results = Results(study)
     frame = results.to_pandas()
     assert not frame.drop(columns="value").duplicated().any()
     swept = frame[frame.evaluation == "deepwordbug"].evaluation_settings.unique()
     assert [json.loads(text) for text in swept] == [{"query_budget": n} for n in (10, 20, 30, 40)]
     narrow = printed(results, width=80, force_terminal=True)
     assert max(map(len, narrow.splitlines())) <= 80
-    assert narrow.count("25.0") == printed(results).count("25.0") == 5
+    assert narrow.count("25.0") == printed(results).count("25.0") == 10
+    assert results.sections[0].tables[-1].rows[1] == ["20", "100.0", "25.0"]
 
 
-@pytest.fixture
-def oddly_named(tmp_path):
-    name = "=[bold]a|b<i>\x1b[2J"
-    grid = toy_grid(tmp_path, methods=[{"name": "finetune", "as": name}])
-    grid["evaluation"] = ATTACK | {"attacks": [{"name": "deepwordbug", "as": "../Aua% #1"}]}
-    study = prepare(grid, tmp_path / "out")
-    fill(study, study.cells[0], tmp_path, "failed succeeded succeeded skipped")
-    return report(study)
+def test_sweeps_become_lines_with_bands_or_heat_maps(tmp_path):
+    methods = ["finetune", {"name": "dsrm", "epsilon": [1, 0.01, 0.1]}]
+    methods += [{"name": "freelb", "steps": [1, 2], "epsilon": [None, 0.1, 0.2]}]
+    study = study_of(tmp_path, 10, methods=methods, seeds=[0, 1])
+    for cell in study.cells[:-2]:
+        epsilon = getattr(cell.cell.method.value.instance, "epsilon", None) or 0
+        fill(study, cell, surviving(round(5 * epsilon) + 2 * cell.cell.seed, 10))
+    (block,) = write_outputs(study).blocks
+    charts = dict(charts_of(block, method_colours([block])))
+
+    panel = charts["sweep-dsrm-epsilon"].panels[1]
+    line, baseline = panel.series
+    assert (panel.log_x, line.x, line.y) == (True, [0.01, 0.1, 1], pytest.approx([10, 10, 60]))
+    assert (line.y_margin, baseline.y) == (pytest.approx([14.142] * 3, abs=1e-3), [10])
+    assert {
+        s.colour for c in charts.values() for p in c.panels for s in p.series if "dsrm" in s.label
+    } == {line.colour}
+    heat = charts["sweep-freelb-steps-epsilon"].panels[1]
+    assert (list(heat.y_ticks.values()), heat.heat[1][0]) == (["0.1", "0.2", "null"], 20)
+    budget = charts["query-budget"].panels[0].series[0]
+    assert (budget.y[0], budget.x[-1], budget.y[-1]) == (100, 7, 10)
+    for kind, start in (("png", b"\x89PNG"), ("pdf", b"%PDF")):
+        files = list((study.out / "figures").glob(f"*.{kind}"))
+        assert [path.read_bytes()[:4] for path in files] == [start] * len(charts)
+
+
+def test_an_axis_is_logarithmic_where_that_suits():
+    assert [axis_of(values)[1] for values in ([1, 2, 3], [1, 10, 100], [0, 1, 100])] == [0, 1, 0]
+    assert axis_of([0, 1, 100])[0] == {"0": 0, "1": 1, "100": 2}
+
+
+def test_changed_words_are_marked():
+    assert marked("a fine old film", "a fnie old") == [
+        *((SAME, "a"), (REMOVED, "fine"), (ADDED, "fnie"), (SAME, "old"), (REMOVED, "film"))
+    ]
+    assert len(str(marked("word " * 100_000, "other " * 100_000))) < 2000
+
+
+@pytest.fixture(scope="module")
+def oddly_named(tmp_path_factory):
+    evaluation = ATTACK | {"attacks": [{"name": "deepwordbug", "as": "../Aua% #1"}]}
+    methods = [{"name": "finetune", "as": ODD}, {"name": "pgd", "as": "*_x^", "steps": [1, 2]}]
+    folder = tmp_path_factory.mktemp("odd")
+    study = study_of(folder, methods=methods, evaluation=evaluation, seeds=[0, 1], name=ODD)
+    for cell in study.cells:
+        fill(study, cell, "failed succeeded succeeded skipped")
+    return write_outputs(study)
 
 
 def test_users_names_stay_text(oddly_named):
     assert r"=[bold]a|b<i>\x1b[2J" in printed(oddly_named)
-    assert r"| =\[bold\]a\|b\<i\>\\x1b\[2J |" in (oddly_named.out / "tables.md").read_text()
-    with (oddly_named.out / "results.csv").open() as file:
-        assert next(csv.DictReader(file))["method"].startswith("'=")
-    assert len(list((oddly_named.out / "examples").iterdir())) == 1
+    assert r"| =\[bold\]a\|b\<i\>\\x1b\[2J \$x_1\$" in (oddly_named.out / "tables.md").read_text()
+    for path in oddly_named.out.rglob("*.csv"):
+        with path.open() as file:
+            cells = [cell for row in csv.reader(file) for cell in row]
+        assert not [cell for cell in cells if re.match(r"[=+@]", cell)]
+        assert f"'{ODD}" in cells or "Sweep" in path.name
+    assert len(list((oddly_named.out / "examples").iterdir())) == 6
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles_and_keeps_the_names(oddly_named, tmp_path):
+    source = oddly_named.out / "tables.tex"
+    done = subprocess.run(["pdflatex", "-halt-on-error", source], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stdout[-1000:]
+    assert r"\$x\_1\$ \& 50\% \textbackslash{}input\{\'{e}\} {[}U+4E2D{]}" in source.read_text()
+    assert r"\textbf{25.0 $\pm$ 0.0}" in source.read_text()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_page_works_alone_and_filters_its_examples(oddly_named, tmp_path):
+    using = """<script>
+      const seen = [], list2 = document.getElementById("list");
+      const choose = (name, value) => {
+        const select = document.querySelector(`select[name=${name}]`);
+        select.value = value;
+        select.dispatchEvent(new Event("change"));
+        seen.push(list2.children.length);
+      };
+      seen.push(list2.children.length, list2.querySelector("ins").textContent);
+      choose("method", "*_x^ steps=2"); choose("outcome", "failed"); choose("attack", "../Aua% #1");
+      addEventListener("load", () => {
+        const images = [...document.images].map(image => image.naturalWidth > 0);
+        document.body.textContent = JSON.stringify([seen, images, document.title]);
+      });
+    </script>"""
+    page = (oddly_named.out / "report.html").read_text()
+    (tmp_path / "alone.html").write_text(page + using)
+    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
+    flags += [
+        "--disable-component-update",
+        "--disable-sync",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    ]
+    flags += [
+        f"--user-data-dir={tmp_path}/profile",
+        *(["--no-sandbox"] if os.geteuid() == 0 else []),
+    ]
+    command = ["chromium", *flags, "--dump-dom", (tmp_path / "alone.html").as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    seen, images, title = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.S)[1]))
+    assert (seen[0], seen[1][:3], seen[2:]) == (12, "<b>", [4, 2, 2])
+    assert (images, title) == ([True] * 4, ODD.replace("\x1b", " "))
+    assert not re.search(r'(src|href)="http', page)
+    assert oddly_named.study.datasets["many"].splits["test"].digest in page
 
 
 def test_mlflow_takes_any_names(oddly_named):
-    assert publish(oddly_named, "study") is None
+    assert publish(oddly_named) is None
 
 
 def test_a_server_that_is_down_costs_only_a_warning_without_its_password(oddly_named, monkeypatch):
@@ -132,6 +284,6 @@ def test_a_server_that_is_down_costs_only_a_warning_without_its_password(oddly_n
         monkeypatch.setenv(
             "MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{unused.getsockname()[1]}"
         )
-        warning = publish(oddly_named, "study")
+        warning = publish(oddly_named)
     assert "was not updated" in warning
     assert "secret" not in warning

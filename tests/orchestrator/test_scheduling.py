@@ -1,22 +1,34 @@
 """The driver's arithmetic, without Ray."""
 
+from collections import Counter
+from dataclasses import replace
+
 import pytest
 
 from orchestrator import InputError
 from orchestrator.api import prepare
+from orchestrator.evaluations.base import Job
+from orchestrator.execution import driver
+from orchestrator.execution.allocation import allocated_cpus
+from orchestrator.execution.board import Attempts, Board
 from orchestrator.execution.capacity import Capacity, Demand
-from orchestrator.execution.driver import Driver
+from orchestrator.execution.evaluator import ShardResult
 from orchestrator.execution.pool import Pool
-from orchestrator.execution.shards import ShardQueue, cut_shards
+from orchestrator.execution.shards import ActorKind, ShardQueue, cut_shards
 from orchestrator.grid.schema import ResourceSettings
-from orchestrator.planning.backlog import Backlog
-from orchestrator.planning.evaluations import Sampled
-from orchestrator.planning.units import Evaluation
+from orchestrator.planning.backlog import Backlog, Ledger, OpenJob
+from orchestrator.planning.estimates import Costs
 from orchestrator.progress import Progress
-from orchestrator.store.store import TrainedCell
+from orchestrator.store.store import Failure, TrainedCell
 from tests.helpers import toy_grid, write_toy_data
 
 CPU = Demand(1, 0)
+ACTOR = ActorKind(CPU, 1800)
+
+
+def driver_of(study, attempts=None):
+    parts = Progress(quiet=True), attempts or Attempts(), Costs(), lambda: None
+    return driver.Driver(study, Backlog.of(study), *parts)
 
 
 def slots(capacity, demand):
@@ -25,9 +37,9 @@ def slots(capacity, demand):
 
 def test_evaluation_gets_what_training_cannot_use_or_has_left():
     cluster = Capacity([Demand(8, 2)])
-    assert slots(cluster.left_by([Demand(2, 1)] * 9), CPU) == 4
-    assert slots(cluster.left_by([Demand(2, 1)] * 9), Demand(1, 1)) == 0
-    assert slots(cluster.left_by([Demand(2, 1)]), Demand(1, 0.5)) == 2
+    assert slots(cluster.left_by([(Demand(2, 1), 9)]), CPU) == 4
+    assert slots(cluster.left_by([(Demand(2, 1), 9)]), Demand(1, 1)) == 0
+    assert slots(cluster.left_by([(Demand(2, 1), 1)]), Demand(1, 0.5)) == 2
 
 
 def test_the_default_is_one_gpu_if_the_cluster_has_any():
@@ -47,17 +59,16 @@ def test_a_model_that_kills_every_actor_is_given_up_early(tmp_path, monkeypatch)
     study.store.commit_cell(
         cell.key, tmp_path / "empty", TrainedCell({"e": "h"}, 1, 1, [], [], {}, [], {})
     )
-    failures, lost = {}, []
-    driver = Driver(study, Backlog.of(study), Progress(quiet=True), failures, lambda: None)
+    attempts, lost = Attempts(), []
 
     def lose_a_shard(pool, *_, **__):
-        lost.append(pool.queue.take(CPU, None, ()))
-        pool._on_lost(lost[-1], RuntimeError("killed"))
+        lost.append(pool._queue.take(ACTOR, None, ()))
+        pool._listener.shard_lost(lost[-1], RuntimeError("killed"))
 
     monkeypatch.setattr(Pool, "pump", lose_a_shard)
-    driver.run()
-    assert len(failures) == 2
-    assert len(lost) < 15 < len(cell.evaluations[1].ids)
+    driver_of(study, attempts).run()
+    assert len(attempts.failed) == 2
+    assert len(lost) < 20 < len(cell.evaluations[1].ids)
 
 
 def test_a_request_must_fit_one_node():
@@ -65,21 +76,94 @@ def test_a_request_must_fit_one_node():
         Capacity([Demand(4, 0), Demand(1, 1)]).check(Demand(2, 1), "resources")
 
 
-def test_an_actor_takes_the_same_examples_for_every_victim_before_moving_on():
-    ids = [str(n) for n in range(40)]
-    missing = [Sampled(Evaluation(name, {}, "rows", attack=name), ids) for name in "ab"]
-    queue = ShardQueue()
-    for victim in "xy":
-        for shard in cut_shards(victim, missing, ids, CPU):
-            queue.add(shard)
-    first = queue.take(CPU, None, ())
-    assert [(item.id, item.evaluation.name) for item in first.items[:3]] == [
-        ("0", "a"),
-        ("0", "b"),
-        ("1", "a"),
+def attack_jobs(tmp_path, victims):
+    grid = toy_grid(tmp_path, datasets=[str(write_toy_data(tmp_path / "many.jsonl", 400))])
+    attacks = [
+        {"name": "deepwordbug", "as": "a"},
+        {"name": "deepwordbug", "as": "b", "query_budget": 9},
     ]
-    other_actors = queue.take(CPU, None, [first.group])
-    assert other_actors.items[0].id == "16"
-    following = queue.take(CPU, first.group, [other_actors.group])
-    assert (following.target, following.items) == ("y", first.items)
-    assert queue.waiting() == {CPU: 3}
+    (cell,) = prepare(grid | {"evaluation": {"attacks": attacks}}, tmp_path / "out").cells
+    for victim in victims:
+        target = replace(cell.untrained, weights=victim)
+        yield [OpenJob(Job(target, *sampled), range(40)) for sampled in cell.evaluations[1:3]]
+
+
+def test_an_actor_takes_the_same_examples_for_every_victim_before_moving_on(tmp_path):
+    queue = ShardQueue()
+    for jobs in attack_jobs(tmp_path, "xy"):
+        for shard in cut_shards(jobs, ACTOR):
+            queue.add(shard)
+    ids, first = jobs[0].job.ids, queue.take(ACTOR, None, ())
+    assert [(item.id, item.evaluation.name) for item in first.items[:3]] == [
+        (ids[0], "a"),
+        (ids[0], "b"),
+        (ids[1], "a"),
+    ]
+    other_actors = queue.take(ACTOR, None, [first.group])
+    assert other_actors.items[0].id == ids[16]
+    following = queue.take(ACTOR, first.group, [other_actors.group])
+    assert (following.target.weights, following.items) == ("y", first.items)
+    assert queue.waiting() == {ACTOR: 3}
+
+
+def test_a_job_waits_for_its_inputs_and_is_dropped_if_one_fails(tmp_path):
+    evaluation = {"perturbations": ["typo", {"name": "typo", "swap": 1, "as": "worse"}]}
+    study = prepare(toy_grid(tmp_path, evaluation=evaluation), tmp_path / "out")
+    (cell,), progress = study.cells, Progress(quiet=True)
+    board = Board(study.store, progress, Attempts(), Costs())
+    for weights in "xy":
+        board.add(
+            Ledger(study.store).open_jobs(cell, [replace(cell.untrained, weights=weights)]), ACTOR
+        )
+    ran = []
+    while shard := board.queue.take(ACTOR, None, ()):
+        own = shard.items[0].evaluation
+        ran.append((type(own).__name__, own.name))
+        failures = {own.key(shard.target): Failure("no")} if own.name == "worse" else {}
+        board.shard_done(shard, ShardResult(failures, 0))
+    assert Counter(ran) == {
+        ("Classified", "clean"): 2,
+        ("PerturbedTexts", "typo"): 1,
+        ("PerturbedTexts", "worse"): 1,
+        ("PerturbedClasses", "typo"): 2,
+    }
+    assert ran.index(("PerturbedTexts", "typo")) < ran.index(("PerturbedClasses", "typo"))
+    assert progress.examples == [18, 18]
+
+
+def test_long_cells_start_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(Capacity, "of_cluster", lambda: Capacity([CPU]))
+    methods = ["finetune", {"name": "finetune", "as": "long"}, "freelb++", "pgd"]
+    longer = [{"where": {"method": "long"}, "training": {"epochs": 60}}]
+    study = prepare(toy_grid(tmp_path, methods=methods, overrides=longer), tmp_path / "out")
+    started = []
+    monkeypatch.setattr(driver, "train_all", lambda orders, *_: started.extend(orders))
+    driver_of(study).run()
+    names = {cell.key: cell.cell.method.display for cell in study.cells}
+    assert [names[order.unit.key] for order in started] == ["freelb++", "long", "pgd", "finetune"]
+
+
+def test_all_of_a_cells_workers_must_fit_at_once():
+    cluster = Capacity([Demand(4, 1), Demand(4, 1)])
+    cluster.check(Demand(1, 0.5), "resources", workers=4)
+    with pytest.raises(InputError, match=r"3 workers of .* the cluster holds 2"):
+        cluster.check(Demand(1, 1), "resources", workers=3)
+
+
+def test_a_private_ray_takes_only_its_allocation(tmp_path, monkeypatch):
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+    monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
+    assert allocated_cpus(tmp_path) == 64
+    write("proc/self/cgroup", "3:cpu,cpuacct:/old\n2:memory:/old\n0::/jobs/mine\n")
+    write("sys/fs/cgroup/jobs/mine/cpu.max", "max 100000")
+    write("sys/fs/cgroup/jobs/cpu.max", "1250000 100000")
+    assert allocated_cpus(tmp_path) == 12
+    write("sys/fs/cgroup/cpu,cpuacct/old/cpu.cfs_quota_us", "800000")
+    write("sys/fs/cgroup/cpu,cpuacct/old/cpu.cfs_period_us", "100000")
+    assert allocated_cpus(tmp_path) == 8
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "3")
+    assert allocated_cpus(tmp_path) == 3

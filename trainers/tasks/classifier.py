@@ -56,18 +56,21 @@ class Classifier:
             source, labels, tokenizer.pad_token_id, allow_pickle, trust_remote_code
         )
         if trained_on is not None:
-            from peft import PeftModel, load_peft_weights
+            from peft import load_peft_weights
 
             saved = load_peft_weights(str(path), device="cpu")
             untrained -= {name.removeprefix("base_model.model.") for name in saved}
-            model = PeftModel.from_pretrained(model, path)
-            if merge and model.active_peft_config.peft_type == "LORA":
-                model = model.merge_and_unload()
         if untrained:
             raise TrainingError(
                 f"{path} has no trained value for {', '.join(sorted(untrained))}, so its "
                 "predictions would be random. Train it first."
             )
+        if trained_on is not None:
+            from peft import PeftModel
+
+            model = PeftModel.from_pretrained(model, path)
+            if merge and model.active_peft_config.peft_type == "LORA":
+                model = model.merge_and_unload()
         return cls(model.to(device), tokenizer, max_length)
 
     def tokenise(self, texts: Sequence[Text]) -> list[Tokens]:

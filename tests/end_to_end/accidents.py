@@ -1,0 +1,66 @@
+"""A method and an attack that meet with an accident once, and are otherwise the built-in ones."""
+
+import gc
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import torch
+
+from evaluators.attacks import DeepWordBug
+from trainers.methods import TAVAT
+
+ACCIDENTS = {
+    "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "freeze": lambda: os.kill(os.getpid(), signal.SIGSTOP),
+    "wait": lambda: time.sleep(600),
+    "memory": lambda: torch.empty(2**46),
+}
+
+
+def meet(folder, moment):
+    """A file named after the moment holds the accident, and is left with this process's id."""
+    order = Path(folder, moment)
+    try:
+        taken = order.rename(order.with_suffix(".met"))
+    except FileNotFoundError:
+        return
+    accident = ACCIDENTS[taken.read_text()]
+    order.with_suffix(".pid").write_text(str(os.getpid()))
+    accident()
+
+
+class Unlucky(TAVAT):
+    name = "unlucky"
+    not_in_key = frozenset({"folder"})
+    folder: str
+
+    def step(self, batches, context):
+        step = next(iter(context.optimiser)).step
+        with Path(self.folder, "steps").open("a") as log:
+            print(step, file=log)
+        if step == 1:
+            self.describe_worker(context)
+        meet(self.folder, f"step-{step}")
+        return super().step(batches, context)
+
+    def describe_worker(self, context):
+        import ray
+
+        tasks = sum(type(found) is type(context.task) for found in gc.get_objects())
+        seen = {"pid": os.getpid(), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"), "models": tasks}
+        seen |= {"node": ray.get_runtime_context().get_node_id(), "workers": context.team.size}
+        with Path(self.folder, "workers").open("a") as log:
+            print(json.dumps(seen), file=log)
+
+
+class UnluckyAttack(DeepWordBug):
+    name = "unlucky_attack"
+    not_in_key = frozenset({"folder", "timeout"})
+    folder: str
+
+    def recipe(self, toolkit):
+        meet(self.folder, "attack")
+        return super().recipe(toolkit)
