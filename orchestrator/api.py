@@ -156,12 +156,12 @@ def prepare(
         )
     folder = Path(out or Path("runs", file_name(grid.name))).expanduser().resolve()
     check_output_folder(folder)
-    if smoke:
-        folder, store = folder / SMOKE_FOLDER, store and f"{str(store).rstrip('/')}/{SMOKE_FOLDER}"
+    within = SMOKE_FOLDER if smoke else ""
+    folder, opened = folder / within, open_store(folder / within, store, within)
     pins = Pins(folder, refresh)
     inputs = Inputs(grid.document.path, pins)
     with quiet_downloads(True):
-        return prepare_study(grid, folder, open_store(folder, store), pins, inputs, gpu_precision)
+        return prepare_study(grid, folder, opened, pins, inputs, gpu_precision)
 
 
 def _fill_store(study: Study, backlog: Backlog, progress: Progress) -> None:

@@ -60,7 +60,8 @@ class Pretrained:
             raise InputError(
                 f"Found no safetensors weights for {self.source} on this machine. Without a "
                 f"network, run `orchestrator fetch` first. If the model has only pickled weights "
-                f"and you trust it, set `allow_pickle: true` in its entry under `models`."
+                f"and you trust it, set `allow_pickle: true` in its entry under `models`; for the "
+                "paraphraser and the BERTScore model, under `evaluation`."
             )
         return folder
 

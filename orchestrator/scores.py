@@ -84,9 +84,7 @@ def score_cell(
         try:
             by_target = [evaluation.score(job, read) for job in jobs]
         except Unscorable as error:
-            scores.failures[evaluation.name] = Failure(
-                str(error), is_final=not evaluation.is_stored
-            )
+            scores.failures[evaluation.name] = Failure(str(error))
         except Unfinished:
             failures = (store.failure(needed.key) for job in jobs for needed in with_inputs(job))
             causes = [known.cause for known in scores.failures.values()]

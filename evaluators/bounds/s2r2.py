@@ -34,6 +34,9 @@ class S2R2Score(Named):
             self.bertscore_weight * unlikeness + self.pdr_weight * drop + self.edit_weight * edits
         )
 
+    def kl(self, squared_norm: float) -> float:
+        return squared_norm / (2 * self.tau**2)
+
     def metrics(
         self, perturbed: Sequence[Mapping[str, float]], squared_norm: float, trained_on: int
     ) -> dict[str, float]:
@@ -42,6 +45,6 @@ class S2R2Score(Named):
             self.risk(1 - found["self_bertscore"], abs(found["pdr"]), found["edit_rate"])
             for found in perturbed
         )
-        n, kl = self.n or trained_on, squared_norm / (2 * self.tau**2)
+        n, kl = self.n or trained_on, self.kl(squared_norm)
         gap = math.sqrt((kl + math.log(2 * math.sqrt(n) / self.delta)) / (2 * n - 1))
         return {"kl": kl, "empirical_risk": risk, "bound": risk + gap, "n": n}

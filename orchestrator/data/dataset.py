@@ -63,9 +63,12 @@ def load_dataset(entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins
         _check_classes(labels, tables)
 
     rows = {split: identified(zip(texts[split], labels[split], strict=True)) for split in tables}
-    count = round(CUT_SHARE * len(rows["train"]))
+    if entry.test_share and "test" in rows:
+        raise InputError("it has a test split of its own, so `test_share` has no effect.")
+    given = len(rows["train"])
     for split in reversed(SPLITS):
         if split not in rows:
+            count = round(given * (entry.test_share or CUT_SHARE if split == "test" else CUT_SHARE))
             rows[split], rows["train"] = cut(rows["train"], count, split, stratified=bool(classes))
     notes = [note for table in tables.values() for note in table.notes] + _overlap(rows)
     notes += _small_classes(rows, classes)

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from orchestrator.data.tables import Table, fold
@@ -11,6 +12,7 @@ from orchestrator.data.workbooks import Unreadable
 from orchestrator.errors import InputError
 
 MAX_CLASSES = 1000
+NO_VALUE = {"nan", "na", "n/a", "#n/a", "null", "none", "<na>", "?", "-", "#value!", "#ref!"}
 WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0+|,0{1,2})?")
 
 
@@ -78,8 +80,13 @@ def _spelt(table: Table, column: str) -> list[str]:
                 f"{table.place(row)}: the label is empty. Fill it in or remove the row; "
                 "`skip_rows` passes over a title."
             )
-        labels.append(
-            str(int(re.split("[.,]", label)[0])) if WHOLE_NUMBER.fullmatch(label) else label
+        labels.append(_plain_number(label))
+    words = {label for label in set(labels) if not WHOLE_NUMBER.fullmatch(label)}
+    if words and words != set(labels) and {fold(word) for word in words} <= NO_VALUE:
+        row = next(row for row, label in enumerate(labels) if label in words)
+        raise InputError(
+            f"{table.place(row)}: the label is {labels[row]!r}, where the others are numbers. "
+            "Fill it in or remove the row."
         )
     if set(labels) == {"-1"}:
         raise InputError(
@@ -87,6 +94,14 @@ def _spelt(table: Table, column: str) -> list[str]:
             "other splits with `splits`."
         )
     return labels
+
+
+@lru_cache(maxsize=MAX_CLASSES)
+def _plain_number(label: str) -> str:
+    """1, however a spreadsheet or numpy has written it."""
+    if re.fullmatch(r"[+-]?\d(\.\d+)?[eE][+-]\d\d", label) and float(label).is_integer():
+        return str(int(float(label)))
+    return str(int(re.split("[.,]", label)[0])) if WHOLE_NUMBER.fullmatch(label) else label
 
 
 def _numbers_first(label: str) -> tuple[float, str]:

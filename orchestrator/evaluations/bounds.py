@@ -18,7 +18,6 @@ from orchestrator.evaluations.base import (
     Reader,
     Sampled,
     Score,
-    Unscorable,
     column,
 )
 from orchestrator.evaluations.clean import correctness
@@ -52,11 +51,11 @@ class PaperScore(Evaluation):
     def score(self, job: Job, read: Reader) -> Score:
         scores = [needed.evaluation.score(needed, read) for needed in self.inputs(job)]
         found, bound = [score.metrics for score in scores], self.bound.instance
-        if not all("pdr" in metrics for metrics in found):
-            raise Unscorable("The clean ROUGE-L is 0, so there is no PDR to score.")
         assert read.trained is not None
         epoch = read.trained.epoch_of(str(job.target.checkpoint))
         norm = epoch["lora_a_norm"] ** 2 + epoch["lora_b_norm"] ** 2
+        if not all("pdr" in metrics for metrics in found):  # the clean ROUGE-L is 0
+            return Score({"kl": bound.kl(norm)})
         metrics = bound.metrics(found, norm, read.trained.metrics["examples"])
         parts = ([s.values[n] for n in ("unlikeness", "abs_pdr", "edit_rate")] for s in scores)
         risks = np.mean([bound.risk(*own) for own in parts], axis=0)
@@ -177,9 +176,9 @@ class Certified(Evaluation):
             "test_risk": float(losses.mean()),
             "test_bound": pilot.certificate.test_bound(losses.tolist(), checkpoints),
         }
-        return Score(metrics, flags=list(self._flags(metrics["bound"])))
+        return Score(metrics, flags=list(self.flags(metrics["bound"])))
 
-    def _flags(self, bound: float) -> Iterable[tuple[str, str]]:
+    def flags(self, bound: float) -> Iterable[tuple[str, str]]:
         rows, of_summaries = self.part.rows, self.draws.pilot.decoding is not None
         if bound >= (VACUOUS_FOR_SUMMARIES if of_summaries else 1 - rows.majority_share):
             trivial = "an empty summary" if of_summaries else "always answering the commonest class"

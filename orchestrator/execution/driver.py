@@ -65,6 +65,8 @@ class Driver:
 
     def run(self) -> None:
         self._attempts.tried.update(self._orders)
+        for key in self._orders:
+            self._store.forget_failure(key)
         self._progress.expect_cells(len(self._orders))
         try:
             self._segment()
@@ -88,7 +90,6 @@ class Driver:
             return
         self._waiting.remove(key)
         self._running.add(key)
-        self._store.forget_failure(key)
         self._snapshots[key] = self._store.snapshot(key)
         self._progress.training_started(self._name(key), resumed=bool(self._snapshots[key]))
 

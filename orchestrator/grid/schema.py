@@ -61,6 +61,7 @@ class DatasetEntry(Section):
     header: StrictBool | None = None
     skip_rows: int = Field(default=0, ge=0)
     sheet: Label | None = None
+    test_share: float | None = Field(default=None, gt=0, le=0.8)
 
     @property
     def named_columns(self) -> list[str | int]:
@@ -96,6 +97,7 @@ class EvaluationSettings(Section):
     bertscore_model: Name = BERTSCORE_MODEL
     bertscore_layer: int | None = Field(default=None, ge=1)
     bertscore_rescale: bool = False
+    allow_pickle: bool = False
     decoding: Decoding = Decoding()
 
 

@@ -134,7 +134,8 @@ class Testbed:
         found: list[tuple[str, Resource]] = []
         for kind, name in used.items():
             with self._checker.at(locate(self.scoring.layers, (kind,))):
-                found.append((kind, find_resource(kind, name, self._inputs)))
+                resource = find_resource(kind, name, self._inputs, self._settings.allow_pickle)
+                found.append((kind, resource))
         return tuple(found)
 
     def _changed(self, names: Iterable[str]) -> dict[str, Any]:

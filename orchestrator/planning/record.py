@@ -11,15 +11,19 @@ from orchestrator.grid.expansion import Grid
 from orchestrator.pins import Pins
 from orchestrator.planning.inputs import RecordedInputs
 from orchestrator.planning.study import Study, prepare_study
+from orchestrator.redaction import without_secrets
 from orchestrator.store.files import write_local
 from orchestrator.store.store import Store
 
 RECORD_FILE = "study.json"
 
 
-def open_store(out: Path, store: str | Path | None) -> Store:
-    root = str(store or out / "store")
-    return Store(root.rstrip("/") if "://" in root else str(Path(root).expanduser().resolve()))
+def open_store(out: Path, store: str | Path | None, within: str = "") -> Store:
+    """`within` is a folder of a store that was given, to be a store of its own."""
+    if "://" not in str(store):
+        return Store(str(Path(store, within).expanduser().resolve() if store else out / "store"))
+    address, mark, options = str(store).partition("?")
+    return Store(f"{address.rstrip('/')}/{within}".rstrip("/") + mark + options)
 
 
 def save_record(study: Study) -> None:
@@ -28,7 +32,7 @@ def save_record(study: Study) -> None:
         "grid": grid.document.data | {"name": grid.name},
         "folder": str(grid.document.folder),
         "smoke": grid.is_smoke,
-        "store": None if is_own_store else study.store.shown,
+        "store": None if is_own_store else without_secrets(study.store.root),
         "plugins": {name: asdict(plugin) for name, plugin in grid.plugins.items()},
         "inputs": study.inputs.record(),
     }

@@ -17,16 +17,19 @@ from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.units import Resource
 
 MODELS = ("encoder", "masked_lm", "paraphraser", "bertscore_model", "segmenter")
+MAY_BE_PICKLED = ("paraphraser", "bertscore_model")
 T5_FAMILY = ("t5", "mt5", "umt5")
 
 
-def find_resource(kind: str, name: str, inputs: Inputs) -> Resource:
+def find_resource(kind: str, name: str, inputs: Inputs, allow_pickle: bool = False) -> Resource:
     if kind == "synonyms" and name not in (COUNTER_FITTED, WORDNET):
         file = inputs.synonyms(name)
         return Resource(name, file.identity, file)
     if kind not in MODELS or (kind, name) == ("encoder", USE):
         return Resource(name, name, name)
-    model = inputs.model(ModelEntry(path=name))
+    model = inputs.model(
+        ModelEntry(path=name, allow_pickle=allow_pickle and kind in MAY_BE_PICKLED)
+    )
     _check_model(kind, name, model)
     return Resource(name, model.identity, model)
 

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from orchestrator.data.dataset import Dataset
 from orchestrator.grid.cells import Cell
+from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
+from orchestrator.grid.schema import DatasetEntry
 from orchestrator.hub import Pretrained
 from orchestrator.pins import Pins
 from orchestrator.planning.cells import CellPlanner, PlannedCell
@@ -39,7 +41,17 @@ class Study:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{name}: {note}" for name, data in self.datasets.items() for note in data.notes]
+        notes = [f"{name}: {note}" for name, data in self.datasets.items() for note in data.notes]
+        trained_on = {cell.dataset for cell in self.grid.cells if cell.trains}
+        for entry in _datasets(self.grid):
+            is_cut = Path(entry.value.path or "").suffix and not entry.value.test_share
+            if is_cut and entry not in trained_on and not self.grid.is_smoke:
+                count = len(self.datasets[entry.display].splits["test"])
+                notes.append(
+                    f"{entry.display}: nothing trains on it, and only its {count:,} test rows are "
+                    "scored. `test_share: 0.8` in its entry gives more."
+                )
+        return notes
 
     @property
     def open_trials(self) -> list[PlannedCell]:
@@ -104,9 +116,7 @@ def prepare_study(
     checker = grid.checker
     datasets, models = {}, {}
     largest_batch = max(cell.training.batch_size for cell in grid.cells) if grid.is_smoke else None
-    scorings = dict.fromkeys(cell.scoring for cell in grid.cells)
-    transfers = [entry for scoring in scorings for entry in scoring.transfers]
-    for data in dict.fromkeys([*(cell.dataset for cell in grid.cells), *transfers]):
+    for data in _datasets(grid):
         with checker.at(data.location):
             datasets[data.display] = inputs.dataset(data.value, largest_batch)
     for model in dict.fromkeys(cell.model for cell in grid.cells):
@@ -116,3 +126,9 @@ def prepare_study(
     precision = partial(pins.gpu_precision, gpu_precision)
     planner = CellPlanner(checker, inputs, datasets, models, precision)
     return Study(grid, out, store, pins, inputs, planner).refreshed()
+
+
+def _datasets(grid: Grid) -> list[Entry[DatasetEntry]]:
+    scorings = dict.fromkeys(cell.scoring for cell in grid.cells)
+    transfers = [entry for scoring in scorings for entry in scoring.transfers]
+    return list(dict.fromkeys([*(cell.dataset for cell in grid.cells), *transfers]))

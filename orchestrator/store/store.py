@@ -63,7 +63,8 @@ class Failure:
 class Store:
     def __init__(self, root: str) -> None:
         """Reads nothing but the format, and writes nothing."""
-        self.root, self.shown = root, without_secrets(root)
+        self.root = root
+        self.shown = without_secrets(root).partition("?")[0] if "://" in root else root
         self.damaged: dict[str, str] = {}
         """Files that were found damaged and are treated as absent, each with its key."""
         self._unsaved_failures: dict[str, Failure] = {}

@@ -50,9 +50,9 @@ def test_the_s2r2_papers_tables_with_transfer(tmp_path):
         "transfer_to": [str(write_jsonl(tmp_path / "other.jsonl", others))],
     }
     grid = toy_summaries_grid(
-        tmp_path, methods=["finetune", {"name": "s2r2", "lambda": [1, 100]}], evaluation=evaluation
+        tmp_path, methods=["finetune", {"name": "s2r2", "lambda": [1, 10]}], evaluation=evaluation
     )
-    grid["training"] |= {"epochs": 8, "learning_rate": 0.05}
+    grid["training"] |= {"epochs": 20, "lora": {"rank": 8, "modules": ["q", "v", "wi", "wo"]}}
     results = orchestrator.run(grid, tmp_path / "out")
     assert results.ok, results.summary["failures"]
     assert not results.to_pandas().drop(columns="value").duplicated().any()
@@ -117,7 +117,7 @@ def test_the_s2r2_papers_tables_with_transfer(tmp_path):
 def certified(tmp_path_factory, shared_ray):
     folder = tmp_path_factory.mktemp("certified")
     rows = [{"text": row.text, "label": row.label} for row in movie_reviews("train", 2500)]
-    shouted = [row | {"label": row["label"].upper()} for row in rows[:100]]
+    shouted = [row | {"label": row["label"].upper()} for row in rows[:1500]]
     bounds = [
         {"name": "certificate", "draws": 400, "deviations": 4, "perturbation": [None, "typo"]}
     ]

@@ -102,6 +102,14 @@ def test_pairs_and_named_codes(read):
     assert dataset.labels == ("wrong", "right")
 
 
+def test_a_code_is_one_class_however_it_is_written(read):
+    codes = ["0", "1", "1.0", "1,0", "1.000000e+00", "+1", "0.00E+00", "00"]
+    assert read(as_csv([(f"t{n}", y) for n, y in enumerate(codes)])).label_counts() == {
+        "0": 3,
+        "1": 5,
+    }
+
+
 def test_numbered_classes_are_in_numerical_order(read):
     assert read(as_csv([(f"t{n}", 9 + n % 3) for n in range(12)])).labels == ("9", "10", "11")
 
@@ -135,6 +143,7 @@ def test_empty_texts_are_kept_and_reported(read):
         ("text,label\na,b,1\n", {}, r"data.csv:2: 3 field\(s\), but line 1 has 2"),
         ('text,label\n"a, z",1\n"b,0\nc,1\n', {}, "data.csv:3: a double quote is not closed"),
         ("text,label\na,1\nb,\n", {}, "data.csv:3: the label is empty"),
+        ("text,label\na,1\nb,NaN\n", {}, "data.csv:3: the label is 'NaN', where the others are"),
         ("text,label\na,-1\nb,-1\n", {}, "is unlabelled"),
         ("text,note\na,b\n", {}, "is unlabelled"),
         ("text,label,Label\na,1,0\n", {}, "two columns are named"),

@@ -1,15 +1,15 @@
 """What is refused before any work, and what a folder pins."""
 
 import json
+import pickle
 import shutil
+import subprocess
 
 import pytest
 
 import orchestrator
 from orchestrator import InputError
 from orchestrator.api import prepare
-from orchestrator.grid.document import Document
-from orchestrator.grid.expansion import Grid
 from orchestrator.grid.resolved import resolved_yaml
 from orchestrator.pins import Pins
 from tests.helpers import (
@@ -184,6 +184,77 @@ def test_what_cannot_work_for_summaries_is_refused(tmp_path, changes, message):
         orchestrator.plan(toy_summaries_grid(tmp_path, **changes))
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda p: p.stem)
-def test_the_example_grids_are_sound(path):
-    assert Grid(Document(path)).cells
+@pytest.mark.parametrize(
+    ("evaluation", "training", "message"),
+    [
+        (
+            {"bounds": ["s2r2"], "perturbations": ["typo"]},
+            {"lora": {}},
+            "needs a dataset of summaries",
+        ),
+        ({"bounds": ["certificate"]}, {"prior_fraction": 0.95}, "needs 8 training rows"),
+        ({"bounds": [{"name": "certificate", "perturbation": "tpyo"}]}, {}, "Did you mean 'typo'"),
+        ({"audit": True}, {}, "needs evaluation.attacks"),
+        ({"attention_shift": True, "perturbations": ["typo"]}, {}, "is for summaries"),
+        ({"perturbations": [{"name": "typo", "swap": 15}]}, {}, "less than or equal to 1"),
+        ({"perturbations": [{"name": "typo", "as": "clean"}]}, {}, "is reserved"),
+        ({"perturbations": ["paraphrase"], "paraphraser": TINY_BERT}, {}, "is no encoder-decoder"),
+        ({"transfer_to": ["movie_reviews"]}, {}, "has the class 'negative'"),
+        ({"transfer_to": ["aclsum"]}, {}, "same kind of rows"),
+        ({}, {"posterior_epochs": 2}, "no effect without prior_fraction"),
+    ],
+)
+def test_evaluations_that_cannot_work_are_refused(tmp_path, evaluation, training, message):
+    with pytest.raises(InputError, match=message):
+        orchestrator.plan(toy_grid(tmp_path, evaluation=evaluation, training=training))
+
+
+def test_a_batch_too_small_for_its_workers_is_refused(tmp_path):
+    with pytest.raises(InputError, match="cannot be shared among 9 workers"):
+        orchestrator.plan(toy_grid(tmp_path, resources={"workers": 9}))
+
+
+def test_a_jobs_working_directory_is_no_place_for_results(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    with pytest.raises(InputError, match="which Ray deletes"):
+        orchestrator.plan(toy_grid(tmp_path), tmp_path / "runtime_resources/working_dir_files/runs")
+
+
+def test_a_file_that_is_only_scored_can_give_more_test_rows(tmp_path):
+    def plan(**entry):
+        other = {"path": str(write_toy_data(tmp_path / "other.jsonl", 100)), **entry}
+        found = orchestrator.plan(toy_grid(tmp_path, evaluation={"transfer_to": [other]}))
+        return found["datasets"]["other"]["rows"]["test"], "`test_share: 0.8`" in str(
+            found["notes"]
+        )
+
+    assert (plan(), plan(test_share=0.8)) == ((10, True), (80, False))
+
+
+def test_no_rows_travel_with_a_task(tmp_path):
+    def sizes(rows):
+        data = write_toy_data(tmp_path / str(rows) / "data.jsonl", rows)
+        evaluation = {"attacks": ["deepwordbug"], "perturbations": ["typo"], "audit": True}
+        evaluation["bounds"] = ["certificate"]
+        (cell,) = prepare(toy_grid(tmp_path, datasets=[str(data)], evaluation=evaluation)).cells
+        return [
+            len(pickle.dumps(u))
+            for u in (cell.training, *(j.evaluation for j in cell.jobs(cell.untrained)))
+        ]
+
+    assert sizes(100) == pytest.approx(sizes(5000), abs=8)
+
+
+def test_a_certificate_on_phrases_of_the_same_sentences_is_flagged(tmp_path):
+    phrases = (
+        {"text": f"sentence {n // 3} goes" + " on" * (n % 3), "label": n % 2} for n in range(300)
+    )
+    grid = toy_grid(tmp_path, datasets=[str(write_jsonl(tmp_path / "phrases.jsonl", phrases))])
+    (cell,) = prepare(grid | {"evaluation": {"bounds": ["certificate"]}}).cells
+    certified = cell.evaluations[-1].evaluation
+    assert [flag for flag, _ in certified.flags(0.3)] == ["dependent_rows"]
+    assert [flag for flag, _ in certified.flags(0.6)] == ["vacuous", "dependent_rows"]
+
+
+def test_the_slurm_script_is_valid_shell():
+    assert not subprocess.run(["bash", "-n", ROOT / "examples/cluster/slurm.sbatch"]).returncode
