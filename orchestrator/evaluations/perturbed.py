@@ -4,11 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from evaluators import Record, classify
-from evaluators.metrics.attention import attention_shift
 from evaluators.metrics.perturbed import consistency_metrics, edit_rate, flip_metrics, share_changed
 from evaluators.metrics.rouge import rouge
 from evaluators.protocols import Text
@@ -23,7 +21,6 @@ if TYPE_CHECKING:
     from orchestrator.execution.workbench import Workbench
 
 CONSISTENCY_VERSION = 1
-ATTENTION_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,37 +177,6 @@ class Consistency(Evaluation):
             shares = metrics["pdr"] - (values["rouge_l"] - kept * clean) / clean.mean()
             values["abs_pdr"] = math.copysign(1, metrics["pdr"]) * shares
         return Score(metrics, values, list(flags.of_reach(self.name, metrics)), records)
-
-
-@dataclass(frozen=True, eq=False)
-class AttentionShift(Evaluation):
-    """One more metric under the perturbation's name."""
-
-    consistency: Consistency
-
-    objectives: ClassVar = {"attention_shift": LOWER}
-
-    @cached_property
-    def procedure(self) -> str:
-        return key_of(attention=ATTENTION_VERSION, summaries=self.consistency.summaries.procedure)
-
-    @property
-    def described(self) -> dict[str, Any]:
-        return self.consistency.described
-
-    def inputs(self, job: Job) -> list[Job]:
-        return self.consistency.summaries.inputs(job)
-
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
-        summaries = self.consistency.summaries
-        model = bench.models.summariser(job.target, summaries.clean.decoding)
-        for own, text in zip(bench.documents(job), summaries.texts.read(bench, job), strict=True):
-            shift = attention_shift(*(model.attention(t, own.target) for t in (own.text, text)))
-            yield {"id": own.id, "attention_shift": shift}
-
-    def score(self, job: Job, read: Reader) -> Score:
-        shifts = [r["attention_shift"] for r in read(job) if r["attention_shift"] is not None]
-        return Score({"attention_shift": fmean(shifts)} if shifts else {})
 
 
 def _edited(model: Any, text: Text, perturbed: Text) -> Record:

@@ -1,6 +1,7 @@
 """Training one cell on several workers, with Ray Train."""
 
 import json
+import os
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -36,6 +37,7 @@ def train_together(
                 store.files.write(f"{place}/failure.json", json.dumps(asdict(failure)).encode())
             raise RuntimeError(failure.cause)  # or the others would wait for this one
 
+    os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # a process that only logs
     whole_gpus = demand.gpus >= 1  # NCCL refuses two workers on one device
     trainer = TorchTrainer(
         work,

@@ -11,8 +11,9 @@ from orchestrator.grid.checker import Checker, Layer
 from orchestrator.grid.document import Document, Location
 from orchestrator.grid.entries import Entry, component_entries, dataset_entries, model_entries
 from orchestrator.grid.schema import Filter, GridFile, Override
-from orchestrator.grid.sections import Sections, Variants
+from orchestrator.grid.sections import Sections
 from orchestrator.grid.smoke import smoke_cells
+from orchestrator.grid.variants import Variants
 from search_spaces import default_space, learning_rates
 from trainers import TrainingSettings
 

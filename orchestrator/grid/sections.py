@@ -1,9 +1,7 @@
 """A grid's sections, checked under each combination of overrides that some cell has."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
-
-from pydantic import BaseModel
+from typing import Any, TypeVar
 
 from orchestrator.components import Catalogue, Component, Kind
 from orchestrator.errors import suggest
@@ -11,19 +9,12 @@ from orchestrator.grid.cells import TRAINING, Scoring
 from orchestrator.grid.checker import Checker, Layer, locate, merged
 from orchestrator.grid.entries import Entry, component_entries, dataset_entries
 from orchestrator.grid.schema import DatasetEntry, EvaluationSettings, ResourceSettings
-from orchestrator.keys import default_settings, key_of
-from search_spaces import Range, split_ranges, with_value
+from orchestrator.grid.variants import Variants, variants
+from orchestrator.keys import key_of
 from trainers import TrainingSettings
 
 RESERVED_NAMES = {"training", "clean", "all_attacks", "audited", "search", "s2r2", "certificate"}
 Checked = TypeVar("Checked")
-
-
-class Variants(NamedTuple):
-    """Each point of a section's sweeps, and the ranges that a search is to fill in."""
-
-    points: list[Any]
-    ranges: dict[str, Range]
 
 
 class Sections:
@@ -41,15 +32,18 @@ class Sections:
     def methods(self, entry: Entry[Layer], layers: Sequence[Layer]) -> Variants:
         def check() -> Variants:
             model = self._catalogue.classes["method"][entry.name]
-            points, ranges = self._with_ranges(model, layers, "")
+            points, ranges = variants(self._checker, model, layers, self._searches)
             return Variants([self._entry("method", entry, point) for point, _ in points], ranges)
 
         return self._once(layers, check)
 
     def trainings(self, layers: Sequence[Layer]) -> Variants:
         def check() -> Variants:
-            points, ranges = self._with_ranges(TrainingSettings, layers, TRAINING)
-            return Variants([settings for _, settings in points], ranges)
+            points, ranges = variants(self._checker, TrainingSettings, layers, self._searches)
+            return Variants(
+                [settings for _, settings in points],
+                {TRAINING + name: span for name, span in ranges.items()},
+            )
 
         return self._once(layers, check)
 
@@ -65,40 +59,6 @@ class Sections:
         if key not in self._checked:
             self._checked[key] = check()
         return self._checked[key]
-
-    def _with_ranges(
-        self, model: type[BaseModel], layers: Sequence[Layer], prefix: str
-    ) -> Variants:
-        checker = self._checker
-        # Layer by layer, so that an override's range replaces a range instead of merging with it.
-        fixed, given = [], dict[tuple[str, ...], Layer]()
-        for layer in layers:
-            values, found = split_ranges(model, layer.values)
-            given = {path: raw for path, raw in given.items() if not _sets(values, path)}
-            given |= {path: Layer((*layer.location, *path), raw) for path, raw in found.items()}
-            fixed.append(Layer(layer.location, values))
-
-        ranges = {}
-        for path, layer in given.items():
-            if not self._searches:
-                cure = "Add `search: {trials: 20, objective: ...}`, or give a list to sweep."
-                checker.report(layer.location, f"a range needs a search. {cure}")
-            elif span := checker.one(Range, layer):
-                ranges[path] = span
-        # Until a search has chosen, a setting holds its default, or any value if it has none.
-        defaults = default_settings(model)
-        for path, span in ranges.items():
-            if path[0] not in defaults or _sets(merged(fixed), path):
-                start = (
-                    defaults.get(path[0], span.extremes[0]) if len(path) == 1 else span.extremes[0]
-                )
-                fixed.append(Layer(given[path].location[: -len(path)], with_value({}, path, start)))
-        for path, span in ranges.items():
-            for value in span.extremes:
-                place = given[path].location[: -len(path)]
-                checker.swept(model, *fixed, Layer(place, with_value({}, path, value)))
-        named = {prefix + ".".join(path): span for path, span in ranges.items()}
-        return Variants(checker.swept(model, *fixed), named)
 
     def _entry(self, kind: Kind, entry: Entry[Layer], point: dict[str, Any]) -> Entry[Component]:
         component = self._catalogue.component(kind, entry.name, point)
@@ -189,13 +149,3 @@ class Sections:
                 )
             transfers.append(known)
         return transfers
-
-
-def _sets(values: Any, path: tuple[str, ...]) -> bool:
-    for name in path:
-        if not isinstance(values, dict):
-            return True  # such as `lora: null`, over a range of its rank
-        if name not in values:
-            return False
-        values = values[name]
-    return True

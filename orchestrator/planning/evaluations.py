@@ -7,11 +7,11 @@ from typing import Any
 from evaluators import Resources
 from orchestrator.components import Component
 from orchestrator.evaluations.attacks import AllAttacks, Attacked
+from orchestrator.evaluations.attention import AttentionShift
 from orchestrator.evaluations.audit import AttackedAgain
 from orchestrator.evaluations.base import Evaluation, Part, Sampled
 from orchestrator.evaluations.clean import Classified, Summarised
 from orchestrator.evaluations.perturbed import (
-    AttentionShift,
     Consistency,
     PerturbedClasses,
     PerturbedSummaries,

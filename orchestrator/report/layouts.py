@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from orchestrator.evaluations.attacks import Attacked
+from orchestrator.evaluations.attention import AttentionShift
 from orchestrator.evaluations.audit import WAYS, Audited
 from orchestrator.evaluations.bounds import Certified, PaperScore
-from orchestrator.evaluations.perturbed import AttentionShift, Consistency, PerturbedClasses
+from orchestrator.evaluations.perturbed import Consistency, PerturbedClasses
 from orchestrator.report.blocks import Block, Column
 from orchestrator.report.tables import GAP, Field, Table, block_table, row_name
 
@@ -59,7 +60,7 @@ def _overview(block: Block) -> Table:
                 Field(Column.of(clean.label, metric, metric), group, ranked=metric == "rouge_lsum")
                 for metric in ("rouge_lsum", "lead_3", "distinct")
             ]
-    if not block.compares_checkpoints:
+    if not (block.compares_checkpoints or block.is_transfer):
         fields.append(_plain(SECONDS, 0, spread=False))
     return block_table(block, "ROUGE-L, %" if block.summarises else "Accuracy, %", fields)
 

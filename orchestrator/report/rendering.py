@@ -49,7 +49,8 @@ def print_table(table: Table, console: Console) -> None:
         own = list(members)  # a heading wider than its columns widens the first
         spare = min(cell_len(group) + 2, width // 2) + COLUMN_GAP - sum(widths[i] for i in own)
         widths[own[0]] += max(0, spare) if group else 0
-    for columns in _pages(table, groups, widths, width):
+    for number, columns in enumerate(_pages(table, groups, widths, width)):
+        console.line(1 if number else 0)
         page = RichTable(
             box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
         )

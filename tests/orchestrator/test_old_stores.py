@@ -1,0 +1,58 @@
+"""What a release has stored opens, whole, in every later one."""
+
+import csv
+import shutil
+import tarfile
+
+import pytest
+
+import orchestrator
+from orchestrator.store.store import FORMAT
+from tests.helpers import ROOT
+
+
+def numbers(out):
+    with (out / "results.csv").open() as file:
+        return {tuple(row[:-1]): float(row[-1]) for row in list(csv.reader(file))[1:]}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def frozen(request, tmp_path):
+    with tarfile.open(ROOT / f"tests/fixtures/study-format-{request.param}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_its_grid_finds_every_result_and_its_weights_load(frozen):
+    before = numbers(frozen / "out")
+    plan = orchestrator.plan(frozen / "grid.yaml", frozen / "out")
+    assert [cell["status"] for cell in plan["cells"]] == ["done"] * 4
+    assert orchestrator.run(frozen / "grid.yaml", frozen / "out").summary["reused"] == 4
+    assert {name: numbers(frozen / "out")[name] for name in before} == pytest.approx(before)
+    assert (orchestrator.export(frozen / "out", method="dsrm") / "model.safetensors").exists()
+
+
+def test_it_reports_without_its_grid_data_or_model(frozen):
+    before, stored = numbers(frozen / "out"), contents(frozen / "out/store")
+    shutil.rmtree(frozen / "model")
+    for name in ("grid.yaml", "colours.jsonl", "out/results.csv"):
+        (frozen / name).unlink()
+    assert orchestrator.status(frozen / "out")["state"] == "finished"
+    assert orchestrator.rebuild(frozen / "out").ok
+    after = numbers(frozen / "out")
+    assert {name: after[name] for name in before} == pytest.approx(before)
+    assert ((frozen / "out/mlflow.db").exists(), contents(frozen / "out/store")) == (True, stored)
+
+
+def test_a_newer_format_is_refused_and_nothing_is_touched(frozen):
+    (frozen / "out/store/format.json").write_text(f'{{"format": {FORMAT + 1}}}')
+    before = contents(frozen)
+    with pytest.raises(orchestrator.InputError, match="Upgrade robustness-orchestrator"):
+        orchestrator.run(frozen / "grid.yaml", frozen / "out")
+    with pytest.raises(orchestrator.InputError, match="Upgrade robustness-orchestrator"):
+        orchestrator.rebuild(frozen / "out")
+    assert contents(frozen) == before
