@@ -97,6 +97,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # or a background job's runs ignore it
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         methods = ["finetune", {"name": "tavat", "epsilon": 0.01}, {"name": "dsrm", "epsilon": 0.3}]

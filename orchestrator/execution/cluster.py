@@ -3,10 +3,12 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager
 from functools import cache
@@ -66,7 +68,7 @@ def embedded_ray(**options: Any) -> Iterator[None]:
         import ray
 
         try:
-            with private_home, _neutral_folder():
+            with private_home, _neutral_folder(), _sigterm_kept():
                 ray.init(
                     address="local",
                     include_dashboard=False,
@@ -83,7 +85,7 @@ def joined_ray(address: str) -> Iterator[None]:
     import ray
 
     try:
-        with _neutral_folder():
+        with _neutral_folder(), _sigterm_kept():
             ray.init(address=address, runtime_env={"env_vars": WORKER_ENVIRONMENT}, **QUIET)
     except (OSError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"Cannot join Ray at {address}: {first_line(error)}") from None
@@ -169,6 +171,17 @@ def _replaced(variables: dict[str, str]) -> Iterator[None]:
                 del os.environ[name]
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def _sigterm_kept() -> Iterator[None]:
+    """Ray would answer it with an exit that looks like a failed study."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 def _neutral_folder() -> AbstractContextManager[None]:

@@ -47,13 +47,8 @@ class Driver:
         self._cells: dict[str, list[PlannedCell]] = defaultdict(list)
         self._orders: dict[str, Order] = {}
         for cell in sorted(backlog.untrained, key=training_work, reverse=True):
-            assert cell.training is not None
-            resources = cell.cell.resources
-            demand = self._capacity.demands(resources)[0]
             self._cells[cell.key].append(cell)
-            self._orders.setdefault(
-                cell.key, Order(cell.training, demand, resources.silence_seconds)
-            )
+            self._orders.setdefault(cell.key, self._order(cell))
         self._waiting = set(self._orders)
         self._running: set[str] = set()
         self._demanded = Counter[Demand]()
@@ -119,6 +114,14 @@ class Driver:
         # An idle actor saves a reload, but may sit on the node that a waiting cell needs.
         self._pool.pump(room, keep_idle=not self._waiting, wait=wait)
         self._on_tick()
+
+    def _order(self, cell: PlannedCell) -> Order:
+        assert cell.training is not None
+        resources, clean = cell.cell.resources, cell.evaluations[0].evaluation
+        training, evaluation = self._capacity.demands(resources)
+        is_alike = resources.workers == 1 and bool(training.gpus) == bool(evaluation.gpus)
+        own = (cell.untrained, clean) if clean.is_quick and is_alike else None
+        return Order(cell.training, training, resources.silence_seconds, own)
 
     def _check_requests(self) -> None:
         cells = self._backlog.cells

@@ -7,11 +7,12 @@ from functools import partial
 from typing import NamedTuple
 
 from evaluators import Record
-from orchestrator.evaluations.base import Evaluation, Item
+from orchestrator.evaluations.base import Evaluation, Item, Job
 from orchestrator.execution.capacity import Demand
-from orchestrator.execution.shards import Shard
+from orchestrator.execution.shards import ActorKind, Shard, cut_shards
 from orchestrator.execution.workbench import Workbench
 from orchestrator.execution.worker import LESS_FOR_EVALUATION, claim_device, logged
+from orchestrator.planning.backlog import Ledger
 from orchestrator.planning.units import Target
 from orchestrator.store.store import Failure, Store
 
@@ -54,6 +55,12 @@ class Evaluator:
         if items := [item for item in shard.items if item.evaluation in sound]:
             attempt(sound, partial(self._evaluate, shard.target, items))
         return ShardResult(failures, time.monotonic() - started)
+
+    def classify_whole(self, target: Target, clean: Evaluation, kind: ActorKind) -> None:
+        """For a worker that has just trained the model. A failure is left for an actor to meet."""
+        job = Job(target, clean, self._bench.sampling_order(clean.part))
+        for shard in cut_shards(list(Ledger(self._store).open_among([job])), kind):
+            self.run(shard)
 
     def _evaluate(self, target: Target, items: list[Item]) -> None:
         unsaved: dict[Evaluation, list[Record]] = defaultdict(list)

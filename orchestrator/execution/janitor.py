@@ -10,12 +10,20 @@ from contextlib import suppress
 import psutil
 
 
+def is_ours(process: psutil.Process, folder: str) -> bool:
+    """This run alone made the folder. Ray's daemons have it in their arguments; its agents and
+    workers overwrite those, but keep their logs there."""
+    command = " ".join(process.cmdline())
+    if command.startswith("ray::"):
+        return any(file.path.startswith(folder) for file in process.open_files())
+    return folder in command
+
+
 def clear_up(scratch: str) -> None:
-    """Ray's daemons have the folder, which this run alone made, in their arguments."""
     ours = set()
-    for process in psutil.process_iter(["cmdline"]):
-        if any(f"{scratch}/ray" in part for part in process.info["cmdline"] or ()):
-            with suppress(psutil.Error):
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if is_ours(process, f"{scratch}/ray/"):
                 ours |= {process, *process.children(recursive=True)}
     for process in ours:
         with suppress(psutil.Error):

@@ -43,7 +43,7 @@ class Relay(tune.Callback):
 
     def on_trial_result(self, trial: Any, result: dict[str, Any], **_: Any) -> None:
         self._heard[trial] = time.monotonic()
-        if "steps" in result:
+        if result.get("steps"):
             steps = result["steps_done"], result["steps"]
             self._tell(self._listener.training_advanced, trial.config["key"], *steps)
 

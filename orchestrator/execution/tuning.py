@@ -14,11 +14,14 @@ from unittest import mock
 
 from ray import tune
 
+from orchestrator.evaluations.base import Evaluation
 from orchestrator.execution.capacity import Capacity, Demand
+from orchestrator.execution.evaluator import Evaluator
 from orchestrator.execution.relay import RETRIES_AFTER_LOST_WORKER, Listener, Relay
+from orchestrator.execution.shards import ActorKind
 from orchestrator.execution.trial import train_cell
 from orchestrator.execution.worker import free_memory
-from orchestrator.planning.units import Training
+from orchestrator.planning.units import Target, Training
 from orchestrator.store.store import Store
 
 SECONDS_BETWEEN_REPORTS = 2.0
@@ -36,6 +39,8 @@ class Order(NamedTuple):
     demand: Demand
     """Of each worker."""
     silence_seconds: float
+    clean: tuple[Target, Evaluation] | None
+    """Classified by the trial itself, which is quick: actors may get no room for days."""
 
 
 def train_all(
@@ -113,7 +118,7 @@ class _InOrder(tune.search.Searcher):
             return self.FINISHED
         unit = order.unit
         named = {"key": unit.key, "workers": unit.workers, "silence": order.silence_seconds}
-        return named | order.demand._asdict() | {"unit": pickle.dumps(unit)}
+        return named | order.demand._asdict() | {"order": pickle.dumps(order)}
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
         """What comes next does not depend on it."""
@@ -131,7 +136,7 @@ def _trial(config: dict[str, Any], store: Store, scratch: str) -> None:
             tune.report({"steps_done": done, "steps": total})
             reported = time.monotonic()
 
-    unit, demand = pickle.loads(config["unit"]), Demand(config["cpus"], config["gpus"])
+    unit, demand, silence, clean = pickle.loads(config["order"])
     if unit.workers == 1:
         failure = train_cell(unit, store, demand, on_step)
     else:
@@ -139,6 +144,12 @@ def _trial(config: dict[str, Any], store: Store, scratch: str) -> None:
 
         failure = train_together(unit, store, scratch, demand, on_step)
     free_memory()
+    if clean and (trained := store.cell(unit.key)):
+        evaluator = Evaluator(store, demand, lambda: on_step(0, 0))
+        for target in clean[0].at_checkpoints(trained):
+            evaluator.classify_whole(target, clean[1], ActorKind(demand, silence))
+        del evaluator
+        free_memory()
     tune.report({"steps_done": 0, "failure": failure and asdict(failure)})
 
 

@@ -45,13 +45,9 @@ class PlannedCell:
 
     def targets(self, trained: TrainedCell | None) -> list[Target]:
         """The weights to score; none while training is missing."""
-        base = self.untrained
-        if not trained:
-            return [] if self.training else [base]
-        return [
-            replace(base, checkpoint=f"{trained.folder}/{name}", weights=weights)
-            for name, weights in trained.checkpoints.items()
-        ]
+        if trained:
+            return self.untrained.at_checkpoints(trained)
+        return [] if self.training else [self.untrained]
 
     def jobs(self, target: Target) -> list[Job]:
         """All that is stored for its evaluations, each after its inputs."""

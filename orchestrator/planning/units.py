@@ -1,11 +1,12 @@
 """The units of work and their keys. A unit holds all that a worker on another node needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from orchestrator.components import Component
 from orchestrator.hub import LocalFile, Pretrained
 from orchestrator.keys import key_of
+from orchestrator.store.store import TrainedCell
 from trainers import TrainingSettings
 from trainers.loop import LOOP_VERSION
 from trainers.settings import CLASSIFICATION
@@ -60,6 +61,12 @@ class Target:
     instruction: str | None = None
     bf16: bool = False
     """A classifier is always scored in float32; a large summariser would not fit in it."""
+
+    def at_checkpoints(self, trained: TrainedCell) -> list["Target"]:
+        return [
+            replace(self, checkpoint=f"{trained.folder}/{name}", weights=weights)
+            for name, weights in trained.checkpoints.items()
+        ]
 
     @cached_property
     def key(self) -> str:

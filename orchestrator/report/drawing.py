@@ -15,7 +15,7 @@ from orchestrator.store.files import write_local
 DRAWING_VERSION = 1
 INDEX_FILE = ".drawn.json"
 PANEL_INCHES, PANELS_PER_ROW, DPI = (3.7, 2.9), 3, 110
-MAX_LEGEND = 24
+MAX_LEGEND, FLOOR_MARGIN = 24, 0.01
 DASHES = ("-", "--", "-.", ":", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1)), (0, (1, 3)))
 STYLE = {
     "text.parse_math": False,  # a name with two dollar signs is no formula
@@ -135,6 +135,7 @@ def _draw_series(axes: Any, series: Series) -> Any:
     if series.kind == "level":
         return axes.axhline(series.y[0], color=colour, linestyle="--", linewidth=1)
     if series.kind == "floor":
+        axes.update_datalim([(series.x[0] - FLOOR_MARGIN, 0)], updatey=False)
         return axes.axvline(series.x[0], color=colour, linestyle=":", linewidth=1)
     if series.kind in ("line", "marked"):
         if series.y_margin:

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -51,6 +52,8 @@ def with_own_mounts(script, cwd, **more):
 @contextmanager
 def started(*arguments, cwd, **more):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell's background job inherits an ignored SIGINT.
+    pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with psutil.Popen([COMMAND, *arguments], cwd=cwd, env=environment(**more), **pipes) as process:
         try:
             yield process
