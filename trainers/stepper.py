@@ -41,7 +41,7 @@ class Stepper:
         self._steps_per_epoch = math.ceil(len(self.rows) / settings.batch_size)
         self.total_steps = settings.epochs * self._steps_per_epoch
         self._team = team
-        self._random_state: dict[str, torch.Tensor] | None = None
+        self._random_state: dict[str, Any] | None = None
 
         torch.manual_seed(derive_seed(seed, "state"))
         state = method.create_state(task).to(task.device, task.dtype)
@@ -70,8 +70,11 @@ class Stepper:
         done = 0
         if restored := self._random_state:
             done, self._random_state = self.steps_done % self._steps_per_epoch, None
-            self.context.generator.set_state(restored["method"])
-            DropoutReplay(self.task.device, restored["dropout"]).rewind()
+            if (
+                restored["device"] == self.task.device.type
+            ):  # a GPU's generators are of another kind
+                self.context.generator.set_state(restored["method"])
+                DropoutReplay(self.task.device, restored["dropout"]).rewind()
         shuffler = torch.Generator().manual_seed(derive_seed(self.seed, number, "order"))
         order = torch.randperm(len(self.rows), generator=shuffler)
         batches = order.split(self.settings.batch_size)[done:]
@@ -128,6 +131,7 @@ class Stepper:
     def state(self) -> dict[str, Any]:
         """All that `restore` needs, between two steps."""
         random = {
+            "device": self.task.device.type,
             "method": self.context.generator.get_state(),
             "dropout": DropoutReplay(self.task.device).state,
         }

@@ -1,5 +1,6 @@
 """Scheduling cells with Ray Tune, on reused actors."""
 
+import gc
 import io
 import logging
 import os
@@ -150,6 +151,7 @@ def _trial(config: dict[str, Any], store: Store, scratch: str) -> None:
             evaluator.classify_whole(target, clean[1], ActorKind(demand, silence))
         del evaluator
         free_memory()
+    gc.freeze()  # no model is alive now, and the next collection need not visit every library
     tune.report({"steps_done": 0, "failure": failure and asdict(failure)})
 
 

@@ -64,6 +64,9 @@ class Block:
         self.is_transfer = scored_on != rows[0].cell.dataset.display
         self.summarises = self.cells[0].planned.dataset.task == SUMMARISATION
         self.compares_checkpoints = not any(row.cell.trains for row in rows)
+        self._baselines: dict[object, Row] = {}
+        for row in (row for row in rows if row.is_baseline):
+            self._baselines.setdefault(row.cell.training, row)
         self._samples: dict[tuple[Row, Column], Sample | None] = {}
 
     def named(self, *kinds: type) -> dict[str, Evaluation]:
@@ -119,9 +122,8 @@ class Block:
 
     def baseline_of(self, row: Row) -> Row | None:
         """Where training is swept, the baseline that was trained in the same way."""
-        baselines = [other for other in self.rows if other.is_baseline]
-        alike = [other for other in baselines if other.cell.training == row.cell.training]
-        return next(iter(alike or baselines), None)
+        first = next(iter(self._baselines.values()), None)
+        return self._baselines.get(row.cell.training, first)
 
     def numbers(self, row: Row, column: Column) -> list[float]:
         """One for each seed that has it."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from orchestrator.evaluations.audit import Audited
 from orchestrator.evaluations.flags import UNRANKED
@@ -40,8 +40,17 @@ class Ranking:
         return [row for row in self.samples if row not in self.excluded]
 
 
-@lru_cache(maxsize=1024)
+_RANKINGS: WeakKeyDictionary[Block, dict[Column, Ranking]] = WeakKeyDictionary()
+
+
 def rank(block: Block, column: Column) -> Ranking:
+    known = _RANKINGS.setdefault(block, {})
+    if column not in known:
+        known[column] = _ranking(block, column)
+    return known[column]
+
+
+def _ranking(block: Block, column: Column) -> Ranking:
     samples = _samples(block, column)
     # Only attacks steer by scores, and the audit has taken that into account.
     is_attacked = set(column.evaluations) <= set(block.attack_names)

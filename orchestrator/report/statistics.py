@@ -9,11 +9,12 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 
 ALPHA = 0.05
+MAX_PAIRS = 20_000
 Term = tuple[float, int]
 """A part of an estimate's variance, and its degrees of freedom."""
 
@@ -78,10 +79,12 @@ def difference(first: Sample, second: Sample) -> Estimate:
     return _combined(first.per_example - second.per_example, [first.seed_term, second.seed_term])
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
+def holm(p_values: Sequence[float], family: int = 0) -> list[float]:
+    """`family` is the number of hypotheses, if that is more than are given."""
+    count = max(family, len(p_values))
     adjusted, highest = [1.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        highest = adjusted[index] = max(highest, min(1, (len(p_values) - rank) * p_values[index]))
+        highest = adjusted[index] = max(highest, min(1, (count - rank) * p_values[index]))
     return adjusted
 
 
@@ -90,7 +93,13 @@ def tied_with_first(ordered: Sequence[Sample]) -> int:
 
     Holm's correction is over all pairs, since the head was picked by these same numbers.
     """
-    adjusted = holm([difference(*pair).p for pair in combinations(ordered, 2)])
+    pairs = math.comb(len(ordered), 2)
+    tested = [
+        difference(*pair).p
+        for pair in islice(combinations(ordered, 2), max(MAX_PAIRS, len(ordered)))
+    ]
+    # A pair that is not tested counts as showing nothing, which only makes the rest stricter.
+    adjusted = holm(tested, pairs)
     against_first = enumerate(adjusted[: len(ordered) - 1], 1)
     return next((index for index, p in against_first if p < ALPHA), len(ordered))
 

@@ -7,6 +7,7 @@ from orchestrator.report.statistics import Sample, difference, holm, mean_of, ti
 
 def test_holm_by_hand():
     assert holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
+    assert holm([0.01, 0.001], family=10) == pytest.approx([0.09, 0.01])
     assert holm([0.6, 0.7]) == [1, 1]
 
 
