@@ -52,6 +52,15 @@ class Range(BaseModel):
             return self.choices or ()
         return (int(self.low), int(self.high)) if self.integer else (self.low, self.high)
 
+    def at(self, share: float) -> Any:
+        """The value that lies this share, from 0 to below 1, of the way through."""
+        if self.choices is not None:
+            return self.choices[int(share * len(self.choices))]
+        low, high = self.extremes
+        high += 1 if self.integer else 0
+        value = low * (high / low) ** share if self.log else low + (high - low) * share
+        return math.floor(value) if self.integer else value
+
     def edge(self, value: Any) -> str | None:
         """`lower` or `upper`, if the best value may well lie beyond that end."""
         if self.choices is not None:

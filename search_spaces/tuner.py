@@ -9,7 +9,8 @@ from search_spaces.ranges import Range
 
 BATCH = 4
 """Whatever the cluster's size: the suggestions depend on it."""
-RANDOM_START = 2 * BATCH
+SPREAD_START = 2 * BATCH
+"""So many trials cover the space evenly before TPE takes over."""
 DIGITS = 3  # so that a winner can be copied from a table into a grid, and find its own results
 
 
@@ -71,8 +72,11 @@ def tune(
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     chosen: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
     if sampler == "tpe":
-        chosen = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_START)
+        chosen = optuna.samplers.TPESampler(seed=seed, n_startup_trials=SPREAD_START)
     tuning = Tuning([], direction, optuna.create_study(direction=direction, sampler=chosen))
+    if sampler == "tpe":
+        for values in _spread(space, seed)[:trials]:
+            tuning.study.enqueue_trial(values)
     distributions = {name: _distribution(span) for name, span in space.items()}
 
     while len(tuning.trials) < trials and tuning.is_finished:
@@ -88,6 +92,18 @@ def tune(
             elif result is NoResult.FAILED:
                 tuning.study.tell(asked, state=optuna.trial.TrialState.FAIL)
     return tuning
+
+
+def _spread(space: Mapping[str, Range], seed: int) -> list[dict[str, Any]]:
+    """Sobol's points: each batch meets each quarter of every range. Random ones clump, and a
+    search of a few trials then never sees most of its range."""
+    from scipy.stats import qmc
+
+    points = qmc.Sobol(len(space), seed=seed).random(SPREAD_START).tolist()
+    return [
+        {name: space[name].at(share) for name, share in zip(sorted(space), point, strict=True)}
+        for point in points
+    ]
 
 
 def _rounded(span: Range, value: Any) -> Any:

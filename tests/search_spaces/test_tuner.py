@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from search_spaces import DEFAULT_SPACES, NoResult, Range, Result, default_space, tune
@@ -37,6 +39,16 @@ def test_the_winner_keeps_the_floor_and_tpe_closes_in_on_it():
     assert tuning.study.best_trial.number == tuning.best.number
     assert near(tuning) > near(search(60, sampler="random"))
     assert NoResult.FAILED in [trial.result for trial in tuning.trials]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_first_trials_cover_every_part_of_each_range(seed):
+    space = SPACE | {"k": Range(low=1, high=8, integer=True)}
+    tuning = tune(space, lambda *_: Result(0), trials=8, direction="maximize", seed=seed)
+    values = [trial.values for trial in tuning.trials]
+    assert sorted(math.floor(math.log10(v["x"])) for v in values[:4]) == [-4, -3, -2, -1]
+    assert sorted(v["k"] for v in values) == list(range(1, 9))
+    assert [v["c"] for v in values].count(None) == 4
 
 
 def test_a_narrow_range_is_not_rounded_to_one_value():
