@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError, StorageError, first_line
+from orchestrator.escaping import file_name
 from orchestrator.execution.cluster import Cluster, local_gpu_precision
 from orchestrator.folder import Activity, FolderInUse, check_output_folder, claimed
 from orchestrator.grid.document import Document
@@ -19,11 +20,10 @@ from orchestrator.planning.backlog import Backlog, downloads_of
 from orchestrator.planning.description import describe_plan
 from orchestrator.planning.estimates import SMOKE_FOLDER
 from orchestrator.planning.inputs import Inputs
+from orchestrator.planning.names import cell_names
 from orchestrator.planning.record import open_store, recorded_study, save_record
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.progress import Progress
-from orchestrator.report.escaping import file_name
-from orchestrator.report.names import cell_names
 from orchestrator.report.outputs import write_outputs
 from orchestrator.report.results import Results
 from orchestrator.report.status import describe_status

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.errors import InputError, StorageError
+from orchestrator.escaping import printable
 from orchestrator.redaction import without_secrets
-from orchestrator.report.escaping import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -8,16 +8,16 @@ from statistics import fmean
 from typing import Any
 
 from orchestrator.errors import InputError, first_line, suggest
+from orchestrator.escaping import markdown
 from orchestrator.evaluations.flags import UNRANKED
 from orchestrator.execution.loading import LoadedTargets
 from orchestrator.grid.cells import settings_json
+from orchestrator.planning.names import cell_names, method_names
+from orchestrator.planning.scores import CellScores
 from orchestrator.report.blocks import Block, Row
-from orchestrator.report.escaping import markdown
-from orchestrator.report.names import cell_names, method_names
 from orchestrator.report.rendering import table_lines
 from orchestrator.report.results import Results, metric_groups
 from orchestrator.report.tables import Table
-from orchestrator.scores import CellScores
 from trainers import Decoding, TrainingError
 from trainers.settings import CLASSIFICATION
 

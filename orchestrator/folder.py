@@ -11,9 +11,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from orchestrator.errors import InputError
+from orchestrator.files import write_local
 from orchestrator.pins import PINS_FILE
 from orchestrator.progress import Progress
-from orchestrator.store.files import write_local
 
 WRITTEN = (
     *("results.csv", "summary.json", "tables.md", "tables.tex", "grid.yaml", "examples"),

@@ -11,9 +11,9 @@ from rich.text import Text
 
 from evaluators import Attack
 from orchestrator.components import Catalogue
-from orchestrator.data.presets import PRESETS
+from orchestrator.escaping import printable
+from orchestrator.grid.presets import PRESETS
 from orchestrator.keys import default_settings
-from orchestrator.report.escaping import printable
 from search_spaces import DEFAULT_SPACES
 from trainers.settings import BOTH_TASKS, Decoding, TrainingSettings
 

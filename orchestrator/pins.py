@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
+from orchestrator.files import write_local
 from orchestrator.keys import file_hash
-from orchestrator.store.files import write_local
 
 PINS_FILE = "pins.json"
 COMMIT = re.compile(r"[0-9a-f]{40}")

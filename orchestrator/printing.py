@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.text import Text
 
-from orchestrator.report.escaping import printable
-from orchestrator.report.names import spelt
+from orchestrator.escaping import printable
+from orchestrator.planning.names import spelt
 from orchestrator.report.rendering import print_table
 from orchestrator.report.tables import Table
 

@@ -9,8 +9,8 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Column
 
+from orchestrator.escaping import printable
 from orchestrator.redaction import without_secrets
-from orchestrator.report.escaping import printable
 
 SECONDS_BETWEEN_LINES = 30
 

@@ -9,14 +9,14 @@ from statistics import quantiles
 from typing import Any
 
 from orchestrator.data.dataset import Dataset, load_dataset
-from orchestrator.data.presets import PRESETS
 from orchestrator.errors import InputError
+from orchestrator.escaping import printable
 from orchestrator.grid.checker import Checker
 from orchestrator.grid.document import Document
 from orchestrator.grid.entries import dataset_entries
 from orchestrator.grid.json_schema import SCHEMA_FILE
+from orchestrator.grid.presets import PRESETS
 from orchestrator.pins import Pins
-from orchestrator.report.escaping import printable
 from trainers.settings import CLASSIFICATION
 
 TOKENS_PER_WORD = 1.4

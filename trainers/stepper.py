@@ -70,9 +70,7 @@ class Stepper:
         done = 0
         if restored := self._random_state:
             done, self._random_state = self.steps_done % self._steps_per_epoch, None
-            if (
-                restored["device"] == self.task.device.type
-            ):  # a GPU's generators are of another kind
+            if restored["device"] == self.task.device.type:  # a GPU has other generators
                 self.context.generator.set_state(restored["method"])
                 DropoutReplay(self.task.device, restored["dropout"]).rewind()
         shuffler = torch.Generator().manual_seed(derive_seed(self.seed, number, "order"))

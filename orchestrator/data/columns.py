@@ -27,10 +27,9 @@ def target_column(table: Table, entry: DatasetEntry) -> str | None:
     names = {fold(column): column for column in table.columns}
     if entry.label is not None or entry.labels or names.keys() & set(LABEL_COLUMNS):
         return None
-    if "target" in names and not all(
-        " " in str(v).strip() for v in table.columns[names["target"]][:20]
-    ):
-        if _holds_classes(table.columns[names["target"]]):
+    targets = table.columns[names["target"]] if "target" in names else []
+    if not all(" " in str(value).strip() for value in targets[:20]):
+        if _holds_classes(targets):
             return None
         raise InputError(
             f"it is unclear whether {names['target']!r} in {table.source} holds classes or "
@@ -82,11 +81,9 @@ def read_texts(table: Table, entry: DatasetEntry, output: str) -> Sequence[Text]
 
     def joined(columns: list[str]) -> list[str]:
         parts = [read_strings(table, column) for column in columns]
-        return (
-            parts[0]
-            if len(parts) == 1
-            else [" ".join(filter(None, row)) for row in zip(*parts, strict=True)]
-        )
+        if len(parts) == 1:
+            return parts[0]
+        return [" ".join(filter(None, row)) for row in zip(*parts, strict=True)]
 
     return list(zip(joined(first), joined(second), strict=True)) if second else joined(first)
 

@@ -18,6 +18,11 @@ class Row(NamedTuple):
     label: str
 
 
+def text_from_json(value: str | list[str]) -> Text:
+    """JSON gives a pair back as a list."""
+    return value if isinstance(value, str) else (value[0], value[1])
+
+
 def identified(pairs: Iterable[tuple[Text, str]]) -> list[Row]:
     """An id follows from the content, so it survives a reordering of the file."""
     seen: Counter[str] = Counter()

@@ -11,27 +11,13 @@ from orchestrator.grid.schema import DatasetEntry
 
 HEADER_WITHIN, RECURS_WITHIN = 20, 200
 LABEL_COLUMNS = (
-    "label",
-    "labels",
-    "class",
-    "category",
-    "sentiment",
-    "gold_label",
-    "polarity",
-    "intent",
+    *("label", "labels", "class", "category"),
+    *("sentiment", "gold_label", "polarity", "intent"),
 )
 TARGET_COLUMNS = ("target", "summary", "highlights", "abstract")
 TEXT_COLUMNS = (
-    "text",
-    "sentence",
-    "review",
-    "article",
-    "document",
-    "body",
-    "content",
-    "tweet",
-    "comment",
-    "message",
+    *("text", "sentence", "review", "article", "document"),
+    *("body", "content", "tweet", "comment", "message"),
 )
 PAIR_COLUMNS = (
     *(("text", "text_pair"), ("question", "sentence"), ("premise", "hypothesis")),

@@ -26,7 +26,7 @@ from orchestrator.evaluations.base import (
     Unscorable,
 )
 from orchestrator.keys import flat_settings, key_of
-from orchestrator.planning.units import Named, Target, identities
+from orchestrator.units import Named, Target, identities
 
 if TYPE_CHECKING:
     from orchestrator.execution.workbench import Workbench

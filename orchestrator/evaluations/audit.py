@@ -10,12 +10,13 @@ from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Outcome
 from evaluators.audit import AUDIT_VERSION, attack_again, replay
 from evaluators.metrics import all_attacks_metrics
 from evaluators.metrics.calibration import fit_temperature
+from orchestrator.data.rows import text_from_json
 from orchestrator.evaluations import flags
 from orchestrator.evaluations.attacks import AllAttacks, error_of_all, survival
 from orchestrator.evaluations.base import Evaluation, Job, Reader, Score, Unscorable
 from orchestrator.evaluations.clean import Classified
 from orchestrator.keys import key_of
-from orchestrator.planning.units import NO_MODEL
+from orchestrator.units import NO_MODEL
 
 if TYPE_CHECKING:
     from orchestrator.execution.workbench import Workbench
@@ -103,7 +104,7 @@ class Replayed(Evaluation):
         yield from records
         pooled = bench.read(Job(NO_MODEL, self.pool, standing.ids))
         for example, pool in zip(bench.examples(standing), pooled, strict=True):
-            texts = [text if isinstance(text, str) else tuple(text) for text in pool["texts"]]
+            texts = list(map(text_from_json, pool["texts"]))
             yield replay(bench.models.victim(job.target), example, texts)
 
 

@@ -11,8 +11,8 @@ from orchestrator.data.dataset import Dataset
 from orchestrator.data.rows import Rows
 from orchestrator.grid.schema import Split
 from orchestrator.keys import key_of
-from orchestrator.planning.units import Named, Target
 from orchestrator.store.store import Store, TrainedCell
+from orchestrator.units import Named, Target
 
 if TYPE_CHECKING:
     from orchestrator.execution.workbench import Workbench

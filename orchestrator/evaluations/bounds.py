@@ -11,19 +11,11 @@ from evaluators import Certificate, Record
 from evaluators.bounds.certificate import Loss, draw
 from evaluators.metrics.rouge import rouge
 from orchestrator.components import Component
-from orchestrator.evaluations.base import (
-    LOWER,
-    Evaluation,
-    Job,
-    Reader,
-    Sampled,
-    Score,
-    column,
-)
+from orchestrator.evaluations.base import LOWER, Evaluation, Job, Reader, Sampled, Score, column
 from orchestrator.evaluations.clean import correctness
 from orchestrator.evaluations.perturbed import Consistency, PerturbedTexts
 from orchestrator.keys import flat_settings, key_of
-from orchestrator.planning.units import Target
+from orchestrator.units import Target
 from trainers import Decoding
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from evaluators.metrics.calibration import calibration_metrics
 from orchestrator.evaluations import flags
 from orchestrator.evaluations.base import HIGHER, Evaluation, Job, Reader, Score, column
 from orchestrator.keys import flat_settings, key_of
-from orchestrator.planning.units import Target
+from orchestrator.units import Target
 from trainers import Decoding
 
 if TYPE_CHECKING:

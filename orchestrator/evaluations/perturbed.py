@@ -11,11 +11,12 @@ from evaluators.metrics.perturbed import consistency_metrics, edit_rate, flip_me
 from evaluators.metrics.rouge import rouge
 from evaluators.protocols import Text
 from orchestrator.components import Component
+from orchestrator.data.rows import text_from_json
 from orchestrator.evaluations import flags
 from orchestrator.evaluations.base import HIGHER, LOWER, Evaluation, Job, Reader, Score, column
 from orchestrator.evaluations.clean import Classified, Summarised, correctness
 from orchestrator.keys import flat_settings, key_of
-from orchestrator.planning.units import NO_MODEL, Target, identities
+from orchestrator.units import NO_MODEL, Target, identities
 
 if TYPE_CHECKING:
     from orchestrator.execution.workbench import Workbench
@@ -50,8 +51,7 @@ class PerturbedTexts(Evaluation):
         return ({"id": i, "text": self.apply(bench, rows[i].text, i)} for i in job.ids)
 
     def read(self, bench: "Workbench", job: Job) -> list[Any]:
-        texts = (record["text"] for record in bench.read(Job(NO_MODEL, self, job.ids)))
-        return [text if isinstance(text, str) else tuple(text) for text in texts]
+        return [text_from_json(r["text"]) for r in bench.read(Job(NO_MODEL, self, job.ids))]
 
 
 @dataclass(frozen=True, eq=False)

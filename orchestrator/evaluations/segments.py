@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from evaluators import Record
 from orchestrator.evaluations.base import Evaluation, Job
 from orchestrator.keys import key_of
-from orchestrator.planning.units import identities
+from orchestrator.units import identities
 from trainers.segments import SEGMENTER_VERSION
 
 if TYPE_CHECKING:

@@ -16,9 +16,9 @@ from orchestrator.execution.shards import ActorKind, Shard, ShardQueue, cut_shar
 from orchestrator.execution.worker import LESS_FOR_EVALUATION, is_out_of_memory
 from orchestrator.planning.backlog import OpenJob
 from orchestrator.planning.estimates import Costs
-from orchestrator.planning.units import Target
 from orchestrator.progress import Progress
 from orchestrator.store.store import Failure, Store, is_decided
+from orchestrator.units import Target
 
 MAX_LOSSES = 2
 MAX_LOSSES_IN_A_ROW = 8

@@ -13,8 +13,8 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from orchestrator.execution.capacity import Demand
 from orchestrator.execution.trial import train_cell
 from orchestrator.execution.worker import Pulse
-from orchestrator.planning.units import Training
 from orchestrator.store.store import Failure, Store
+from orchestrator.units import Training
 from trainers import Team
 
 SECONDS_BETWEEN_PULSES = 2

@@ -14,9 +14,9 @@ from orchestrator.execution.tuning import Order, train_all
 from orchestrator.planning.backlog import Backlog, Ledger, OpenJob
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.estimates import Costs, training_work
+from orchestrator.planning.names import study_names
 from orchestrator.planning.study import Study
 from orchestrator.progress import Progress
-from orchestrator.report.names import study_names
 from orchestrator.store.store import Failure
 
 SECONDS_BETWEEN_NODE_CHECKS = 10

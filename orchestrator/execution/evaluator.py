@@ -13,8 +13,8 @@ from orchestrator.execution.shards import ActorKind, Shard, cut_shards
 from orchestrator.execution.workbench import Workbench
 from orchestrator.execution.worker import LESS_FOR_EVALUATION, claim_device, logged
 from orchestrator.planning.backlog import Ledger
-from orchestrator.planning.units import Target
 from orchestrator.store.store import Failure, Store
+from orchestrator.units import Target
 
 SECONDS_BETWEEN_SAVES = 60
 

@@ -11,8 +11,8 @@ from safetensors.torch import load as load_tensors
 from evaluators.inference.victim import Victim
 from orchestrator.execution.shipping import located
 from orchestrator.execution.worker import free_memory
-from orchestrator.planning.units import Target
 from orchestrator.store.store import Store
+from orchestrator.units import Target
 from trainers import Classifier, Decoding, Posterior, Summariser
 from trainers.loop import INITIAL_FILE
 from trainers.lora import base_of

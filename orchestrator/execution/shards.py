@@ -9,7 +9,7 @@ from orchestrator.evaluations.attacks import Attacked
 from orchestrator.evaluations.base import Item
 from orchestrator.execution.capacity import Demand
 from orchestrator.planning.backlog import OpenJob
-from orchestrator.planning.units import Target
+from orchestrator.units import Target
 
 
 class ActorKind(NamedTuple):

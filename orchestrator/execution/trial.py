@@ -15,8 +15,8 @@ from orchestrator.execution.shipping import located
 from orchestrator.execution.worker import LESS_FOR_TRAINING, claim_device, logged
 from orchestrator.keys import file_hash, key_of, keyed_settings
 from orchestrator.machine import hardware, versions
-from orchestrator.planning.units import Training
 from orchestrator.store.store import Failure, Store, TrainedCell
+from orchestrator.units import Training
 from trainers import ClassificationTask, Example, SummarisationTask, Task, Team, train
 from trainers.settings import CLASSIFICATION
 from trainers.team import ALONE
@@ -32,10 +32,8 @@ def train_cell(
     failure = logged(
         store, log, lambda: _train(unit, store, demand, on_step, team), LESS_FOR_TRAINING
     )
-    if (
-        failure and failure.is_final and team.leads
-    ):  # a search must learn of it, driver or no driver
-        store.add_failure(unit.key, failure)
+    if failure and failure.is_final and team.leads:
+        store.add_failure(unit.key, failure)  # a search must learn of it, driver or no driver
         store.remove_snapshots(unit.key)
     return failure
 

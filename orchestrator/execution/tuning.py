@@ -22,8 +22,8 @@ from orchestrator.execution.relay import RETRIES_AFTER_LOST_WORKER, Listener, Re
 from orchestrator.execution.shards import ActorKind
 from orchestrator.execution.trial import train_cell
 from orchestrator.execution.worker import free_memory
-from orchestrator.planning.units import Target, Training
 from orchestrator.store.store import Store
+from orchestrator.units import Target, Training
 
 SECONDS_BETWEEN_REPORTS = 2.0
 TUNE_ENVIRONMENT = {

@@ -17,8 +17,8 @@ from orchestrator.data.tables import fold
 from orchestrator.evaluations.base import Job, Part, Reader
 from orchestrator.execution.loading import LoadedTargets
 from orchestrator.execution.shipping import located
-from orchestrator.planning.units import Named, Resource
 from orchestrator.store.store import Store
+from orchestrator.units import Named, Resource
 from trainers.segments import ModelSegmenter
 from trainers.stages import prior_split
 

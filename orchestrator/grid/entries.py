@@ -6,10 +6,10 @@ from pathlib import PurePath
 from typing import Any, Generic, TypeVar
 
 from orchestrator.components import Catalogue, Kind
-from orchestrator.data.presets import PRESETS
 from orchestrator.errors import suggest
 from orchestrator.grid.checker import Checker, Layer
 from orchestrator.grid.document import Location
+from orchestrator.grid.presets import PRESETS
 from orchestrator.grid.schema import DatasetEntry, ModelEntry
 
 Value = TypeVar("Value")

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrator.components import Catalogue, Kind
-from orchestrator.data.presets import PRESETS
 from orchestrator.grid import schema
+from orchestrator.grid.presets import PRESETS
 from search_spaces import Range, nested_model
 from trainers import TrainingSettings
 

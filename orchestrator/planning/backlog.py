@@ -8,8 +8,8 @@ from orchestrator.evaluations.base import Evaluation, Job
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.resources import check_downloads
 from orchestrator.planning.study import Study
-from orchestrator.planning.units import NO_MODEL, Target
 from orchestrator.store.store import Store, is_decided
+from orchestrator.units import NO_MODEL, Target
 
 
 class OpenJob(NamedTuple):

@@ -17,8 +17,8 @@ from orchestrator.planning.evaluations import Testbed
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.model_checks import check_fit, check_transfer, output_labels
 from orchestrator.planning.resources import find_resource
-from orchestrator.planning.units import NO_MODEL, Target, Training
 from orchestrator.store.store import Store, TrainedCell
+from orchestrator.units import NO_MODEL, Target, Training
 from trainers import Example, TrainingSettings
 from trainers.settings import SUMMARISATION
 from trainers.stages import plan_stages

@@ -47,11 +47,8 @@ def _described(dataset: Dataset) -> Iterator[tuple[str, Any]]:
     yield "labels", dataset.label_counts()
     counts = {s: Counter(row.label for row in rows) for s, rows in splits.items() if dataset.labels}
     yield "labels_by_split", {s: {n: own[n] for n in dataset.labels} for s, own in counts.items()}
-    is_empty = (lambda text: not all(text)) if dataset.is_pairs else (lambda text: not text)
-    yield (
-        "empty",
-        {split: sum(is_empty(row.text) for row in rows) for split, rows in splits.items()},
-    )
+    is_whole = all if dataset.is_pairs else bool
+    yield "empty", {s: sum(not is_whole(row.text) for row in rows) for s, rows in splits.items()}
     yield "duplicates", {split: len(rows) - len(texts[split]) for split, rows in splits.items()}
     yield "overlap", {f"{a}/{b}": len(texts[a] & texts[b]) for a, b in combinations(splits, 2)}
     yield "digests", {split: rows.digest for split, rows in dataset.splits.items()}

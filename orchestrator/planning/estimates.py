@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from orchestrator.evaluations.base import Evaluation, Item
+from orchestrator.files import write_local
 from orchestrator.planning.backlog import Backlog, OpenJob
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.study import Study
-from orchestrator.planning.units import NO_MODEL, Target
-from orchestrator.store.files import write_local
+from orchestrator.units import NO_MODEL, Target
 from trainers.stages import stage_sizes
 
 COSTS_FILE = "costs.json"

@@ -24,7 +24,7 @@ from orchestrator.grid.schema import EvaluationSettings
 from orchestrator.keys import changed_settings
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.resources import bertscore_layer, find_resource
-from orchestrator.planning.units import Named, Resource
+from orchestrator.units import Named, Resource
 from trainers.settings import SUMMARISATION
 
 BERTSCORE_SETTINGS = ("bertscore_model", "bertscore_layer", "bertscore_rescale")

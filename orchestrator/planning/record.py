@@ -6,13 +6,13 @@ from pathlib import Path
 
 from orchestrator.components import Plugin
 from orchestrator.errors import InputError
+from orchestrator.files import write_local
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
 from orchestrator.pins import Pins
 from orchestrator.planning.inputs import RecordedInputs
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.redaction import without_secrets
-from orchestrator.store.files import write_local
 from orchestrator.store.store import Store
 
 RECORD_FILE = "study.json"

@@ -14,7 +14,7 @@ from orchestrator.evaluations.base import Evaluation
 from orchestrator.grid.schema import EvaluationSettings, ModelEntry
 from orchestrator.hub import Pretrained
 from orchestrator.planning.inputs import Inputs
-from orchestrator.planning.units import Resource
+from orchestrator.units import Resource
 
 MODELS = ("encoder", "masked_lm", "paraphraser", "bertscore_model", "segmenter")
 MAY_BE_PICKLED = ("paraphraser", "bertscore_model")

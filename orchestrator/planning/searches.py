@@ -14,7 +14,7 @@ from orchestrator.grid.cells import Cell
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.schema import SearchSettings
 from orchestrator.planning.cells import CellPlanner, PlannedCell
-from orchestrator.scores import CellScores, score_cell
+from orchestrator.planning.scores import CellScores, score_cell
 from orchestrator.store.store import Store
 from search_spaces import NoResult, Result, Tuning, tune
 

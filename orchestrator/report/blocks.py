@@ -16,9 +16,9 @@ from orchestrator.evaluations.clean import Classified, Summarised
 from orchestrator.evaluations.perturbed import Consistency, PerturbedClasses
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.expansion import Grid
-from orchestrator.report.names import evaluation_names, method_names
+from orchestrator.planning.names import evaluation_names, method_names
+from orchestrator.planning.scores import CellScores, Flag
 from orchestrator.report.statistics import Sample
-from orchestrator.scores import CellScores, Flag
 from trainers.settings import SUMMARISATION
 
 DERIVED: dict[str, tuple[str, Callable[[float], float]]] = {

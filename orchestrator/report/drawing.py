@@ -6,11 +6,12 @@ import json
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from orchestrator.report.escaping import printable
-from orchestrator.store.files import write_local
+from orchestrator.escaping import printable
+from orchestrator.files import write_local
 
 DRAWING_VERSION = 1
 INDEX_FILE = ".drawn.json"
@@ -131,7 +132,7 @@ def _draw_panel(axes: Any, panel: Panel) -> dict[str, Any]:
 
 def _draw_series(axes: Any, series: Series) -> Any:
     colour, marker = series.colour, "osD^vP<X>"[series.variant % 9]
-    dashes = DASHES[series.variant % len(DASHES)]
+    dashes, plot = DASHES[series.variant % len(DASHES)], partial(axes.plot, series.x, series.y)
     if series.kind == "level":
         return axes.axhline(series.y[0], color=colour, linestyle="--", linewidth=1)
     if series.kind == "floor":
@@ -144,14 +145,10 @@ def _draw_series(axes: Any, series: Series) -> Any:
             )
             axes.fill_between(series.x, *edges, color=colour, alpha=0.18, linewidth=0)
         dots = {"marker": marker, "markersize": 4} if series.kind == "marked" else {}
-        return axes.plot(series.x, series.y, color=colour, linestyle=dashes, linewidth=1.4, **dots)[
-            0
-        ]
+        return plot(color=colour, linestyle=dashes, linewidth=1.4, **dots)[0]
     if series.y_margin:
         margins = {"xerr": series.x_margin, "yerr": series.y_margin}
         axes.errorbar(series.x, series.y, **margins, fmt="none", ecolor=colour, alpha=0.35)
     style = {"marker": "*", "markersize": 14} if series.kind == "star" else {"marker": marker}
     face = "none" if series.kind == "hollow" else colour
-    return axes.plot(series.x, series.y, linestyle="", color=colour, markerfacecolor=face, **style)[
-        0
-    ]
+    return plot(linestyle="", color=colour, markerfacecolor=face, **style)[0]

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from orchestrator.report.escaping import printable
+from orchestrator.escaping import printable
 from orchestrator.report.tables import Section, Table
 
 ROWS_PER_PAGE, COLUMNS_PER_PAGE = 40, 24

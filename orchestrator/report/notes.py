@@ -10,8 +10,8 @@ from orchestrator.evaluations.base import Evaluation
 from orchestrator.evaluations.bounds import Certified, PaperScore
 from orchestrator.evaluations.clean import Classified, Summarised
 from orchestrator.evaluations.perturbed import Consistency, PerturbedClasses
+from orchestrator.planning.names import spelt
 from orchestrator.report.blocks import Block, Column
-from orchestrator.report.names import spelt
 from orchestrator.report.tables import FOR_THE_WHOLE_DATASET, GAP, Table
 from trainers.tasks.summarisation import COUNTED
 

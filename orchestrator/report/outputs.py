@@ -9,24 +9,24 @@ from typing import Any
 from pydantic_core import to_json
 
 from evaluators import Record
+from orchestrator.escaping import file_name, spreadsheet
 from orchestrator.evaluations.base import Evaluation
+from orchestrator.files import write_local
 from orchestrator.grid.resolved import resolved_yaml
 from orchestrator.planning.cells import PlannedCell
+from orchestrator.planning.names import cell_names, evaluation_names, method_names, search_names
 from orchestrator.planning.study import Study
 from orchestrator.redaction import without_secrets
 from orchestrator.report.browser import ExampleBrowser
 from orchestrator.report.charts import charts_of, method_colours
 from orchestrator.report.comparisons import STATISTICS_COLUMNS, statistics_rows
 from orchestrator.report.drawing import Chart, write_charts
-from orchestrator.report.escaping import file_name, spreadsheet
 from orchestrator.report.latex import to_latex
-from orchestrator.report.names import cell_names, evaluation_names, method_names, search_names
 from orchestrator.report.page import to_html
 from orchestrator.report.provenance import provenance
 from orchestrator.report.rendering import to_markdown
 from orchestrator.report.results import COLUMNS, Results
 from orchestrator.report.searches import write_optuna
-from orchestrator.store.files import write_local
 
 
 def write_outputs(study: Study, newly_trained: Collection[str] = ()) -> Results:

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from orchestrator.hub import LocalFile, Pretrained
+from orchestrator.planning.scores import CellScores
 from orchestrator.planning.study import Study
-from orchestrator.scores import CellScores
 
 
 def provenance(study: Study, cells: Sequence[CellScores]) -> dict[str, dict[str, str]]:

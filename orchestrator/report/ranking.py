@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from orchestrator.evaluations.audit import Audited
 from orchestrator.evaluations.flags import UNRANKED
+from orchestrator.planning.scores import Flag
 from orchestrator.report.blocks import Block, Column, Row
 from orchestrator.report.statistics import (
     ALPHA,
@@ -16,7 +17,6 @@ from orchestrator.report.statistics import (
     holm,
     tied_with_first,
 )
-from orchestrator.scores import Flag
 
 
 class Comparison(NamedTuple):

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from orchestrator.report.escaping import markdown, printable
+from orchestrator.escaping import markdown, printable
 from orchestrator.report.tables import Section, Table
 
 COLUMN_GAP = 2

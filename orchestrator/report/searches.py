@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrator.planning.names import spelt
+from orchestrator.planning.scores import CellScores, Flag
 from orchestrator.planning.searches import Search, clean_quality
 from orchestrator.report.blocks import Block, Row
-from orchestrator.report.names import spelt
 from orchestrator.report.tables import GAP, Table
-from orchestrator.scores import CellScores, Flag
 from orchestrator.store.store import Failure
 from search_spaces import NoResult, Result
 

@@ -4,9 +4,9 @@ import time
 from typing import Any
 
 from orchestrator.folder import Activity, is_in_use
-from orchestrator.report.names import study_names
+from orchestrator.planning.names import study_names
+from orchestrator.planning.scores import CellScores
 from orchestrator.report.results import Results
-from orchestrator.scores import CellScores
 
 
 def describe_status(results: Results) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
+from orchestrator.planning.names import plain
 from orchestrator.report.blocks import Row
 from orchestrator.report.drawing import Chart, Panel, Series
-from orchestrator.report.names import plain
 from orchestrator.report.sweeps import Point, Sweep
 
 LOG_RATIO = 20

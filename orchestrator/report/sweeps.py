@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from orchestrator.evaluations.attacks import Attacked
 from orchestrator.evaluations.bounds import Certified, PaperScore
 from orchestrator.evaluations.perturbed import Consistency, PerturbedClasses
+from orchestrator.planning.names import plain, varying
 from orchestrator.report.blocks import Block, Column, Row
-from orchestrator.report.names import plain, varying
 from orchestrator.report.tables import Table, mean_and_spread
 
 BOUND_METRICS = {"KL": "kl", "risk": "empirical_risk", "bound": "bound"}

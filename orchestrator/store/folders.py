@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.store.files import Files
+from orchestrator.files import Files
 
 Manifest = dict[str, Any]
 

@@ -22,10 +22,10 @@ from typing import Any
 
 from evaluators import Record
 from evaluators.attacks.outcome import UNDECIDED
-from orchestrator.data.rows import Row, Rows
+from orchestrator.data.rows import Row, Rows, text_from_json
 from orchestrator.errors import InputError, first_line
+from orchestrator.files import Files
 from orchestrator.redaction import without_secrets
-from orchestrator.store.files import Files
 from orchestrator.store.folders import commit, commits, files_in
 
 FORMAT = 1
@@ -106,14 +106,8 @@ class Store:
     def rows(self, digest: str) -> list[Row]:
         name = f"data/{digest}.jsonl"
         with suppress(FileNotFoundError, ValueError):
-            rows = [
-                Row(
-                    r["id"],
-                    r["text"] if isinstance(r["text"], str) else tuple(r["text"]),
-                    r["label"],
-                )
-                for r in _parse(self.files.read(name))
-            ]
+            stored = _parse(self.files.read(name))
+            rows = [Row(r["id"], text_from_json(r["text"]), r["label"]) for r in stored]
             if Rows(rows, stratified=False).digest == digest:
                 return rows
         raise InputError(f"{self.shown}/{name} is missing or damaged. `run` writes it again.")

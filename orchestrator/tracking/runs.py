@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from orchestrator.evaluations.base import Evaluation
 from orchestrator.keys import flat_settings, key_of
+from orchestrator.planning.names import evaluation_names, search_names, study_names
+from orchestrator.planning.scores import CellScores
 from orchestrator.planning.searches import Search
-from orchestrator.report.names import evaluation_names, search_names, study_names
 from orchestrator.report.results import Results
 from orchestrator.report.searches import trial_states
-from orchestrator.scores import CellScores
 
 PARENT = "parent"
 

@@ -28,7 +28,11 @@ SHOWN = {
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     for number, text in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S))
 }
-SHOWN |= {path.stem: path.read_text() for path in sorted((ROOT / "examples").glob("*.yaml"))}
+SHOWN |= {
+    str(path.relative_to(ROOT)): path.read_text()
+    for path in sorted((ROOT / "examples").rglob("*.yaml"))
+    if path.parent.name != "cluster"
+}
 
 
 def test_the_shipped_schema_is_current():

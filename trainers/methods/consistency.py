@@ -76,17 +76,14 @@ class BoxAscent(Consistency):
     ) -> Tensor:
         """`objective` maps δ to one value per example."""
         radius = self.epsilon * context.state.get_buffer("embedding_rms")
-        delta = (self.noise * radius * token_noise(batch, context, normal=True)).clamp(
-            -radius, radius
-        )
+        delta = self.noise * radius * token_noise(batch, context, normal=True)
+        delta = delta.clamp(-radius, radius)
         for _ in range(self.steps):
             (gradient,) = torch.autograd.grad(objective(delta.requires_grad_()).sum(), delta)
             gradient = gradient * batch.mask[..., None]
             # The gradient of a divergence near zero is tiny, so the floor must be tinier.
-            largest = (
-                gradient.abs().amax((1, 2), keepdim=True).clamp_min(torch.finfo(delta.dtype).tiny)
-            )
-            delta = (delta.detach() + self.step_size * radius * (gradient / largest)).clamp(
-                -radius, radius
-            )
+            floor = torch.finfo(delta.dtype).tiny
+            largest = gradient.abs().amax((1, 2), keepdim=True).clamp_min(floor)
+            delta = delta.detach() + self.step_size * radius * (gradient / largest)
+            delta = delta.clamp(-radius, radius)
         return delta

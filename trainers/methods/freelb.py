@@ -1,9 +1,6 @@
 from collections.abc import Sequence
 
-from trainers.methods.ascent import (
-    EmbeddingAscent,
-    gradient_of,
-)
+from trainers.methods.ascent import EmbeddingAscent, gradient_of
 from trainers.methods.base import Numbers
 from trainers.methods.context import StepContext
 from trainers.settings import BOTH_TASKS

@@ -6,9 +6,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainers.methods.ascent import (
-    EmbeddingAscent,
-)
+from trainers.methods.ascent import EmbeddingAscent
 from trainers.methods.base import Numbers, Setup
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch, Task

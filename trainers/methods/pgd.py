@@ -2,9 +2,7 @@ from collections.abc import Sequence
 
 import torch
 
-from trainers.methods.ascent import (
-    EmbeddingAscent,
-)
+from trainers.methods.ascent import EmbeddingAscent
 from trainers.methods.base import Numbers
 from trainers.methods.context import StepContext
 from trainers.settings import BOTH_TASKS

@@ -74,10 +74,8 @@ class S2R2(BoxAscent):
 
         def objective(delta: Tensor) -> Tensor:
             output = forward(delta)
-            return (
-                output.losses
-                + eta * segment_loss(fixed, segment_vectors(batch, output), self.reduce)[0]
-            )
+            shift, _ = segment_loss(fixed, segment_vectors(batch, output), self.reduce)
+            return output.losses + eta * shift
 
         perturbed = forward(self.worst_delta(batch, context, objective))
         shift, moved = segment_loss(vectors, segment_vectors(batch, perturbed), self.reduce)

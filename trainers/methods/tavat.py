@@ -5,12 +5,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from trainers.methods.ascent import (
-    NORM_FLOOR,
-    EmbeddingAscent,
-    gradient_of,
-    normalised,
-)
+from trainers.methods.ascent import NORM_FLOOR, EmbeddingAscent, gradient_of, normalised
 from trainers.methods.base import Numbers
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch, Task

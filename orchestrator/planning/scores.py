@@ -74,9 +74,8 @@ def score_cell(
         if not planned.cell.awaits_search and (failure := store.failure(planned.key)):
             scores.failures["training"] = failure
         return scores
-    scores.flags += (
-        [Flag("training", text) for text in scores.trained.warnings] if scores.trained else []
-    )
+    if scores.trained:
+        scores.flags += [Flag("training", text) for text in scores.trained.warnings]
 
     read = Reader(store, scores.trained)
     for evaluation, ids in planned.evaluations:
@@ -92,9 +91,9 @@ def score_cell(
                 scores.failures[evaluation.name] = failure
         else:
             _add(scores, evaluation, by_target)
-            for job, score in zip(jobs, by_target, strict=True) if on_examples else ():
-                assert on_examples is not None
-                on_examples(evaluation, _named(planned, job, score.examples))
+            if on_examples:
+                for job, score in zip(jobs, by_target, strict=True):
+                    on_examples(evaluation, _named(planned, job, score.examples))
     return scores
 
 
