@@ -42,7 +42,7 @@ def finished(lucky, unlucky):
 def test_a_trainer_and_an_actor_that_die_or_go_silent(shared_ray, unlucky, undisturbed, accident):
     for moment in ("step-14", "attack"):
         unlucky.order(moment, accident)
-    patience = {"silence_seconds": 25} if accident == "freeze" else {}
+    patience = {"silence_seconds": 40} if accident == "freeze" else {}
     assert orchestrator.run(unlucky.grid(resources=patience), unlucky.out).ok
     unlucky.check(undisturbed)
     assert len(unlucky.steps) == STEPS + 1

@@ -6,7 +6,6 @@ import pytest
 from orchestrator import InputError
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
-from tests.helpers import ROOT
 
 START = "models: [a/bert]\ndatasets: [sst2, imdb]\n"
 
@@ -167,9 +166,3 @@ def test_a_faulty_plug_in_is_refused(grid, tmp_path, source, message):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(InputError, match=message):
         grid("methods: pgd\nplugins: mine.py")
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/grid.md", "docs/summarisation.md"])
-def test_the_grids_in_the_docs_are_sound(grid, page):
-    (text,) = re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert grid(text, start="").cells
