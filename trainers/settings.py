@@ -44,6 +44,7 @@ class TrainingSettings(Settings):
         "prior_fraction": None,
         "posterior_epochs": 1,
         "posterior_rate": 0.01,
+        "group_by_length": False,
     }
 
     epochs: int = Field(default=3, ge=1)
@@ -53,6 +54,9 @@ class TrainingSettings(Settings):
         default=1, ge=1, description="Pieces to cut each batch into."
     )
     max_length: int = Field(default=128, ge=4, description="Tokens kept of each input.")
+    group_by_length: bool = Field(
+        default=False, description="Batch texts of like length, to spend less on padding."
+    )
     max_examples: int | None = Field(
         default=None, ge=2, description="Train on a stratified sample."
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from trainers.batches import epoch_batches
 from trainers.errors import Diverged, TrainingError
 from trainers.examples import Example, derive_seed, split_off
 from trainers.lora import adapter_norms
@@ -73,10 +74,8 @@ class Stepper:
             if restored["device"] == self.task.device.type:  # a GPU has other generators
                 self.context.generator.set_state(restored["method"])
                 DropoutReplay(self.task.device, restored["dropout"]).rewind()
-        shuffler = torch.Generator().manual_seed(derive_seed(self.seed, number, "order"))
-        order = torch.randperm(len(self.rows), generator=shuffler)
-        batches = order.split(self.settings.batch_size)[done:]
-        return ([self.rows[i] for i in batch.tolist()] for batch in batches)
+        batches = epoch_batches(self.rows, self.settings, derive_seed(self.seed, number, "order"))
+        return iter(batches[done:])
 
     def end_epoch(self) -> dict[str, float]:
         with self._unshared():
