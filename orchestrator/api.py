@@ -51,32 +51,9 @@ def run(
     grid through a few steps, in `out`/smoke. Bad input raises `InputError` before any work. A
     failed cell raises nothing: see `Results.ok` and `.summary`.
     """
-    progress, newly_trained = Progress(quiet), set[str]()
     with Cluster(address) as cluster:
         study = prepare(grid, out, store, changes, refresh, cluster.gpu_precision, smoke)
-        for note in study.notes:
-            progress.note(note)
-        backlog = Backlog.of(study)
-        with quiet_downloads(not progress.is_live):
-            downloads_of([*study.cells, *backlog.cells] if backlog else [], fetch=True)
-
-        with claimed(study.out), _storage_errors():
-            _fill_store(study, backlog, progress)
-            if backlog:
-                progress.note(
-                    f"{study.grid.name}: {len(study.cells)} cell(s); now {len(backlog.untrained)} "
-                    f"to train and {len(backlog.cells)} to evaluate."
-                )
-                study.pins.machine = this_machine()
-                cluster.connect()
-                from orchestrator.execution.rounds import run_rounds  # it imports Ray
-
-                tick = _now_and_then(study.out, progress, newly_trained)
-                study = run_rounds(study, backlog, cluster, progress, tick, newly_trained)
-                cluster.close()
-            save_record(study)
-            Activity(study.out).clear()
-            return _report(study, newly_trained, progress)
+        return complete(study, cluster, Progress(quiet))
 
 
 def plan(
@@ -162,6 +139,39 @@ def prepare(
     inputs = Inputs(grid.document.path, pins)
     with quiet_downloads(True):
         return prepare_study(grid, folder, opened, pins, inputs, gpu_precision)
+
+
+def complete(study: Study, cluster: Cluster, progress: Progress) -> Results:
+    """The work of `run`, on a prepared study."""
+    for note in study.notes:
+        progress.note(note)
+    backlog, newly_trained = Backlog.of(study), set[str]()
+    with quiet_downloads(not progress.is_live):
+        downloads_of([*study.cells, *backlog.cells] if backlog else [], fetch=True)
+
+    with claimed(study.out), _storage_errors():
+        _fill_store(study, backlog, progress)
+        if backlog:
+            progress.note(_starting_line(study, backlog))
+            study.pins.machine = this_machine()
+            cluster.connect()
+            from orchestrator.execution.rounds import run_rounds  # it imports Ray
+
+            tick = _now_and_then(study.out, progress, newly_trained)
+            study = run_rounds(study, backlog, cluster, progress, tick, newly_trained)
+            if cluster.is_private:  # leaving another may crash, so that waits for the report
+                cluster.close()
+        save_record(study)
+        Activity(study.out).clear()
+        return _report(study, newly_trained, progress)
+
+
+def _starting_line(study: Study, backlog: Backlog) -> str:
+    # By key, since all of a grid's searches may share one untuned baseline.
+    untrained, unscored = (len({c.key for c in own}) for own in (backlog.untrained, backlog.cells))
+    trials = sum(search.settings.trials for search in study.searches)
+    size = f"{len(study.cells)} cell(s)" + (f" after {trials} trials" if trials else "")
+    return f"{study.grid.name}: {size}; now {untrained} to train and {unscored} to evaluate."
 
 
 def _fill_store(study: Study, backlog: Backlog, progress: Progress) -> None:

@@ -75,19 +75,17 @@ def run(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _exit_status("Interrupted. What had finished is stored: run the same command to go on."):
         from orchestrator import api
+        from orchestrator.execution.cluster import Cluster
+        from orchestrator.progress import Progress
 
-        results = api.run(
-            grid,
-            out,
-            address=address,
-            store=store,
-            changes=changes or (),
-            refresh=refresh,
-            smoke=smoke,
-        )
-    _print_results(results)
-    if not results.ok:
-        raise typer.Exit(SOME_FAILED)
+        with Cluster(address) as cluster:
+            precision = cluster.gpu_precision
+            study = api.prepare(grid, out, store, changes or (), refresh, precision, smoke)
+            results = api.complete(study, cluster, Progress())
+            _print_results(results)
+            status = 0 if results.ok else SOME_FAILED
+            cluster.exit_if_joined(status)
+    raise typer.Exit(status)
 
 
 @app.command()

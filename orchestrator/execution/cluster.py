@@ -109,10 +109,31 @@ class Cluster(ExitStack):
                 f"with the head's host:port or `auto`, or send it there with `ray job submit`."
             )
         self.is_private = not self._address and not _is_connected()
+        self._has_joined = False
 
     def connect(self) -> None:
-        if not _is_connected():
-            self.enter_context(joined_ray(self._address) if self._address else embedded_ray())
+        if _is_connected():
+            return
+        if self._address:
+            self.enter_context(joined_ray(self._address))
+            self._has_joined = True
+            return
+        try:
+            self.enter_context(embedded_ray())
+        except Exception as error:  # Ray's own time-out is a bare Exception
+            raise InputError(
+                f"Ray did not start: {first_line(error)} It has 30 s, which an overloaded machine "
+                "or a slow network disk can exceed. Run the same command again, or start Ray "
+                "yourself and give --address."
+            ) from error
+
+    def exit_if_joined(self, status: int) -> None:
+        """Ends the process at once; the cluster sees its driver go. After a lost node, Ray's own
+        shutdown can abort in native code, and a finished study would then look failed."""
+        if self._has_joined:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
 
     @property
     def has_other_nodes(self) -> bool:

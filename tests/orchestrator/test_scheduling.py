@@ -2,9 +2,11 @@
 
 from collections import Counter
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
+import orchestrator
 from orchestrator import InputError
 from orchestrator.api import prepare
 from orchestrator.evaluations.base import Job
@@ -167,3 +169,16 @@ def test_a_private_ray_takes_only_its_allocation(tmp_path, monkeypatch):
     assert allocated_cpus(tmp_path) == 8
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "3")
     assert allocated_cpus(tmp_path) == 3
+
+
+def test_a_ray_that_does_not_start_is_named_with_the_cure(tmp_path, capsys):
+    search = {"trials": 2, "objective": "clean/accuracy"}
+    grid = toy_grid(tmp_path, methods=["finetune", "flooding_x"], seeds=[0], search=search)
+    late = Exception("The current node timed out during startup.")
+    with (
+        mock.patch("orchestrator.execution.cluster._is_connected", return_value=False),
+        mock.patch("orchestrator.execution.cluster.embedded_ray", side_effect=late),
+        pytest.raises(InputError, match=r"Ray did not start: The current node .* again"),
+    ):
+        orchestrator.run(grid, tmp_path / "out")
+    assert "2 cell(s) after 4 trials; now 5 to train" in capsys.readouterr().err
