@@ -225,6 +225,7 @@ def ui(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports, cells and records are millions of objects, and no garbage
     try:
         app(prog_name="orchestrator")
     finally:

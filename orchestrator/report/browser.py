@@ -13,6 +13,14 @@ MAX_CHARACTERS = 5_000_000
 MAX_TEXT = 1500
 CONTEXT_WORDS = 14
 SAME, REMOVED, ADDED = range(3)
+FACTS = {
+    "label": "label {label}",
+    "perturbed_prediction": "predicted {perturbed_prediction}",
+    "queries": "{queries} queries",
+    "way": "by {way}",
+    "clean_rouge_l": "ROUGE-L {clean_rouge_l:.2f} → {rouge_l:.2f}",
+    "error": "{error:.200}",
+}
 
 
 class ExampleBrowser:
@@ -74,24 +82,9 @@ def _joined(text: Any) -> str:
 def _outcome(record: Record) -> str:
     if "outcome" in record:
         return record["outcome"]
-    pair = (
-        ("summary", "perturbed_summary")
-        if "summary" in record
-        else ("prediction", "perturbed_prediction")
-    )
-    return "same output" if record[pair[0]] == record[pair[1]] else "other output"
+    output = "summary" if "summary" in record else "prediction"
+    return "same output" if record[output] == record[f"perturbed_{output}"] else "other output"
 
 
 def _note(record: Record) -> str:
-    facts = [f"label {record['label']}"] if "label" in record else []
-    facts += (
-        [f"predicted {record['perturbed_prediction']}"] if "perturbed_prediction" in record else []
-    )
-    facts += [f"{record['queries']} queries"] if "queries" in record else []
-    facts += [f"by {record['way']}"] if "way" in record else []
-    facts += (
-        [f"ROUGE-L {record['clean_rouge_l']:.2f} → {record['rouge_l']:.2f}"]
-        if "clean_rouge_l" in record
-        else []
-    )
-    return ", ".join([*facts, *([record["error"][:200]] if "error" in record else [])])
+    return ", ".join(fact.format(**record) for field, fact in FACTS.items() if field in record)

@@ -20,6 +20,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from evaluators import Record
 from evaluators.attacks.outcome import UNDECIDED
 from orchestrator.data.rows import Row, Rows, text_from_json
@@ -205,7 +207,11 @@ def _lines(records: Iterable[Record]) -> bytes:
 
 
 def _parse(data: bytes) -> list[Record]:
-    return json.loads(b"[%s]" % b",".join(data.splitlines()))  # twice as fast as line by line
+    whole = b"[%s]" % b",".join(data.splitlines())  # twice as fast as line by line
+    try:
+        return from_json(whole)
+    except ValueError:  # it refuses half of a surrogate pair, which an error may quote
+        return json.loads(whole)
 
 
 def _checksum(data: bytes) -> str:

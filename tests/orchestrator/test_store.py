@@ -66,3 +66,12 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "format.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="has format 2"):
         Store(str(tmp_path))
+
+
+def test_records_come_back_exactly(tmp_path):
+    store = Store(str(tmp_path / "store"))
+    numbers = [0.1 + 0.2, 5e-324, 1.0, -0.0, 2**70, float("inf")]
+    for text in ("é \U0001f600 \u2028", "half a pair: \ud83d"):
+        store.add_records(str(len(text)), [{"id": "a", "text": text, "logits": numbers}])
+        (found,) = store.records(str(len(text))).values()
+        assert repr(found) == repr({"id": "a", "text": text, "logits": numbers})
