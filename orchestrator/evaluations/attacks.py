@@ -38,7 +38,7 @@ class Attacked(Evaluation):
     toolkit: Named
     """The resources of all the cell's attacks, which an actor loads once for them all."""
 
-    shows_examples = True
+    runs_attacks = shows_examples = True
     objectives: ClassVar = {"accuracy": HIGHER, "success_rate": LOWER, "queries": HIGHER}
 
     @cached_property

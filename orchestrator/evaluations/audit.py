@@ -31,6 +31,8 @@ class AttackedAgain(Evaluation):
     attacked: AllAttacks
     validation: Classified
 
+    runs_attacks = True
+
     @cached_property
     def procedure(self) -> str:
         return key_of(
@@ -126,7 +128,9 @@ class Audited(Evaluation):
             raise Unscorable(f"Every example errored: {cause}")
         everything = [*before, again, replayed]
         broken = [r for r in (*again, *replayed) if r["outcome"] == Outcome.SUCCEEDED]
-        metrics = all_attacks_metrics(everything) | {"temperature": again[0].get("temperature", 1)}
+        metrics = all_attacks_metrics(everything)
+        # An example that killed its actor has no temperature in its record.
+        metrics["temperature"] = next((r["temperature"] for r in again if "temperature" in r), 1)
         for way in WAYS:
             metrics[f"lost_to_{way}"] = sum(r["way"] == way for r in broken) / len(again)
         survived = survival(everything)

@@ -123,6 +123,8 @@ class Evaluation:
     """Its key depends on other cells' results, so it waits until nothing else is left."""
     is_quick: ClassVar[bool] = False
     """Too quick to be worth spreading over actors."""
+    runs_attacks: ClassVar[bool] = False
+    """Then victims share much of the work on an example, and one example may kill an actor."""
     shows_examples: ClassVar[bool] = False
     """Whether its examples have an altered text, for the report's page."""
     objectives: ClassVar[dict[str, str]] = {}

@@ -9,7 +9,6 @@ from evaluators.attacks import Outcome
 from evaluators.attacks.attacker import undecided_record
 from orchestrator.data.tables import fold
 from orchestrator.errors import first_line
-from orchestrator.evaluations.attacks import Attacked
 from orchestrator.evaluations.base import Item, with_inputs
 from orchestrator.execution.evaluator import ShardResult
 from orchestrator.execution.shards import ActorKind, Shard, ShardQueue, cut_shards
@@ -96,7 +95,7 @@ class Board:
             for retry in shard.retries(left):
                 self.queue.add(retry)
             ended = list(set(ended) - set(left))
-        elif isinstance(shard.items[0].evaluation, Attacked):
+        elif shard.items[0].evaluation.runs_attacks:
             for item in left:
                 self._leave_undecided(target, item, cause)
         else:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from orchestrator.evaluations.attacks import Attacked
 from orchestrator.evaluations.base import Item
 from orchestrator.execution.capacity import Demand
 from orchestrator.planning.backlog import OpenJob
@@ -32,7 +31,7 @@ class Shard:
 
     def retries(self, items: Sequence[Item]) -> list["Shard"]:
         """After a second loss one by one, to find the example that kills the actor."""
-        alone = self.losses >= 1 and isinstance(self.items[0].evaluation, Attacked)
+        alone = self.losses >= 1 and self.items[0].evaluation.runs_attacks
         parts = [[item] for item in items] if alone else [items]
         return [replace(self, items=part, losses=self.losses + 1) for part in parts if part]
 
@@ -51,7 +50,7 @@ def cut_shards(jobs: Sequence[OpenJob], kind: ActorKind) -> Iterator[Shard]:
             parts.setdefault((target, company, number), []).extend(placed)
     for (target, company, number), placed in parts.items():
         items = [item for _, item in sorted(placed, key=lambda pair: pair[0])]
-        group = (company, number) if isinstance(items[0].evaluation, Attacked) else target.key
+        group = (company, number) if items[0].evaluation.runs_attacks else target.key
         yield Shard(target, items, kind, group)
 
 

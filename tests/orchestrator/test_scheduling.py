@@ -108,6 +108,41 @@ def test_an_actor_takes_the_same_examples_for_every_victim_before_moving_on(tmp_
     assert queue.waiting() == {ACTOR: 3}
 
 
+def audit_jobs(tmp_path, victims):
+    grid = toy_grid(tmp_path, datasets=[str(write_toy_data(tmp_path / "many.jsonl", 400))])
+    evaluation = {"attacks": ["deepwordbug"], "audit": True}
+    study = prepare(grid | {"evaluation": evaluation}, tmp_path / "out")
+    (cell,) = study.cells
+    targets = [replace(cell.untrained, weights=victim) for victim in victims]
+    return study, [OpenJob(Job(target, *cell.audit), range(40)) for target in targets]
+
+
+def test_the_audit_too_takes_the_same_examples_for_every_victim(tmp_path):
+    queue = ShardQueue()
+    for shard in cut_shards(audit_jobs(tmp_path, "xy")[1], ACTOR):
+        queue.add(shard)
+    first = queue.take(ACTOR, None, ())
+    following = queue.take(ACTOR, first.group, ())
+    assert (following.target.weights, following.items) == ("y", first.items)
+
+
+def test_an_example_that_kills_the_audits_actor_is_left_undecided_and_spares_the_rest(tmp_path):
+    study, (audit,) = audit_jobs(tmp_path, "x")
+    attempts, deadly, finished = Attempts(), audit.job.ids[0], []
+    board = Board(study.store, Progress(quiet=True), attempts, Costs())
+    board.add([audit], ACTOR)
+    while shard := board.queue.take(ACTOR, None, ()):
+        ids = [item.id for item in shard.items]
+        if deadly in ids:
+            board.shard_lost(shard, RuntimeError("killed"))
+        else:
+            board.shard_done(shard, ShardResult({}, 0))
+            finished += ids
+    assert not attempts.failed
+    assert sorted(finished) == sorted(audit.job.ids[1:40])
+    assert study.store.records(audit.job.key)[deadly]["outcome"] == "errored"
+
+
 def test_a_job_waits_for_its_inputs_and_is_dropped_if_one_fails(tmp_path):
     evaluation = {"perturbations": ["typo", {"name": "typo", "swap": 1, "as": "worse"}]}
     study = prepare(toy_grid(tmp_path, evaluation=evaluation), tmp_path / "out")
