@@ -169,8 +169,8 @@ def complete(study: Study, cluster: Cluster, progress: Progress) -> Results:
 def _starting_line(study: Study, backlog: Backlog) -> str:
     # By key, since all of a grid's searches may share one untuned baseline.
     untrained, unscored = (len({c.key for c in own}) for own in (backlog.untrained, backlog.cells))
-    trials = sum(search.settings.trials for search in study.searches)
-    size = f"{len(study.cells)} cell(s)" + (f" after {trials} trials" if trials else "")
+    trials = f" after {study.trial_count} trials" if study.searches else ""
+    size = f"{len(study.cells)} cell(s){trials}"
     return f"{study.grid.name}: {size}; now {untrained} to train and {unscored} to evaluate."
 
 

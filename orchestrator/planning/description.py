@@ -32,7 +32,7 @@ def describe_plan(study: Study) -> dict[str, Any]:
             name: dict(_described(dataset)) | {"truncated": truncated.get(name, [])}
             for name, dataset in study.datasets.items()
         },
-        "trials": sum(search.settings.trials for search in study.searches),
+        "trials": study.trial_count,
         "estimate": estimate(study, backlog),
         "downloads": downloads_of([c for c in study.cells if c in states], fetch=False),
         "notes": study.notes,

@@ -54,6 +54,10 @@ class Study:
         return notes
 
     @property
+    def trial_count(self) -> int:
+        return sum(search.settings.trials for search in self.searches)
+
+    @property
     def open_trials(self) -> list[PlannedCell]:
         return [cell for search in self.searches for cell in search.open_cells]
 

@@ -81,6 +81,11 @@ class Block:
         return "rouge_l" if self.summarises else "accuracy"
 
     @cached_property
+    def quality(self) -> str:
+        """That metric, as people write it."""
+        return "ROUGE-L" if self.summarises else "accuracy"
+
+    @cached_property
     def attack_names(self) -> list[str]:
         return list(self.named(Attacked, AllAttacks))
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from orchestrator.evaluations.attacks import Attacked
 from orchestrator.planning.searches import clean_quality
-from orchestrator.report.blocks import Block, Column, Row
+from orchestrator.report.blocks import Block, Column
 from orchestrator.report.drawing import Chart, Kind, Panel, Series
 from orchestrator.report.ranking import rank
 from orchestrator.report.searches import searches_in, trial_states
 from orchestrator.report.statistics import mean_of
-from orchestrator.report.sweep_charts import sweep_charts
+from orchestrator.report.sweep_charts import Styles, sweep_charts
 from orchestrator.report.sweeps import find_sweeps
 
 # Okabe and Ito's palette without its yellow, then colours of Paul Tol's muted scheme.
@@ -23,7 +23,6 @@ PALETTE = (
 )
 CURVES = {"loss": "training loss", "lora_product": "Σ‖A‖‖B‖"}
 CURVE_POINTS = 60
-Styles = Mapping[Row, tuple[str, int]]
 
 
 def method_colours(blocks: Iterable[Block]) -> dict[str, str]:
@@ -60,7 +59,7 @@ def _trade_off(block: Block, styles: Styles) -> Chart:
             )
             kind: Kind = "hollow" if row in rank(block, block.headline).excluded else "points"
             series.append(Series(row.name, styles[row][0], x, y, kind, styles[row][1], dy, dx))
-    unit = "ROUGE-L, %" if block.summarises else "accuracy, %"
+    unit = f"{block.quality}, %"
     panel = Panel(f"clean {unit}", f"{block.headline.label} {unit}", series)
     return Chart(
         "clean against robust", [panel], "Bars are 95% intervals. Hollow points are not ranked."

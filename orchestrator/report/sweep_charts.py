@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean, stdev
 from typing import Any
 
@@ -13,6 +14,7 @@ from orchestrator.report.sweeps import Point, Sweep
 
 LOG_RATIO = 20
 Styles = Mapping[Row, tuple[str, int]]
+"""Each row's colour, and its number among the rows of that colour."""
 
 
 def sweep_charts(sweep: Sweep, styles: Styles) -> Iterator[tuple[str, Chart]]:
@@ -77,6 +79,8 @@ def _heat_maps(sweep: Sweep) -> Chart:
     lines = list(dict.fromkeys(point.line for point in sweep.points))
     # An attack's or a perturbation's settings leave the clean score as it is.
     measures = list(sweep.scales)[1:2] if len(lines) > 1 else sweep.scales
+    x_ticks, y_ticks = ({float(n): _short(name) for n, name in enumerate(own)} for own in (xs, ys))
+    blank = Panel(sweep.settings[0], sweep.settings[1], x_ticks=x_ticks, y_ticks=y_ticks)
     panels = []
     for line in lines:
         for measure in measures:
@@ -85,21 +89,9 @@ def _heat_maps(sweep: Sweep) -> Chart:
                 if point.line == line and (seeds := point.numbers[measure]):
                     x, y = map(plain, point.values)
                     heat[ys.index(y)][xs.index(x)] = sweep.scales[measure] * fmean(seeds)
-            ticks = [{float(n): _short(name) for n, name in enumerate(own)} for own in (xs, ys)]
             title = f"{line}: {measure}" if len(lines) > 1 else measure
             if not all(math.isnan(value) for row in heat for value in row):
-                panels.append(
-                    Panel(
-                        sweep.settings[0],
-                        sweep.settings[1],
-                        (),
-                        title,
-                        False,
-                        ticks[0],
-                        ticks[1],
-                        heat,
-                    )
-                )
+                panels.append(replace(blank, title=title, heat=heat))
     return Chart(
         f"{sweep.subject} by {' and '.join(sweep.settings)}", panels, "Means over the seeds."
     )

@@ -57,8 +57,8 @@ def find_sweeps(block: Block) -> list[Sweep]:
 
 def _of_methods(block: Block) -> Iterator[Sweep]:
     """Of a method's own settings, or of training."""
-    unit = "ROUGE-L, %" if block.summarises else "accuracy, %"
-    columns = {f"{c.label} {unit}": c for c in (*block.clean_columns, *block.robust_columns)}
+    scores = (*block.clean_columns, *block.robust_columns)
+    columns = {f"{column.label} {block.quality}, %": column for column in scores}
     scales: dict[str, float] = dict.fromkeys(columns, 100)
     for name in block.named(PaperScore, Certified):
         for label, metric in BOUND_METRICS.items():
@@ -82,7 +82,7 @@ def _of_evaluations(block: Block) -> Iterator[Sweep]:
     families: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     for name, evaluation in block.named(Attacked, PerturbedClasses, Consistency).items():
         families[evaluation.name][name] = evaluation.described
-    unit = "ROUGE-L, %" if block.summarises else "accuracy, %"
+    unit = f"{block.quality}, %"
     for family, members in families.items():
         if not (settings := varying(members.values())):
             continue

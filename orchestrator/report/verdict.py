@@ -78,15 +78,14 @@ def _costs(block: Block, best: Row, other: Row) -> Iterator[str]:
     own, theirs = block.sample(best, clean), block.sample(other, clean)
     if own and theirs and clean != block.headline:
         change = difference(own, theirs)
-        quality = "ROUGE-L" if block.summarises else "accuracy"
-        yield f"{points(change.value, change.interval, True)} points of clean {quality}"
+        yield f"{points(change.value, change.interval, True)} points of clean {block.quality}"
     seconds = [block.numbers(row, SECONDS) for row in (best, other)]
     if all(seconds) and fmean(seconds[1]):
         yield f"{fmean(seconds[0]) / fmean(seconds[1]):.1f} times the training time"
 
 
 def _measure(block: Block) -> str:
-    label, quality = block.headline.label, "ROUGE-L" if block.summarises else "accuracy"
+    label, quality = block.headline.label, block.quality
     if block.headline in block.clean_columns:
         return f"a clean {quality}"
     if label == "audited":
