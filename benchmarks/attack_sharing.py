@@ -76,7 +76,7 @@ def memory(study: Study) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         evaluator = started_evaluator(study, shards, scratch)
         for shard in shards:
-            if failures := evaluator.run(shard):
+            if failures := evaluator.run(shard).failures:
                 raise RuntimeError(failures)
             attacked += len(shard.items)
             if attacked >= step * (len(rows) + 1) or shard is shards[-1]:
