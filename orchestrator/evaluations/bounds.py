@@ -171,13 +171,16 @@ class Certified(Evaluation):
         return Score(metrics, flags=list(self.flags(metrics["bound"])))
 
     def flags(self, bound: float) -> Iterable[tuple[str, str]]:
-        rows, of_summaries = self.part.rows, self.draws.pilot.decoding is not None
+        rows, pilot = self.part.rows, self.draws.pilot
+        of_summaries = pilot.decoding is not None
         if bound >= (VACUOUS_FOR_SUMMARIES if of_summaries else 1 - rows.majority_share):
             trivial = "an empty summary" if of_summaries else "always answering the commonest class"
+            cure = "Use training.lora and training.prior_fraction, or more data."
+            if pilot.prior_fraction:
+                cure = "Use more data or more `draws`; if its KL is large, a lower posterior_rate."
             yield (
                 "vacuous",
-                f"Its certificate of {bound:.3f} promises no more than {trivial}. Use "
-                f"training.lora and training.prior_fraction, or more data.",
+                f"Its certificate of {bound:.3f} promises no more than {trivial}. {cure}",
             )
         if rows.related_share > MAX_RELATED:
             yield (

@@ -256,5 +256,13 @@ def test_a_certificate_on_phrases_of_the_same_sentences_is_flagged(tmp_path):
     assert [flag for flag, _ in certified.flags(0.6)] == ["vacuous", "dependent_rows"]
 
 
+@pytest.mark.parametrize(("fraction", "cure"), [(None, "prior_fraction"), (0.5, "more `draws`")])
+def test_a_vacuous_certificate_names_a_cure_that_is_not_in_use(tmp_path, fraction, cure):
+    grid = toy_grid(tmp_path, evaluation={"bounds": ["certificate"]})
+    grid["training"] |= {"prior_fraction": fraction}
+    (cell,) = prepare(grid, tmp_path / "out").cells
+    assert cure in dict(cell.evaluations[-1].evaluation.flags(0.9))["vacuous"]
+
+
 def test_the_slurm_script_is_valid_shell():
     assert not subprocess.run(["bash", "-n", ROOT / "examples/cluster/slurm.sbatch"]).returncode
