@@ -34,9 +34,12 @@ def variants(
     def setting(path: Path, value: Any) -> Layer:
         return Layer(given[path].location[: -len(path)], with_value({}, path, value))
 
-    # Until a search has chosen, a setting holds its default, or any value if it has none.
+    # Until a search has chosen, a setting holds the one value that the grid gives it elsewhere,
+    # else its default, else any value. A search's floor is measured there.
     defaults: dict[Path, Any] = {(name,): own for name, own in default_settings(model).items()}
     for path, span in ranges.items():
+        if _has_one_value(merged(fixed), path):
+            continue
         if path[:1] not in defaults or _sets(merged(fixed), path):
             fixed.append(setting(path, defaults.get(path, span.extremes[0])))
     for path, span in ranges.items():
@@ -57,6 +60,14 @@ def _split(
         given |= {path: Layer((*layer.location, *path), raw) for path, raw in found.items()}
         fixed.append(Layer(layer.location, values))
     return fixed, given
+
+
+def _has_one_value(values: Any, path: Path) -> bool:
+    for name in path:
+        if not isinstance(values, dict) or name not in values:
+            return False
+        values = values[name]
+    return not isinstance(values, list)
 
 
 def _sets(values: Any, path: Path) -> bool:

@@ -61,6 +61,8 @@ def search_table(searches: Mapping[Row, Search]) -> Table:
 def search_notes(searches: Mapping[Row, Search]) -> Iterator[str]:
     for search in list(searches.values())[:1]:
         floor = "not yet known" if search.floor is None else f"{search.floor:.3f}"
+        if search.reference and (untuned := clean_quality(search.reference)) is not None:
+            floor += f", from the untuned baseline's {untuned:.3f}"
         yield (
             f"search: {search.direction} {search.settings.objective} by {search.settings.sampler} "
             f"at seed {search.template.seed}; the floor on the clean score is {floor}."

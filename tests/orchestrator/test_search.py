@@ -62,6 +62,20 @@ def test_the_winner_keeps_the_floor_and_goes_to_every_seed(tmp_path):
     assert (len(rows), {row[7] for row in rows}) == (len(set(rows)), {"train", "validation"})
 
 
+@pytest.mark.parametrize(("given", "untuned"), [(5e-4, 5e-4), ([1e-4, 5e-4], 2e-5)])
+def test_the_floor_is_measured_at_the_value_that_an_overrides_range_replaces(
+    tmp_path, given, untuned
+):
+    rates = {"learning_rate": {"low": 1e-4, "high": 1e-2}}
+    override = {"where": {"method": "finetune"}, "training": rates}
+    grid = grid_of(tmp_path, 4, methods=["finetune"], overrides=[override])
+    grid["training"] |= {"learning_rate": given}
+    study, _ = run_trials(prepare(grid, tmp_path / "out"))
+    (search,) = study.searches
+    assert search.reference.planned.cell.training.learning_rate == untuned
+    assert "is 0.970, from the untuned baseline's 1.000." in printed(Results(study))
+
+
 def test_a_search_resumes_and_grows_without_repeating_a_trial(tmp_path):
     _, whole = run_trials(prepare(grid_of(tmp_path, 14), tmp_path / "whole"))
     parts = []
