@@ -45,8 +45,8 @@ def of_classes(
         yield (
             "miscalibrated",
             f"Its calibration error is {error:.2f}, and {saturated:.0%} of its scores are "
-            "saturated. Attacks steer by scores, so its robustness may be an illusion: see "
-            "`evaluation.audit`.",
+            "saturated. Attacks steer by scores, so its robustness may be an illusion, which "
+            "`evaluation.audit` tests.",
         )
 
 
