@@ -56,7 +56,7 @@ class Certificate(Named):
         return [self.smallest_deviation * ratio ** (j / last) for j in range(self.deviations)]
 
     def pilot_size(self, draws: int) -> int:
-        return math.ceil(PILOT_SHARE * draws / self.deviations)
+        return math.ceil(PILOT_SHARE * draws / self.deviations) if self.deviations > 1 else 0
 
     def pilot(self, weights: NoisyWeights, loss: Loss, n: int, seed: str) -> Record:
         """One row and one direction of noise at every τ, so that the τ compare on equal terms."""
@@ -68,7 +68,7 @@ class Certificate(Named):
             risk = fmean(record["losses"][index] for record in pilots)
             return self.pac_bayes(risk, squared_distance / (2 * self.taus[index] ** 2), n)
 
-        return self.taus[min(range(self.deviations), key=bound)]
+        return self.taus[min(range(self.deviations), key=bound) if self.deviations > 1 else 0]
 
     def monte_carlo(self, mean: float, draws: int, estimates: int = 1) -> float:
         """An upper bound on the noisy model's training risk, jointly for `estimates` of them."""

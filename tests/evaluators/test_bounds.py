@@ -93,6 +93,13 @@ def test_it_fails_less_often_than_delta_where_the_true_risk_is_known(width, sign
     assert bound.mean() < true.mean() + 0.35
 
 
+def test_a_single_deviation_needs_no_pilot():
+    model, asked = Linear(np.random.default_rng(0), 20, 3, 1), []
+    certificate = Certificate(draws=10, deviations=1, smallest_deviation=0.05)
+    found = certificate.certify(model, lambda row, _: asked.append(row) or 0.0, 20)
+    assert (found["tau"], len(asked)) == (0.05, 10)
+
+
 def test_a_loss_outside_the_unit_interval_is_refused():
     model = Linear(np.random.default_rng(0), 20, 2, 1)
     with pytest.raises(ValueError, match=r"within \[0, 1\]"):
