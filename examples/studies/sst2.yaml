@@ -4,6 +4,7 @@ name: sst2
 models: [{path: google/bert_uncased_L-2_H-128_A-2, as: bert-tiny}]
 datasets: [sst2]
 methods:
+  - {name: finetune, as: untuned}
   - finetune
   - label_smoothing
   - {name: pgd, init_magnitude: 0.01, step_size: {low: 0.001, high: 0.03, log: true}}
@@ -13,6 +14,7 @@ methods:
   - {name: infobert, init_magnitude: 0.01, step_size: {low: 0.004, high: 0.12, log: true}}
   - {name: flooding_x, level: {low: 0.2, high: 0.6}}
   - {name: dsrm, epsilon: {low: 0.2, high: 0.6}}
+baseline: untuned
 seeds: [0, 1, 2]
 search: {trials: 4, objective: textfooler/accuracy}
 training:
@@ -25,3 +27,6 @@ evaluation:
     - {name: textbugger, max_words_changed: 0.1}
     - {name: bert_attack, max_words_changed: 0.1}
   tagger: textblob
+  audit: true
+overrides:  # the defences all train at this rate, so one row shows fine-tuning at it too
+  - {where: {method: untuned}, training: {learning_rate: {choices: [5e-4]}}}
