@@ -67,6 +67,10 @@ def embedded_ray(**options: Any) -> Iterator[None]:
     with private_environment() as private_home:
         import ray
 
+        scratch = os.environ["RAY_TMPDIR"]
+        # So that a killed worker's checkpoints are cleared up too; but never on another disk.
+        if Path(scratch).parent == Path(tempfile.gettempdir()):
+            own["TMPDIR"] = scratch
         try:
             with private_home, _neutral_folder(), _sigterm_kept():
                 ray.init(
@@ -109,14 +113,12 @@ class Cluster(ExitStack):
                 f"with the head's host:port or `auto`, or send it there with `ray job submit`."
             )
         self.is_private = not self._address and not _is_connected()
-        self._has_joined = False
 
     def connect(self) -> None:
         if _is_connected():
             return
         if self._address:
             self.enter_context(joined_ray(self._address))
-            self._has_joined = True
             return
         try:
             self.enter_context(embedded_ray())
@@ -130,7 +132,7 @@ class Cluster(ExitStack):
     def exit_if_joined(self, status: int) -> None:
         """Ends the process at once; the cluster sees its driver go. After a lost node, Ray's own
         shutdown can abort in native code, and a finished study would then look failed."""
-        if self._has_joined:
+        if self._address and _is_connected():
             sys.stdout.flush()
             sys.stderr.flush()
             os._exit(status)

@@ -1,9 +1,11 @@
 """The `orchestrator` command in its own process, with its own Ray."""
 
 import json
+import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from contextlib import suppress
@@ -113,6 +115,12 @@ def test_embedded_ray_stays_on_loopback_and_leaves_no_process(study):
     assert study.addresses
     assert all(ip_address(a.removeprefix("::ffff:")).is_loopback for a in study.addresses)
     assert survivors(study.children - {psutil.Process()}) == []
+
+
+def test_workers_keep_their_temporary_files_where_they_are_cleared_up(shared_ray):
+    theirs = Path(shared_ray.get(shared_ray.remote(lambda: tempfile.gettempdir()).remote()))
+    ours, cleared = Path(tempfile.gettempdir()), Path(os.environ["RAY_TMPDIR"])
+    assert theirs == (cleared if cleared.parent == ours else ours)
 
 
 def test_planning_and_a_finished_study_import_nothing_heavy(study):
