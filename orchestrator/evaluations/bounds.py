@@ -52,7 +52,8 @@ class PaperScore(Evaluation):
         parts = ([s.values[n] for n in ("unlikeness", "abs_pdr", "edit_rate")] for s in scores)
         risks = np.mean([bound.risk(*own) for own in parts], axis=0)
         gap = metrics["bound"] - metrics["empirical_risk"]
-        return Score(metrics, {"empirical_risk": risks, "bound": risks + gap})
+        kl = np.full_like(risks, metrics["kl"])
+        return Score(metrics, {"kl": kl, "empirical_risk": risks, "bound": risks + gap})
 
 
 @dataclass(frozen=True, eq=False)

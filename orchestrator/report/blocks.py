@@ -12,6 +12,7 @@ import numpy as np
 from orchestrator.evaluations.attacks import AllAttacks, Attacked
 from orchestrator.evaluations.audit import Audited
 from orchestrator.evaluations.base import Evaluation
+from orchestrator.evaluations.bounds import PaperScore
 from orchestrator.evaluations.clean import Classified, Summarised
 from orchestrator.evaluations.perturbed import Consistency, PerturbedClasses
 from orchestrator.grid.cells import Cell
@@ -25,6 +26,8 @@ DERIVED: dict[str, tuple[str, Callable[[float], float]]] = {
     "abs_pdr": ("pdr", abs),
     "unlikeness": ("self_bertscore", lambda score: 1 - score),
 }
+CONSISTENCY = {"abs_pdr": "|PDR|", "unlikeness": "1−SB", "edit_rate": "Δed"}
+BOUND = {"kl": "KL", "empirical_risk": "E-risk", "bound": "PAC-B"}
 
 
 class Column(NamedTuple):
@@ -100,6 +103,15 @@ class Block:
         overall = self.named(AllAttacks, Audited) if len(attacks) > 1 else self.named(Audited)
         names = [*attacks, *overall, *self.named(PerturbedClasses, Consistency)]
         return [Column.of(name, self.metric) for name in names]
+
+    @cached_property
+    def consistency_columns(self) -> list[Column]:
+        """Those of the S²R² paper's tables."""
+        names = tuple(self.named(Consistency))
+        spans = {name: (name,) for name in names} | ({"avg": names} if len(names) > 1 else {})
+        columns = [Column(label, own, m, True) for m in CONSISTENCY for label, own in spans.items()]
+        scores = self.named(PaperScore)
+        return columns + [Column.of(s, m, lower_is_better=True) for s in scores for m in BOUND]
 
     @cached_property
     def headline(self) -> Column:

@@ -25,7 +25,7 @@ def comparison_tables(block: Block) -> Iterator[Table]:
 
 
 def statistics_rows(block: Block) -> Iterator[dict[str, Any]]:
-    for column in _columns(block):
+    for column in (*_columns(block), *block.consistency_columns):
         ranking = rank(block, column)
         for row, sample in ranking.samples.items():
             compared: tuple[Any, ...] = (None,) * 5
@@ -36,7 +36,9 @@ def statistics_rows(block: Block) -> Iterator[dict[str, Any]]:
             if row in ranking.top:
                 place = "best" if row is ranking.top[0] else "tied"
             named = (block.title, row.name, column.label, column.metric, *sample.values.shape)
-            values = (*named, sample.mean, *rate_interval(sample), *compared, place)
+            is_rate = column.metric == block.metric
+            interval = rate_interval(sample) if is_rate else mean_of(sample).interval
+            values = (*named, sample.mean, *interval, *compared, place)
             yield dict(zip(STATISTICS_COLUMNS, values, strict=True))
 
 

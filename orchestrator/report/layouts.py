@@ -8,9 +8,9 @@ import numpy as np
 from orchestrator.evaluations.attacks import Attacked
 from orchestrator.evaluations.attention import AttentionShift
 from orchestrator.evaluations.audit import WAYS, Audited
-from orchestrator.evaluations.bounds import Certified, PaperScore
+from orchestrator.evaluations.bounds import Certified
 from orchestrator.evaluations.perturbed import Consistency, PerturbedClasses
-from orchestrator.report.blocks import Block, Column
+from orchestrator.report.blocks import BOUND, CONSISTENCY, Block, Column
 from orchestrator.report.tables import GAP, Field, Table, block_table, row_name
 
 NORMS = {
@@ -19,7 +19,6 @@ NORMS = {
     "Σ|‖A‖−‖B‖|": "lora_difference",
     "Σ‖A‖‖B‖": "lora_product",
 }
-CONSISTENCY = {"|PDR|": "abs_pdr", "1−SB": "unlikeness", "Δed": "edit_rate"}
 MAX_CLASSES_SHOWN = 10
 SECONDS = Column.of("training", "seconds", "train s")
 
@@ -90,24 +89,17 @@ def _s2r2_layout(block: Block) -> Table:
     def field(column: Column, group: str, digits: int = 4) -> Field:
         return Field(column, group, scale=1, digits=digits, spread=False)
 
-    clean, names = block.clean_columns[0].label, tuple(block.named(Consistency))
+    clean = block.clean_columns[0].label
     fields = [
         field(Column.of(clean, "rouge_l", "ROUGE-L"), "clean"),
         field(Column.of(clean, "distinct", "distinct"), "clean", 2),
     ]
-    for group, metric in CONSISTENCY.items():
-        columns = [Column.of(name, metric, lower_is_better=True) for name in names]
-        columns += [Column("avg", names, metric, True)] if len(names) > 1 else []
-        fields += [field(column, group) for column in columns]
-    for name in block.named(PaperScore):
-        fields += [
-            field(Column.of(name, metric, label, lower_is_better=True), f"{name} score", digits)
-            for label, metric, digits in (
-                ("KL", "kl", 3),
-                ("E-risk", "empirical_risk", 4),
-                ("PAC-B", "bound", 4),
-            )
-        ]
+    for column in block.consistency_columns:
+        if column.metric in CONSISTENCY:
+            fields.append(field(column, CONSISTENCY[column.metric]))
+        else:
+            shown, digits = BOUND[column.metric], 3 if column.metric == "kl" else 4
+            fields.append(field(column._replace(label=shown), f"{column.label} score", digits))
     number = 2 if block.is_transfer else 1
     return block_table(block, f"Consistency, as in the S²R² paper's Table {number}", fields)
 

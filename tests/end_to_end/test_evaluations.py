@@ -86,6 +86,17 @@ def test_the_s2r2_papers_tables_with_transfer(tmp_path):
             t for t in results.sections[number].tables if f"Table {number + 1}" in t.caption
         )
         assert table.rows[0][-1] == f"{bound:.4f}"
+        rows = pandas.read_csv(results.out / "statistics.csv")
+        title = results.sections[number].title
+        compared = rows[(rows.section == title) & (rows.evaluation == "s2r2")]
+        means = compared.pivot(index="method", columns="metric", values="mean")
+        assert dict(means.loc["finetune"]) == pytest.approx(
+            {"kl": kl, "empirical_risk": risk, "bound": bound}
+        )
+        gains = compared.pivot(index="method", columns="metric", values="difference").dropna()
+        assert list(gains.bound) == pytest.approx(list(means.bound[gains.index] - bound))
+        assert len(gains) == 2
+        assert (compared.high > compared["mean"]).all()  # these are no rates, to be cut off at 1
         assert table.flat_header[1:6] == [
             "clean ROUGE-L",
             "clean distinct",
