@@ -69,6 +69,23 @@ class UnpaddedWrapper(ModelWrapper):
         return self.model(**inputs).logits
 
 
+class SteadyWrapper(UnpaddedWrapper):
+    """Equal tokens get equal logits, as they would without rounding.
+
+    On some processors a row's last bits depend on its place in the batch, and TextAttack then
+    prefers one of two texts that the model cannot tell apart.
+    """
+
+    def __init__(self, model: Any, tokenizer: Any, max_length: int = 512) -> None:
+        super().__init__(model, tokenizer, max_length)
+        self._first_seen: dict[tuple[int, ...], torch.Tensor] = {}
+
+    def __call__(self, texts: list[Any]) -> torch.Tensor:
+        tokens = self.tokenizer(texts, truncation=True, max_length=self.max_length)["input_ids"]
+        rows = zip(tokens, super().__call__(texts), strict=True)
+        return torch.stack([self._first_seen.setdefault(tuple(ids), row) for ids, row in rows])
+
+
 def padded_wrapper(model: Any, tokenizer: Any) -> ModelWrapper:
     return HuggingFaceModelWrapper(model, tokenizer)
 

@@ -77,7 +77,7 @@ def test_counter_fitted_vectors_are_fetched_and_used_as_textattack_uses_them(
     install = sys.modules["textattack.shared.utils.install"]
     monkeypatch.setattr(install, "TEXTATTACK_CACHE_DIR", str(downloads.textattack_cache()))
     monkeypatch.setattr(sys.modules["textattack.shared.utils"], "GLOBAL_OBJECTS", {})
-    wrapper = stock.UnpaddedWrapper(victim.model, victim.tokenizer, victim.max_length)
+    wrapper = stock.SteadyWrapper(victim.model, victim.tokenizer, victim.max_length)
     assert list(map(stock.Ending.of, ours)) == stock.StockAttack("textfooler", wrapper, resources)(
         examples
     )

@@ -22,7 +22,7 @@ def compare(attacker, victim, resources):
     def run(name, examples, protect=None, **settings):
         if name == "bert_attack":
             settings["candidates"] = 6 if len(examples) < 5 else 48
-        wrapper = stock.UnpaddedWrapper(victim.model, victim.tokenizer, victim.max_length)
+        wrapper = stock.SteadyWrapper(victim.model, victim.tokenizer, victim.max_length)
         theirs = stock.StockAttack(name, wrapper, resources, protect=protect, **settings)(examples)
         field = {"text": "text_pair", "text_pair": "text", None: "both"}[protect]
         ours = attacker.attack(victim, ATTACKS[name](field=field, **settings), examples)
