@@ -94,9 +94,14 @@ def export_cell(results: Results, scores: CellScores, how: str, destination: Pat
             summariser = targets.summariser(target, decoding)
             model, prompter = _merged(summariser.model), summariser.prompter
             tokenizer = prompter.tokenizer
-            _set_decoding(model, decoding, prompter.instruction, prompter.is_causal)
             kind = "text-generation" if prompter.is_causal else "summarization"
+            _set_decoding(model, decoding, prompter.instruction, kind)
             usage = f"It is a `{kind}` pipeline. Its prompt: {markdown(prompter.instruction)}"
+            if prompter.is_causal and decoding.no_repeat_ngram:
+                usage += (
+                    f"\n\nIt was scored with `no_repeat_ngram: {decoding.no_repeat_ngram}`, which "
+                    "is not set here: transformers would also forbid it to quote its prompt."
+                )
         tokenizer.model_max_length = target.max_length
         model.save_pretrained(partial)
         tokenizer.save_pretrained(partial)
@@ -142,15 +147,23 @@ def _merged(model: Any) -> Any:
     return model.merge_and_unload()
 
 
-def _set_decoding(model: Any, decoding: Decoding, instruction: str, is_causal: bool) -> None:
-    """As it was scored: a pipeline would otherwise take the original checkpoint's settings."""
-    config = model.generation_config
-    config.update(num_beams=decoding.beams, max_new_tokens=decoding.max_new_tokens, do_sample=False)
-    config.update(min_new_tokens=decoding.min_new_tokens, length_penalty=decoding.length_penalty)
-    model.config.use_cache, model.config.task_specific_params = True, None
-    if not is_causal:
-        config.no_repeat_ngram_size = decoding.no_repeat_ngram
+def _set_decoding(model: Any, decoding: Decoding, instruction: str, kind: str) -> None:
+    """As it was scored, for both `generate` and a pipeline of this kind."""
+    settings = {
+        "do_sample": False,
+        "temperature": 1.0,
+        "num_beams": decoding.beams,
+        "max_new_tokens": decoding.max_new_tokens,
+        "min_new_tokens": decoding.min_new_tokens,
+        "length_penalty": decoding.length_penalty,
+    }
+    if model.config.is_encoder_decoder:
+        settings["no_repeat_ngram_size"] = decoding.no_repeat_ngram
         model.config.prefix = instruction.partition("{text}")[0]
+    model.generation_config.update(**settings)
+    # A pipeline's own defaults (four beams, or sampling) yield to these alone.
+    model.config.task_specific_params = {kind: settings}
+    model.config.use_cache = True
 
 
 def _card(results: Results, scores: CellScores, how: str, usage: str) -> str:
