@@ -150,7 +150,7 @@ def complete(study: Study, cluster: Cluster, progress: Progress) -> Results:
         downloads_of([*study.cells, *backlog.cells] if backlog else [], fetch=True)
 
     with claimed(study.out), _storage_errors():
-        _fill_store(study, backlog, progress)
+        _fill_store(study, progress)
         if backlog:
             progress.note(_starting_line(study, backlog))
             study.pins.machine = this_machine()
@@ -174,7 +174,7 @@ def _starting_line(study: Study, backlog: Backlog) -> str:
     return f"{study.grid.name}: {size}; now {untrained} to train and {unscored} to evaluate."
 
 
-def _fill_store(study: Study, backlog: Backlog, progress: Progress) -> None:
+def _fill_store(study: Study, progress: Progress) -> None:
     store = study.store
     try:
         store.create()
@@ -182,13 +182,10 @@ def _fill_store(study: Study, backlog: Backlog, progress: Progress) -> None:
         raise InputError(
             f"Cannot write to the store {store.shown}: {first_line(error)} Choose another --store."
         ) from None
-    all_rows = [rows for dataset in study.datasets.values() for rows in dataset.splits.values()]
-    for rows in all_rows:
-        store.add_rows(rows)
-    redone = {cell.key for cell in backlog.untrained} | {job.key for job in backlog.jobs}
-    for name, key in store.damaged.items():
-        if key in redone or name.startswith("data/"):
-            progress.note(f"{store.shown}/{name} is damaged, so what it held is computed again.")
+    for dataset in study.datasets.values():
+        for rows in dataset.splits.values():
+            store.add_rows(rows)
+            store.name_damage(rows.digest, progress.note)
 
 
 def _report(

@@ -58,6 +58,7 @@ class Board:
                 continue
             if not self._taken[key]:
                 self._store.forget_failure(key)
+                self._store.name_damage(key, self._progress.note)
             self._taken[key].update(fresh.positions)
             self._open[key] += len(fresh.positions)
             self._progress.expect_examples(0 if job.evaluation.is_quick else len(fresh.positions))

@@ -62,6 +62,7 @@ class Driver:
         self._attempts.tried.update(self._orders)
         for key in self._orders:
             self._store.forget_failure(key)
+            self._store.name_damage(key, self._progress.note)
         self._progress.expect_cells(len(self._orders))
         try:
             self._segment()
@@ -99,7 +100,11 @@ class Driver:
         if trained := self._store.cell(key):
             self._progress.training_ended(self._name(key), f"trained in {trained.seconds:.0f} s")
             for cell in self._cells[key]:
-                self._queue(cell, self._ledger.open_jobs(cell, cell.targets(trained)), late=False)
+                targets = cell.targets(trained)
+                self._queue(cell, self._ledger.open_jobs(cell, targets), late=False)
+                if order.clean:  # scored by the trial itself, so the board never sees it
+                    for target in targets:
+                        self._store.name_damage(order.clean[1].key(target), self._progress.note)
         elif was_lost and self._store.snapshot(key) != self._snapshots.get(key):
             # Pre-empted nodes may take many of a long cell's workers; it is getting there.
             self._attempts.tried.remove(key)

@@ -14,7 +14,7 @@ scratch/                                    of running studies alone
 import hashlib
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -69,6 +69,7 @@ class Store:
         self.shown = without_secrets(root).partition("?")[0] if "://" in root else root
         self.damaged: dict[str, str] = {}
         """Files that were found damaged and are treated as absent, each with its key."""
+        self._named: set[str] = set()
         self._unsaved_failures: dict[str, Failure] = {}
         try:
             self.files = Files(root)
@@ -96,6 +97,13 @@ class Store:
         if not self.exists:
             self.files.write("format.json", _lines([{"format": FORMAT}]))
             self.exists = True
+
+    def name_damage(self, key: str, tell: Callable[[str], None]) -> None:
+        """For when this key's work is done again. Each file is named once."""
+        for name, owner in self.damaged.items():
+            if owner == key and name not in self._named:
+                self._named.add(name)
+                tell(f"{self.shown}/{name} is damaged, so what it held is computed again.")
 
     def add_rows(self, rows: Rows) -> None:
         name, data = f"data/{rows.digest}.jsonl", _lines(row._asdict() for row in rows.rows)

@@ -133,20 +133,20 @@ def test_a_full_disk(unlucky, undisturbed, size):
 def test_truncated_files_are_named_and_only_they_are_redone(
     shared_ray, finished, undisturbed, capfd
 ):
-    weights = next(finished.store.glob("cells/*/*/epoch-*/model.safetensors"))
-    damaged = [
-        weights,
-        next(finished.store.glob("evaluations/*/*")),
-        next(finished.store.glob("data/*")),
-    ]
-    for path in damaged:
+    weights = min(finished.store.glob("cells/*/*/epoch-*/model.safetensors"))
+    # Of both cells: a cell's records can be looked up only once it has been trained again.
+    shards = [min(folder.iterdir()) for folder in finished.store.glob("evaluations/*")]
+    rows = min(finished.store.glob("data/*"))
+    for path in (weights, rows, *shards):
         path.write_bytes(path.read_bytes()[:50])
     before = finished_files(finished.store)
     results = orchestrator.run(finished.grid(), finished.out)
     said = capfd.readouterr().err
-    assert all(name in said for name in (weights.parents[1].name, damaged[1].name, damaged[2].name))
+    names = [weights.parents[1].name, rows.name, *(shard.name for shard in shards)]
+    assert [name for name in names if name not in said] == []
+    assert said.count("is damaged") == len(names) == 6
     assert (results.summary["trained"], len(finished.steps)) == (1, 54)
-    assert len(finished_files(finished.store).items() - before.items()) == 2
+    assert len(finished_files(finished.store).items() - before.items()) == 1 + len(shards)
     assert results.to_pandas().value.notna().all()
     orchestrator.run(finished.grid(), finished.out)
     assert "damaged" not in capfd.readouterr().err
