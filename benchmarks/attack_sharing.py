@@ -13,24 +13,24 @@ import psutil
 
 from benchmarks.common import set_up, show, timed
 from orchestrator.api import prepare
-from orchestrator.evaluations.attacks import Attacked
+from orchestrator.evaluations.attacks import AttackEvaluation
 from orchestrator.evaluations.base import Job
-from orchestrator.execution.capacity import Demand
-from orchestrator.execution.evaluator import Evaluator
+from orchestrator.execution.actor import Evaluator
+from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.execution.shards import ActorKind, Shard, ShardQueue, cut_shards
-from orchestrator.planning.backlog import OpenJob
 from orchestrator.planning.cells import PlannedCell
+from orchestrator.planning.pending import OpenJob
 from orchestrator.planning.study import Study
 from orchestrator.store.store import Store
 
-ONE_CPU = ActorKind(Demand(1, 0), 1800)
+ONE_CPU = ActorKind(ResourceRequest(1, 0), 1800)
 
 
 def shards_in_order(study: Study, cells: Sequence[PlannedCell]) -> Iterator[Shard]:
     """As one actor would be given them."""
     queue, last = ShardQueue(), None
     for cell in cells:
-        attacks = [(e, ids) for e, ids in cell.evaluations if isinstance(e, Attacked)]
+        attacks = [(e, ids) for e, ids in cell.evaluations if isinstance(e, AttackEvaluation)]
         for target in cell.targets(cell.trained(study.store)):
             jobs = [OpenJob(Job(target, e, ids), range(len(ids))) for e, ids in attacks]
             for shard in cut_shards(jobs, ONE_CPU):

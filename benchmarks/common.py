@@ -11,11 +11,11 @@ import torch
 from rich.console import Console
 
 from evaluators import Example
+from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
 from orchestrator.grid.schema import DatasetEntry, Split
-from orchestrator.pins import Pins
-from orchestrator.report.rendering import print_table
-from orchestrator.report.tables import Table
+from orchestrator.report.formats.text import print_table
+from orchestrator.report.tables.table import Table
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 Result = TypeVar("Result")

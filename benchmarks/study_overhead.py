@@ -27,10 +27,10 @@ def plain_process(dataset_name: str, seeds: list[int]) -> None:
 
     from evaluators import Example as TestExample
     from evaluators import classify
+    from orchestrator.common.pins import Pins
     from orchestrator.data.dataset import load_dataset
     from orchestrator.grid.schema import DatasetEntry, ModelEntry
-    from orchestrator.hub import find_pretrained
-    from orchestrator.pins import Pins
+    from orchestrator.models.hub import find_pretrained
     from trainers import ClassificationTask, Classifier, Example, TrainingSettings, train
     from trainers.methods import FineTune
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.common import show
 from benchmarks.studies import COMMAND, Cost, cost_of, toy_grid, write_grid
 from orchestrator.api import prepare
-from orchestrator.evaluations.attacks import Attacked
+from orchestrator.evaluations.attacks import AttackEvaluation
 from orchestrator.planning.record import save_record
 from orchestrator.planning.study import Study
 from orchestrator.store.store import TrainedCell
@@ -116,7 +116,7 @@ def fill_at_random(study: Study, empty: Path) -> None:
                     target.labels.index(by_id[example_id].label),
                 )
                 record = {"id": example_id, "label": label, "prediction": label}
-                if isinstance(evaluation, Attacked):
+                if isinstance(evaluation, AttackEvaluation):
                     record |= {"text": text, "perturbed_text": text.replace("o", "0", 3)}
                     record |= {"outcome": draw.choice(["succeeded", "failed"]), "words": 24}
                     record |= {"queries": draw.randint(9, 99), "perturbed_prediction": 0}
@@ -124,7 +124,7 @@ def fill_at_random(study: Study, empty: Path) -> None:
                 else:
                     record["logits"] = [4 * (n == label) + draw.random() for n in range(3)]
                 records.append(record)
-            size = SHARD if isinstance(evaluation, Attacked) else len(records)
+            size = SHARD if isinstance(evaluation, AttackEvaluation) else len(records)
             for start in range(0, len(records), size):
                 store.add_records(evaluation.key(target), records[start : start + size])
 

@@ -1,13 +1,18 @@
 """Run a grid of NLP robustness experiments: `orchestrator.run("grid.yaml").to_pandas()`."""
 
+import sys
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.errors import InputError, StorageError
+from orchestrator.common.errors import InputError, StorageError
+from orchestrator.common.moved import MOVED, Forwarder
 
 if TYPE_CHECKING:
     from orchestrator.api import export, fetch, plan, rebuild, run, status
 
 __all__ = ["InputError", "StorageError", "export", "fetch", "plan", "rebuild", "run", "status"]
+
+sys.meta_path.append(Forwarder())
 
 
 def __getattr__(name: str) -> Any:
@@ -17,6 +22,8 @@ def __getattr__(name: str) -> Any:
         from orchestrator import api
 
         return getattr(api, name)
+    if name in MOVED:
+        return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -7,26 +7,26 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import InputError, StorageError, first_line
-from orchestrator.escaping import file_name
+from orchestrator.common.errors import InputError, StorageError, first_line
+from orchestrator.common.escaping import file_name
+from orchestrator.common.machine import this_machine
+from orchestrator.common.pins import Pins
+from orchestrator.common.progress import Progress
 from orchestrator.execution.cluster import Cluster, local_gpu_precision
-from orchestrator.folder import Activity, FolderInUse, check_output_folder, claimed
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
-from orchestrator.hub import quiet_downloads
-from orchestrator.machine import this_machine
-from orchestrator.pins import Pins
-from orchestrator.planning.backlog import Backlog, downloads_of
+from orchestrator.models.hub import quiet_downloads
 from orchestrator.planning.description import describe_plan
 from orchestrator.planning.estimates import SMOKE_FOLDER
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.names import cell_names
+from orchestrator.planning.pending import PendingWork, downloads_of
 from orchestrator.planning.record import open_store, recorded_study, save_record
 from orchestrator.planning.study import Study, prepare_study
-from orchestrator.progress import Progress
 from orchestrator.report.outputs import write_outputs
 from orchestrator.report.results import Results
 from orchestrator.report.status import describe_status
+from orchestrator.store.output_folder import Activity, FolderInUse, check_output_folder, claimed
 from orchestrator.tracking.publish import publish
 
 GridSource = str | Path | Mapping[str, Any]
@@ -145,7 +145,7 @@ def complete(study: Study, cluster: Cluster, progress: Progress) -> Results:
     """The work of `run`, on a prepared study."""
     for note in study.notes:
         progress.note(note)
-    backlog, newly_trained = Backlog.of(study), set[str]()
+    backlog, newly_trained = PendingWork.of(study), set[str]()
     with quiet_downloads(not progress.is_live):
         downloads_of([*study.cells, *backlog.cells] if backlog else [], fetch=True)
 
@@ -166,7 +166,7 @@ def complete(study: Study, cluster: Cluster, progress: Progress) -> Results:
         return _report(study, newly_trained, progress)
 
 
-def _starting_line(study: Study, backlog: Backlog) -> str:
+def _starting_line(study: Study, backlog: PendingWork) -> str:
     # By key, since all of a grid's searches may share one untuned baseline.
     untrained, unscored = (len({c.key for c in own}) for own in (backlog.untrained, backlog.cells))
     trials = f" after {study.trial_count} trials" if study.searches else ""

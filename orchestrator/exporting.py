@@ -7,17 +7,17 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from orchestrator.errors import InputError, first_line, suggest
-from orchestrator.escaping import markdown
+from orchestrator.common.errors import InputError, first_line, suggest
+from orchestrator.common.escaping import markdown
 from orchestrator.evaluations.flags import UNRANKED
-from orchestrator.execution.loading import LoadedTargets
 from orchestrator.grid.cells import settings_json
+from orchestrator.models.loading import LoadedTargets
 from orchestrator.planning.names import cell_names, method_names
-from orchestrator.planning.scores import CellScores
-from orchestrator.report.blocks import Block, Row
-from orchestrator.report.rendering import table_lines
+from orchestrator.report.formats.text import table_lines
 from orchestrator.report.results import Results, metric_groups
-from orchestrator.report.tables import Table
+from orchestrator.report.tables.table import Table
+from orchestrator.results.groups import ComparisonGroup, Row
+from orchestrator.results.scores import CellScores
 from trainers import Decoding, TrainingError
 from trainers.settings import CLASSIFICATION
 
@@ -113,7 +113,7 @@ def export_cell(results: Results, scores: CellScores, how: str, destination: Pat
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _best(rows: list[tuple[Block, Row]]) -> tuple[Block, Row]:
+def _best(rows: list[tuple[ComparisonGroup, Row]]) -> tuple[ComparisonGroup, Row]:
     barred = UNRANKED | {"masked"}
     means = {
         (block, row): fmean(numbers)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import load_dataset
 from orchestrator.grid.schema import DatasetEntry
-from orchestrator.pins import Pins
 from trainers.testing.toys import LABELS, toy_documents, toy_examples, toy_model
 
 ROOT = Path(__file__).parent.parent

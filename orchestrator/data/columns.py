@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from orchestrator.common.errors import InputError, suggest
 from orchestrator.data.tables import (
     LABEL_COLUMNS,
     PAIR_COLUMNS,
@@ -11,7 +12,6 @@ from orchestrator.data.tables import (
     fold,
 )
 from orchestrator.data.workbooks import Retyped, Unreadable
-from orchestrator.errors import InputError, suggest
 from orchestrator.grid.schema import DatasetEntry
 from trainers.examples import Text
 

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.common.errors import InputError, suggest
+from orchestrator.common.pins import Pins
 from orchestrator.data.columns import label_column, read_strings, read_texts, target_column
 from orchestrator.data.labels import read_labels
 from orchestrator.data.rows import Row, Rows, identified
 from orchestrator.data.sources import SPLITS, read_splits, with_preset
 from orchestrator.data.splits import CUT_SHARE, cut
 from orchestrator.data.tables import Table
-from orchestrator.errors import InputError, suggest
 from orchestrator.grid.schema import DatasetEntry, Split
-from orchestrator.pins import Pins
 from trainers.settings import CLASSIFICATION, SUMMARISATION
 
 FEWEST_ROWS: dict[Split, int] = {"train": 5, "test": 1}

@@ -3,9 +3,9 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from orchestrator.common.errors import InputError
 from orchestrator.data.formats import read_table
 from orchestrator.data.tables import Table
-from orchestrator.errors import InputError
 from orchestrator.grid.schema import DatasetEntry, Split
 
 ACLSUM_FILES: dict[Split, str] = {"train": "train", "validation": "val", "test": "test"}

@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from orchestrator.common.errors import InputError, first_line, suggest
+from orchestrator.common.text_files import read_text
 from orchestrator.data.separated import read_separated
 from orchestrator.data.tables import Table, header_index, to_table
 from orchestrator.data.workbooks import read_sheets, sheet_table
-from orchestrator.errors import InputError, first_line, suggest
 from orchestrator.grid.schema import DatasetEntry
-from orchestrator.text_files import read_text
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 NOT_SPACE = re.compile(r"\S")

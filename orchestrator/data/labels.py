@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from orchestrator.common.errors import InputError
 from orchestrator.data.tables import Table, fold
 from orchestrator.data.workbooks import Unreadable
-from orchestrator.errors import InputError
 
 MAX_CLASSES = 1000
 NO_VALUE = {"nan", "na", "n/a", "#n/a", "null", "none", "<na>", "?", "-", "#value!", "#ref!"}

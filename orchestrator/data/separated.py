@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
+from orchestrator.common.errors import InputError
 from orchestrator.data.tables import RECURS_WITHIN, Records, Table, header_index, to_table
-from orchestrator.errors import InputError
 from orchestrator.grid.schema import DatasetEntry
 
 SEPARATORS = "\t;|,"  # a tie goes to the one that is rarer in prose

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
+from orchestrator.common.errors import InputError, first_line, suggest
+from orchestrator.common.paths import looks_like_hub_id, missing_path
+from orchestrator.common.pins import Pins
 from orchestrator.data.demo import DEMO_READERS
 from orchestrator.data.formats import SUFFIXES, read_table
 from orchestrator.data.tables import Table
 from orchestrator.data.workbooks import read_sheets, sheet_table
-from orchestrator.errors import InputError, first_line, suggest
 from orchestrator.grid.presets import PRESETS
 from orchestrator.grid.schema import DatasetEntry, Split
-from orchestrator.hub import looks_like_hub_id, missing_path
-from orchestrator.pins import Pins
 
 SPLITS: tuple[Split, ...] = get_args(Split)
 SPLIT_NAMES: dict[Split, tuple[str, ...]] = {

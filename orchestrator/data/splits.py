@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from orchestrator.common.errors import InputError
 from orchestrator.data.rows import Row
-from orchestrator.errors import InputError
 from trainers.examples import Text, stratified_order
 
 CUT_SHARE = 0.1

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.errors import InputError
+from orchestrator.common.errors import InputError
 from orchestrator.grid.schema import DatasetEntry
 
 HEADER_WITHIN, RECURS_WITHIN = 20, 200

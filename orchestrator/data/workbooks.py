@@ -5,8 +5,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from orchestrator.common.errors import InputError, first_line
 from orchestrator.data.tables import Records, Table, header_index, is_blank, to_table
-from orchestrator.errors import InputError, first_line
 from orchestrator.grid.schema import DatasetEntry
 
 

@@ -12,7 +12,7 @@ from evaluators import Record
 from evaluators.attacks.base import ATTACKER_VERSION
 from evaluators.attacks.outcome import SURVIVED, Outcome
 from evaluators.metrics import all_attacks_metrics, attack_metrics
-from orchestrator.components import Component
+from orchestrator.common.keys import flat_settings, key_of
 from orchestrator.evaluations import flags
 from orchestrator.evaluations.base import (
     HIGHER,
@@ -25,15 +25,15 @@ from orchestrator.evaluations.base import (
     Unfinished,
     Unscorable,
 )
-from orchestrator.keys import flat_settings, key_of
-from orchestrator.units import Named, Target, identities
+from orchestrator.grid.components import Component
+from orchestrator.models.units import ModelRef, Named, identities
 
 if TYPE_CHECKING:
-    from orchestrator.execution.workbench import Workbench
+    from orchestrator.evaluations.context import EvaluationContext
 
 
 @dataclass(frozen=True, eq=False)
-class Attacked(Evaluation):
+class AttackEvaluation(Evaluation):
     attack: Component
     toolkit: Named
     """The resources of all the cell's attacks, which an actor loads once for them all."""
@@ -42,7 +42,7 @@ class Attacked(Evaluation):
     objectives: ClassVar = {"accuracy": HIGHER, "success_rate": LOWER, "queries": HIGHER}
 
     @cached_property
-    def procedure(self) -> str:
+    def fingerprint(self) -> str:
         return key_of(
             rows=self.part.digest,
             version=ATTACKER_VERSION,
@@ -55,17 +55,17 @@ class Attacked(Evaluation):
         return flat_settings(self.attack.instance) | super().described
 
     @property
-    def company(self) -> Hashable:
+    def batch_key(self) -> Hashable:
         """All attacks on an example travel together, so that they share the victim's logits."""
         return self.part.digest, self.toolkit
 
-    def prepare(self, bench: "Workbench", target: Target) -> None:
+    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
         bench.attacker(self.toolkit).prepare(bench.models.victim(target), self.attack.instance)
 
     def run(
-        self, bench: "Workbench", target: Target, items: Sequence[Item]
+        self, bench: "EvaluationContext", target: ModelRef, items: Sequence[Item]
     ) -> Iterator[tuple[Evaluation, Record]]:
-        attacks = [e.attack.instance for e, _ in items if isinstance(e, Attacked)]
+        attacks = [e.attack.instance for e, _ in items if isinstance(e, AttackEvaluation)]
         examples = bench.examples(Job(target, self, [item.id for item in items]))
         victim, work = bench.models.victim(target), zip(attacks, examples, strict=True)
         with bench.watched(attacks) as heartbeat:
@@ -87,14 +87,14 @@ class Attacked(Evaluation):
 
 @dataclass(frozen=True, eq=False)
 class AllAttacks(Evaluation):
-    attacks: tuple[Attacked, ...]
+    attacks: tuple[AttackEvaluation, ...]
 
     is_stored = False
     objectives: ClassVar = {"accuracy": HIGHER}
 
     @cached_property
-    def procedure(self) -> str:
-        return key_of(attacks=sorted({attack.procedure for attack in self.attacks}))
+    def fingerprint(self) -> str:
+        return key_of(attacks=sorted({attack.fingerprint for attack in self.attacks}))
 
     def inputs(self, job: Job) -> list[Job]:
         return [job.of(attack) for attack in self.attacks]

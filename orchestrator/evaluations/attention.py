@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from evaluators import Record
 from evaluators.metrics.attention import attention_shift
+from orchestrator.common.keys import key_of
 from orchestrator.evaluations.base import LOWER, Evaluation, Job, Reader, Score
 from orchestrator.evaluations.perturbed import Consistency
-from orchestrator.keys import key_of
 
 if TYPE_CHECKING:
-    from orchestrator.execution.workbench import Workbench
+    from orchestrator.evaluations.context import EvaluationContext
 
 ATTENTION_VERSION = 1
 
@@ -27,8 +27,8 @@ class AttentionShift(Evaluation):
     objectives: ClassVar = {"attention_shift": LOWER}
 
     @cached_property
-    def procedure(self) -> str:
-        return key_of(attention=ATTENTION_VERSION, summaries=self.consistency.summaries.procedure)
+    def fingerprint(self) -> str:
+        return key_of(attention=ATTENTION_VERSION, summaries=self.consistency.summaries.fingerprint)
 
     @property
     def described(self) -> dict[str, Any]:
@@ -37,7 +37,7 @@ class AttentionShift(Evaluation):
     def inputs(self, job: Job) -> list[Job]:
         return self.consistency.summaries.inputs(job)
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         summaries = self.consistency.summaries
         model = bench.models.summariser(job.target, summaries.clean.decoding)
         for own, text in zip(bench.documents(job), summaries.texts.read(bench, job), strict=True):

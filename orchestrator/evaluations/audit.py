@@ -10,16 +10,16 @@ from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Outcome
 from evaluators.audit import AUDIT_VERSION, attack_again, replay
 from evaluators.metrics import all_attacks_metrics
 from evaluators.metrics.calibration import fit_temperature
+from orchestrator.common.keys import key_of
 from orchestrator.data.rows import text_from_json
 from orchestrator.evaluations import flags
 from orchestrator.evaluations.attacks import AllAttacks, error_of_all, survival
 from orchestrator.evaluations.base import Evaluation, Job, Reader, Score, Unscorable
-from orchestrator.evaluations.clean import Classified
-from orchestrator.keys import key_of
-from orchestrator.units import NO_MODEL
+from orchestrator.evaluations.clean import CleanEvaluation
+from orchestrator.models.units import NO_MODEL
 
 if TYPE_CHECKING:
-    from orchestrator.execution.workbench import Workbench
+    from orchestrator.evaluations.context import EvaluationContext
 
 WAYS = ("temperature", "labels_only", "replay")
 
@@ -29,28 +29,28 @@ class AttackedAgain(Evaluation):
     """With a temperature fitted on validation, and by a search that sees labels only."""
 
     attacked: AllAttacks
-    validation: Classified
+    validation: CleanEvaluation
 
     runs_attacks = True
 
     @cached_property
-    def procedure(self) -> str:
+    def fingerprint(self) -> str:
         return key_of(
             audit=AUDIT_VERSION,
-            attacks=self.attacked.procedure,
-            validation=self.validation.procedure,
+            attacks=self.attacked.fingerprint,
+            validation=self.validation.fingerprint,
         )
 
     def inputs(self, job: Job) -> list[Job]:
         whole = Job(job.target, self.validation, self.validation.part.rows.sampling_order)
         return [*self.attacked.inputs(job), whole]
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         ids = sorted(bench.rows(self.validation.part))
         temperature = fit_temperature(bench.read(Job(job.target, self.validation, ids)))
         standing, records = _split_off_broken(bench, job, self.attacked)
         # In an order of their own, since the grid's is not in the key.
-        ordered = sorted(self.attacked.attacks, key=lambda attack: attack.procedure)
+        ordered = sorted(self.attacked.attacks, key=lambda attack: attack.fingerprint)
         attacks = [attack.attack.instance for attack in ordered]
         attacker, victim = bench.attacker(ordered[0].toolkit), bench.models.victim(job.target)
         with bench.watched(attacks) as heartbeat:
@@ -70,10 +70,10 @@ class AdversarialTexts(Evaluation):
     is_late = is_quick = True
 
     @cached_property
-    def procedure(self) -> str:
+    def fingerprint(self) -> str:
         return key_of(rows=self.part.digest, pooled=self.sources)
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         rank = {example_id: n for n, example_id in enumerate(bench.sampling_order(self.part))}
         texts: dict[str, dict[str, object]] = {example_id: {} for example_id in job.ids}
         for key, size, _ in self.sources:
@@ -93,15 +93,15 @@ class Replayed(Evaluation):
     is_late = is_quick = True
 
     @cached_property
-    def procedure(self) -> str:
+    def fingerprint(self) -> str:
         return key_of(
-            replay=AUDIT_VERSION, attacks=self.attacked.procedure, pool=self.pool.procedure
+            replay=AUDIT_VERSION, attacks=self.attacked.fingerprint, pool=self.pool.fingerprint
         )
 
     def inputs(self, job: Job) -> list[Job]:
         return [*self.attacked.inputs(job), Job(NO_MODEL, self.pool, job.ids)]
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         standing, records = _split_off_broken(bench, job, self.attacked)
         yield from records
         pooled = bench.read(Job(NO_MODEL, self.pool, standing.ids))
@@ -139,7 +139,7 @@ class Audited(Evaluation):
 
 
 def _split_off_broken(
-    bench: "Workbench", job: Job, attacked: AllAttacks
+    bench: "EvaluationContext", job: Job, attacked: AllAttacks
 ) -> tuple[Job, list[Record]]:
     """The examples that no attack broke, and records that pass over the others."""
     by_attack: Sequence[list[Record]] = [bench.read(needed) for needed in attacked.inputs(job)]

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from evaluators import Record
+from orchestrator.common.keys import key_of
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.rows import Rows
 from orchestrator.grid.schema import Split
-from orchestrator.keys import key_of
+from orchestrator.models.units import ModelRef, Named
 from orchestrator.store.store import Store, TrainedCell
-from orchestrator.units import Named, Target
 
 if TYPE_CHECKING:
-    from orchestrator.execution.workbench import Workbench
+    from orchestrator.evaluations.context import EvaluationContext
 
 HIGHER, LOWER = "maximize", "minimize"
 
 
 @dataclass(frozen=True)
-class Part:
+class SplitRef:
     """One split of a dataset. It travels without its rows, which workers read from the store."""
 
     dataset: str
@@ -30,7 +30,7 @@ class Part:
     source: Dataset | None = field(default=None, compare=False, repr=False)
 
     @classmethod
-    def of(cls, name: str, dataset: Dataset, split: Split) -> "Part":
+    def of(cls, name: str, dataset: Dataset, split: Split) -> "SplitRef":
         return cls(name, split, dataset.splits[split].digest, dataset)
 
     @property
@@ -39,7 +39,7 @@ class Part:
         return self.source.splits[self.split]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Part, (self.dataset, self.split, self.digest)
+        return SplitRef, (self.dataset, self.split, self.digest)
 
 
 class Sampled(NamedTuple):
@@ -50,7 +50,7 @@ class Sampled(NamedTuple):
 
 
 class Job(NamedTuple):
-    target: Target
+    target: ModelRef
     evaluation: "Evaluation"
     ids: Sequence[str]
 
@@ -114,7 +114,7 @@ class Evaluation:
     name: str
     settings: dict[str, Any]
     """What differs from the defaults."""
-    part: Part
+    part: SplitRef
     resources: Named = field(default=(), kw_only=True)
 
     is_stored: ClassVar[bool] = True
@@ -130,11 +130,11 @@ class Evaluation:
     objectives: ClassVar[dict[str, str]] = {}
     """The metrics that a search may aim at, each with its direction."""
 
-    def key(self, target: Target) -> str:
-        return key_of(unit="evaluation", target=target.key, procedure=self.procedure)
+    def key(self, target: ModelRef) -> str:
+        return key_of(unit="evaluation", target=target.key, procedure=self.fingerprint)
 
     @property
-    def procedure(self) -> str:
+    def fingerprint(self) -> str:
         """A key of all that determines a record, apart from the weights."""
         raise NotImplementedError
 
@@ -144,7 +144,7 @@ class Evaluation:
         return {kind: resource.name for kind, resource in self.resources}
 
     @property
-    def company(self) -> Hashable:
+    def batch_key(self) -> Hashable:
         """Evaluations with the same company share their shards, and one call of `run`."""
         return self
 
@@ -154,16 +154,16 @@ class Evaluation:
     def inputs(self, job: Job) -> list[Job]:
         return []
 
-    def prepare(self, bench: "Workbench", target: Target) -> None:
+    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
         """Load what is needed: apart, so that it is not timed and a fault spares the company."""
 
     def run(
-        self, bench: "Workbench", target: Target, items: Sequence[Item]
+        self, bench: "EvaluationContext", target: ModelRef, items: Sequence[Item]
     ) -> Iterator[tuple["Evaluation", Record]]:
         for record in self.records(bench, Job(target, self, [item.id for item in items])):
             yield self, record
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         raise NotImplementedError
 
     def score(self, job: Job, read: Reader) -> Score:

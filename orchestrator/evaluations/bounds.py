@@ -10,16 +10,16 @@ import numpy as np
 from evaluators import Certificate, Record
 from evaluators.bounds.certificate import Loss, draw
 from evaluators.metrics.rouge import rouge
-from orchestrator.components import Component
+from orchestrator.common.keys import flat_settings, key_of
 from orchestrator.evaluations.base import LOWER, Evaluation, Job, Reader, Sampled, Score, column
 from orchestrator.evaluations.clean import correctness
 from orchestrator.evaluations.perturbed import Consistency, PerturbedTexts
-from orchestrator.keys import flat_settings, key_of
-from orchestrator.units import Target
+from orchestrator.grid.components import Component
+from orchestrator.models.units import ModelRef
 from trainers import Decoding
 
 if TYPE_CHECKING:
-    from orchestrator.execution.workbench import Workbench
+    from orchestrator.evaluations.context import EvaluationContext
 
 MAX_RELATED = 0.05
 VACUOUS_FOR_SUMMARIES = 0.99
@@ -67,12 +67,12 @@ class Pilot(Evaluation):
     decoding: Decoding | None
 
     @cached_property
-    def procedure(self) -> str:
+    def fingerprint(self) -> str:
         return key_of(
             pilot=self.bound.identity,
             rows=self.part.digest,
             prior_fraction=self.prior_fraction,
-            corruption=self.corruption and self.corruption.procedure,
+            corruption=self.corruption and self.corruption.fingerprint,
             decoding=self.decoding,
         )
 
@@ -80,18 +80,18 @@ class Pilot(Evaluation):
     def certificate(self) -> Certificate:
         return self.bound.instance
 
-    def job(self, target: Target) -> Job:
+    def job(self, target: ModelRef) -> Job:
         return Job(target, self, [str(k) for k in range(self.certificate.pilot_size(self.draws))])
 
     def shard_size(self, on_gpu: bool) -> int:
         return 1 if self.decoding else 32
 
-    def prepare(self, bench: "Workbench", target: Target) -> None:
+    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
         bench.models.noisy(target)
         if self.corruption:
             self.corruption.prepare(bench, target)
 
-    def loss(self, bench: "Workbench", target: Target) -> tuple[Loss, int]:
+    def loss(self, bench: "EvaluationContext", target: ModelRef) -> tuple[Loss, int]:
         """The 0-1 error or 1 − ROUGE-L, and the number of rows."""
         rows = bench.certified_rows(self.part, self.prior_fraction)
         model, _ = bench.models.noisy(target)
@@ -107,7 +107,7 @@ class Pilot(Evaluation):
 
         return loss, len(rows)
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         (_, weights), (loss, n) = bench.models.noisy(job.target), self.loss(bench, job.target)
         return (self.certificate.pilot(weights, loss, n, seed) for seed in job.ids)
 
@@ -117,19 +117,19 @@ class Draws(Evaluation):
     pilot: Pilot
 
     @cached_property
-    def procedure(self) -> str:
-        return key_of(draws=self.pilot.procedure)
+    def fingerprint(self) -> str:
+        return key_of(draws=self.pilot.fingerprint)
 
     def shard_size(self, on_gpu: bool) -> int:
         return 16 * self.pilot.shard_size(on_gpu)
 
-    def prepare(self, bench: "Workbench", target: Target) -> None:
+    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
         self.pilot.prepare(bench, target)
 
     def inputs(self, job: Job) -> list[Job]:
         return [self.pilot.job(job.target)]
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         (_, weights), (loss, n) = bench.models.noisy(job.target), self.pilot.loss(bench, job.target)
         pilots = bench.read(self.pilot.job(job.target))
         tau = self.pilot.certificate.chosen_tau(pilots, weights.squared_distance, n)
@@ -137,7 +137,7 @@ class Draws(Evaluation):
 
 
 @dataclass(frozen=True, eq=False)
-class Certified(Evaluation):
+class BoundEvaluation(Evaluation):
     draws: Draws
     n: int
     test: Sampled

@@ -11,29 +11,29 @@ from evaluators import Record, classify, summarise
 from evaluators.clean import CLEAN_VERSION, SUMMARIES_VERSION
 from evaluators.metrics import classification_metrics, summarisation_metrics
 from evaluators.metrics.calibration import calibration_metrics
+from orchestrator.common.keys import flat_settings, key_of
 from orchestrator.evaluations import flags
 from orchestrator.evaluations.base import HIGHER, Evaluation, Job, Reader, Score, column
-from orchestrator.keys import flat_settings, key_of
-from orchestrator.units import Target
+from orchestrator.models.units import ModelRef
 from trainers import Decoding
 
 if TYPE_CHECKING:
-    from orchestrator.execution.workbench import Workbench
+    from orchestrator.evaluations.context import EvaluationContext
 
 
 @dataclass(frozen=True, eq=False)
-class Classified(Evaluation):
+class CleanEvaluation(Evaluation):
     is_quick = True
     objectives: ClassVar = {"accuracy": HIGHER, "macro_f1": HIGHER}
 
     @cached_property
-    def procedure(self) -> str:
+    def fingerprint(self) -> str:
         return key_of(rows=self.part.digest, clean=CLEAN_VERSION)
 
-    def prepare(self, bench: "Workbench", target: Target) -> None:
+    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
         bench.models.victim(target)
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         return classify(bench.models.victim(job.target), bench.examples(job))
 
     def score(self, job: Job, read: Reader) -> Score:
@@ -50,17 +50,17 @@ class Summarised(Evaluation):
     objectives: ClassVar = {"rouge_l": HIGHER, "rouge_lsum": HIGHER}
 
     @cached_property
-    def procedure(self) -> str:
+    def fingerprint(self) -> str:
         return key_of(rows=self.part.digest, summaries=SUMMARIES_VERSION, decoding=self.decoding)
 
     @property
     def described(self) -> dict[str, Any]:
         return flat_settings(self.decoding)
 
-    def prepare(self, bench: "Workbench", target: Target) -> None:
+    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
         bench.models.summariser(target, self.decoding)
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         return summarise(bench.models.summariser(job.target, self.decoding), bench.documents(job))
 
     def score(self, job: Job, read: Reader) -> Score:

@@ -10,16 +10,16 @@ from evaluators import Record, classify
 from evaluators.metrics.perturbed import consistency_metrics, edit_rate, flip_metrics, share_changed
 from evaluators.metrics.rouge import rouge
 from evaluators.protocols import Text
-from orchestrator.components import Component
+from orchestrator.common.keys import flat_settings, key_of
 from orchestrator.data.rows import text_from_json
 from orchestrator.evaluations import flags
 from orchestrator.evaluations.base import HIGHER, LOWER, Evaluation, Job, Reader, Score, column
-from orchestrator.evaluations.clean import Classified, Summarised, correctness
-from orchestrator.keys import flat_settings, key_of
-from orchestrator.units import NO_MODEL, Target, identities
+from orchestrator.evaluations.clean import CleanEvaluation, Summarised, correctness
+from orchestrator.grid.components import Component
+from orchestrator.models.units import NO_MODEL, ModelRef, identities
 
 if TYPE_CHECKING:
-    from orchestrator.execution.workbench import Workbench
+    from orchestrator.evaluations.context import EvaluationContext
 
 CONSISTENCY_VERSION = 1
 
@@ -29,7 +29,7 @@ class PerturbedTexts(Evaluation):
     perturbation: Component
 
     @cached_property
-    def procedure(self) -> str:
+    def fingerprint(self) -> str:
         return key_of(
             rows=self.part.digest,
             perturbation=self.perturbation.identity,
@@ -40,31 +40,31 @@ class PerturbedTexts(Evaluation):
     def described(self) -> dict[str, Any]:
         return flat_settings(self.perturbation.instance) | super().described
 
-    def apply(self, bench: "Workbench", text: Text, seed: str) -> Text:
+    def apply(self, bench: "EvaluationContext", text: Text, seed: str) -> Text:
         return bench.perturber(self.resources).perturb(self.perturbation.instance, text, seed)
 
-    def prepare(self, bench: "Workbench", target: Target) -> None:
+    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
         bench.perturber(self.resources).load(self.perturbation.instance)
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         rows = bench.rows(self.part)
         return ({"id": i, "text": self.apply(bench, rows[i].text, i)} for i in job.ids)
 
-    def read(self, bench: "Workbench", job: Job) -> list[Any]:
+    def read(self, bench: "EvaluationContext", job: Job) -> list[Any]:
         return [text_from_json(r["text"]) for r in bench.read(Job(NO_MODEL, self, job.ids))]
 
 
 @dataclass(frozen=True, eq=False)
 class PerturbedClasses(Evaluation):
-    clean: Classified
+    clean: CleanEvaluation
     texts: PerturbedTexts
 
     is_quick = shows_examples = True
     objectives: ClassVar = {"accuracy": HIGHER, "flip_rate": LOWER}
 
     @cached_property
-    def procedure(self) -> str:
-        return key_of(clean=self.clean.procedure, texts=self.texts.procedure)
+    def fingerprint(self) -> str:
+        return key_of(clean=self.clean.fingerprint, texts=self.texts.fingerprint)
 
     @property
     def described(self) -> dict[str, Any]:
@@ -73,7 +73,7 @@ class PerturbedClasses(Evaluation):
     def inputs(self, job: Job) -> list[Job]:
         return [Job(NO_MODEL, self.texts, job.ids)]
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         victim = bench.models.victim(job.target)
         pairs = list(zip(bench.examples(job), self.texts.read(bench, job), strict=True))
         predicted = classify(victim, [example._replace(text=text) for example, text in pairs])
@@ -98,16 +98,16 @@ class PerturbedSummaries(Evaluation):
     texts: PerturbedTexts
 
     @cached_property
-    def procedure(self) -> str:
-        return key_of(clean=self.clean.procedure, texts=self.texts.procedure)
+    def fingerprint(self) -> str:
+        return key_of(clean=self.clean.fingerprint, texts=self.texts.fingerprint)
 
     def inputs(self, job: Job) -> list[Job]:
         return [Job(NO_MODEL, self.texts, job.ids)]
 
-    def prepare(self, bench: "Workbench", target: Target) -> None:
+    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
         self.clean.prepare(bench, target)
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         model = bench.models.summariser(job.target, self.clean.decoding)
         documents, texts = bench.documents(job), self.texts.read(bench, job)
         for document, text, summary in zip(documents, texts, model.summarise(texts), strict=True):
@@ -135,10 +135,10 @@ class Consistency(Evaluation):
     }
 
     @cached_property
-    def procedure(self) -> str:
+    def fingerprint(self) -> str:
         return key_of(
             consistency=CONSISTENCY_VERSION,
-            summaries=self.summaries.procedure,
+            summaries=self.summaries.fingerprint,
             bertscore=[identities(self.resources), self.layer, self.rescaled],
         )
 
@@ -151,10 +151,10 @@ class Consistency(Evaluation):
     def inputs(self, job: Job) -> list[Job]:
         return [job.of(self.summaries.clean), job.of(self.summaries)]
 
-    def prepare(self, bench: "Workbench", target: Target) -> None:
+    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
         bench.bertscore(self.resources[0][1], self.layer, self.rescaled)
 
-    def records(self, bench: "Workbench", job: Job) -> Iterable[Record]:
+    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
         scorer = bench.bertscore(self.resources[0][1], self.layer, self.rescaled)
         for clean, perturbed in zip(*map(bench.read, self.inputs(job)), strict=True):
             outputs = clean["summary"], perturbed["perturbed_summary"]

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from orchestrator.errors import InputError, first_line
+from orchestrator.common.errors import InputError, first_line
 from orchestrator.execution.allocation import allocated_cpus
 from orchestrator.execution.capacity import Capacity
 from trainers.settings import gpu_has_bf16
@@ -167,7 +167,7 @@ def _is_connected() -> bool:
 
 @contextmanager
 def _janitor(scratch: str) -> Iterator[None]:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("janitor.py"))]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("cleanup.py"))]
     silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent) as own:
         assert own.stdin is not None

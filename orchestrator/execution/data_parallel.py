@@ -10,11 +10,11 @@ from dataclasses import asdict
 from ray import train
 from ray.train.torch import TorchConfig, TorchTrainer
 
-from orchestrator.execution.capacity import Demand
+from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.execution.trial import train_cell
-from orchestrator.execution.worker import Pulse
+from orchestrator.execution.worker import Heartbeat
+from orchestrator.models.units import Training
 from orchestrator.store.store import Failure, Store
-from orchestrator.units import Training
 from trainers import Team
 
 SECONDS_BETWEEN_PULSES = 2
@@ -22,11 +22,15 @@ LOST_PEER = ("gloo", "nccl", "distbackenderror", "distnetworkerror", "by peer")
 
 
 def train_together(
-    unit: Training, store: Store, scratch: str, demand: Demand, on_step: Callable[[int, int], None]
+    unit: Training,
+    store: Store,
+    scratch: str,
+    demand: ResourceRequest,
+    on_step: Callable[[int, int], None],
 ) -> Failure | None:
     """Raises if a worker is lost, so that Tune starts the whole team again."""
     place = f"{scratch}/team-{uuid.uuid4().hex[:12]}"
-    pulse = Pulse(store, f"{place}/pulse", SECONDS_BETWEEN_PULSES)
+    pulse = Heartbeat(store, f"{place}/pulse", SECONDS_BETWEEN_PULSES)
 
     def work() -> None:
         team = Team.of_process_group()

@@ -6,17 +6,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from orchestrator.execution.board import Attempts, Board
-from orchestrator.execution.capacity import Capacity, Demand
+from orchestrator.common.progress import Progress
+from orchestrator.execution.capacity import Capacity, ResourceRequest
 from orchestrator.execution.pool import Pool
+from orchestrator.execution.scheduler import Attempts, EvaluationScheduler
 from orchestrator.execution.shards import ActorKind
-from orchestrator.execution.tuning import Order, train_all
-from orchestrator.planning.backlog import Backlog, Ledger, OpenJob
+from orchestrator.execution.tuning import TrainingJob, train_all
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.estimates import Costs, training_work
 from orchestrator.planning.names import study_names
+from orchestrator.planning.pending import Ledger, OpenJob, PendingWork
 from orchestrator.planning.study import Study
-from orchestrator.progress import Progress
 from orchestrator.store.store import Failure
 
 SECONDS_BETWEEN_NODE_CHECKS = 10
@@ -28,7 +28,7 @@ class Driver:
     def __init__(
         self,
         study: Study,
-        backlog: Backlog,
+        backlog: PendingWork,
         progress: Progress,
         attempts: Attempts,
         costs: Costs,
@@ -40,22 +40,22 @@ class Driver:
         self._names = study_names(study)
         self._scratch = f"scratch/{uuid.uuid4().hex[:12]}"
         self._ledger = Ledger(study.store, attempts.tried)
-        self._board = Board(study.store, progress, attempts, costs)
+        self._board = EvaluationScheduler(study.store, progress, attempts, costs)
         self._pool = Pool(study.store, self._scratch, self._board)
         self._capacity, self._capacity_time = Capacity.of_cluster(), time.monotonic()
 
         self._cells: dict[str, list[PlannedCell]] = defaultdict(list)
-        self._orders: dict[str, Order] = {}
+        self._orders: dict[str, TrainingJob] = {}
         for cell in sorted(backlog.untrained, key=training_work, reverse=True):
             self._cells[cell.key].append(cell)
             self._orders.setdefault(cell.key, self._order(cell))
         self._waiting = set(self._orders)
         self._running: set[str] = set()
-        self._demanded = Counter[Demand]()
+        self._demanded = Counter[ResourceRequest]()
         for order in self._orders.values():
             self._demanded[order.demand] += order.unit.workers
         self._snapshots: dict[str, str | None] = {}
-        self._awaited: set[Demand] = set()
+        self._awaited: set[ResourceRequest] = set()
         self._check_requests()
 
     def run(self) -> None:
@@ -120,13 +120,13 @@ class Driver:
         self._pool.pump(room, keep_idle=not self._waiting, wait=wait)
         self._on_tick()
 
-    def _order(self, cell: PlannedCell) -> Order:
+    def _order(self, cell: PlannedCell) -> TrainingJob:
         assert cell.training is not None
         resources, clean = cell.cell.resources, cell.evaluations[0].evaluation
         training, evaluation = self._capacity.demands(resources)
         is_alike = resources.workers == 1 and bool(training.gpus) == bool(evaluation.gpus)
         own = (cell.untrained, clean) if clean.is_quick and is_alike else None
-        return Order(cell.training, training, resources.silence_seconds, own)
+        return TrainingJob(cell.training, training, resources.silence_seconds, own)
 
     def _check_requests(self) -> None:
         cells = self._backlog.cells

@@ -9,10 +9,10 @@ from typing import Any, Protocol
 
 import ray
 
+from orchestrator.execution.actor import Evaluator, ShardResult
 from orchestrator.execution.capacity import Capacity
-from orchestrator.execution.evaluator import Evaluator, ShardResult
 from orchestrator.execution.shards import ActorKind, Shard, ShardQueue
-from orchestrator.execution.worker import Pulse
+from orchestrator.execution.worker import Heartbeat
 from orchestrator.store.store import Store
 
 MAX_FAILED_STARTS = 3
@@ -31,7 +31,7 @@ class ShardListener(Protocol):
 class Actor:
     handle: Any
     kind: ActorKind
-    pulse: Pulse
+    pulse: Heartbeat
     call: Any
     """The call in flight; None while idle."""
     shard: Shard | None = None
@@ -94,7 +94,7 @@ class Pool:
 
     def _start(self, kind: ActorKind) -> None:
         name = f"{self._scratch}/pulse-{uuid.uuid4().hex}"
-        pulse = Pulse(self._store, name, kind.silence_seconds / PULSES_PER_SILENCE)
+        pulse = Heartbeat(self._store, name, kind.silence_seconds / PULSES_PER_SILENCE)
         options = self._remote.options(num_cpus=kind.demand.cpus, num_gpus=kind.demand.gpus)
         handle = options.remote(self._store, kind.demand, pulse)
         self._actors.append(Actor(handle, kind, pulse, handle.ready.remote()))

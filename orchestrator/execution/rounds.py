@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from functools import partial
 
-from orchestrator.execution.board import Attempts
+from orchestrator.common.progress import Progress
 from orchestrator.execution.cluster import Cluster
 from orchestrator.execution.driver import Driver
-from orchestrator.execution.shipping import check_nodes, ship
-from orchestrator.hub import LocalFile, Pretrained
-from orchestrator.planning.backlog import Backlog
+from orchestrator.execution.scheduler import Attempts
+from orchestrator.models.hub import LocalFile, Pretrained
+from orchestrator.models.shipping import check_nodes, ship
 from orchestrator.planning.estimates import Costs
+from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.record import save_record
 from orchestrator.planning.study import Study
-from orchestrator.progress import Progress
 
 
 def run_rounds(
     study: Study,
-    backlog: Backlog,
+    backlog: PendingWork,
     cluster: Cluster,
     progress: Progress,
     on_tick: Callable[[Study], None],
@@ -40,7 +40,7 @@ def run_rounds(
             with progress:
                 driver.run()
             study = study.refreshed()
-            backlog = Backlog.of(study, attempts.tried)
+            backlog = PendingWork.of(study, attempts.tried)
     finally:
         costs.save(study)
     return study

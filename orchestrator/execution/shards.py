@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from orchestrator.evaluations.base import Item
-from orchestrator.execution.capacity import Demand
-from orchestrator.planning.backlog import OpenJob
-from orchestrator.units import Target
+from orchestrator.execution.capacity import ResourceRequest
+from orchestrator.models.units import ModelRef
+from orchestrator.planning.pending import OpenJob
 
 
 class ActorKind(NamedTuple):
-    demand: Demand
+    demand: ResourceRequest
     silence_seconds: float
 
 
@@ -20,7 +20,7 @@ class ActorKind(NamedTuple):
 class Shard:
     """Some examples of one split, for one set of weights."""
 
-    target: Target
+    target: ModelRef
     items: Sequence[Item]
     kind: ActorKind
     group: Hashable
@@ -38,19 +38,19 @@ class Shard:
 
 def cut_shards(jobs: Sequence[OpenJob], kind: ActorKind) -> Iterator[Shard]:
     """By position in the sample, which gives all victims the same groups."""
-    parts: dict[tuple[Target, Hashable, int], list[tuple[int, Item]]] = {}
+    parts: dict[tuple[ModelRef, Hashable, int], list[tuple[int, Item]]] = {}
     for (target, evaluation, ids), positions in jobs:
-        size, company = evaluation.shard_size(bool(kind.demand.gpus)), evaluation.company
+        size, batch_key = evaluation.shard_size(bool(kind.demand.gpus)), evaluation.batch_key
         by_number: dict[int, list[tuple[int, Item]]] = {}
         for position in positions:
             by_number.setdefault(position // size, []).append(
                 (position, Item(evaluation, ids[position]))
             )
         for number, placed in by_number.items():
-            parts.setdefault((target, company, number), []).extend(placed)
-    for (target, company, number), placed in parts.items():
+            parts.setdefault((target, batch_key, number), []).extend(placed)
+    for (target, batch_key, number), placed in parts.items():
         items = [item for _, item in sorted(placed, key=lambda pair: pair[0])]
-        group = (company, number) if items[0].evaluation.runs_attacks else target.key
+        group = (batch_key, number) if items[0].evaluation.runs_attacks else target.key
         yield Shard(target, items, kind, group)
 
 
@@ -66,7 +66,7 @@ class ShardQueue:
         self._groups.setdefault(shard.kind, {}).setdefault(shard.group, deque()).append(shard)
         self._counts[shard.kind] += 1
 
-    def remove(self, target: Target) -> list[Shard]:
+    def remove(self, target: ModelRef) -> list[Shard]:
         shards = [s for groups in self._groups.values() for group in groups.values() for s in group]
         self._groups.clear()
         self._counts.clear()

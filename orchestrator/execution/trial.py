@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from orchestrator.execution.capacity import Demand
-from orchestrator.execution.shipping import located
+from orchestrator.common.keys import file_hash, key_of, keyed_settings
+from orchestrator.common.machine import hardware, versions
+from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.execution.worker import LESS_FOR_TRAINING, claim_device, logged
-from orchestrator.keys import file_hash, key_of, keyed_settings
-from orchestrator.machine import hardware, versions
+from orchestrator.models.shipping import located
+from orchestrator.models.units import Training
 from orchestrator.store.store import Failure, Store, TrainedCell
-from orchestrator.units import Training
 from trainers import ClassificationTask, Example, SummarisationTask, Task, Team, train
 from trainers.settings import CLASSIFICATION
 from trainers.team import ALONE
@@ -26,7 +26,7 @@ OnStep = Callable[[int, int], None]
 
 
 def train_cell(
-    unit: Training, store: Store, demand: Demand, on_step: OnStep, team: Team = ALONE
+    unit: Training, store: Store, demand: ResourceRequest, on_step: OnStep, team: Team = ALONE
 ) -> Failure | None:
     log = unit.key if team.leads else f"{unit.key}-worker-{team.rank}"
     failure = logged(
@@ -38,7 +38,9 @@ def train_cell(
     return failure
 
 
-def _train(unit: Training, store: Store, demand: Demand, on_step: OnStep, team: Team) -> None:
+def _train(
+    unit: Training, store: Store, demand: ResourceRequest, on_step: OnStep, team: Team
+) -> None:
     # By another study on this store, or just before a worker was lost.
     if team.gather(bool(store.cell(unit.key)))[0]:
         store.remove_snapshots(unit.key)

@@ -15,15 +15,15 @@ from unittest import mock
 
 from ray import tune
 
+from orchestrator.common.machine import free_memory
 from orchestrator.evaluations.base import Evaluation
-from orchestrator.execution.capacity import Capacity, Demand
-from orchestrator.execution.evaluator import Evaluator
-from orchestrator.execution.relay import RETRIES_AFTER_LOST_WORKER, Listener, Relay
+from orchestrator.execution.actor import Evaluator
+from orchestrator.execution.capacity import Capacity, ResourceRequest
 from orchestrator.execution.shards import ActorKind
 from orchestrator.execution.trial import train_cell
-from orchestrator.execution.worker import free_memory
+from orchestrator.execution.tune_callback import RETRIES_AFTER_LOST_WORKER, Listener, TuneCallback
+from orchestrator.models.units import ModelRef, Training
 from orchestrator.store.store import Store
-from orchestrator.units import Target, Training
 
 SECONDS_BETWEEN_REPORTS = 2.0
 TUNE_ENVIRONMENT = {
@@ -35,24 +35,28 @@ TUNE_ENVIRONMENT = {
 MIN_PENDING = 4
 
 
-class Order(NamedTuple):
+class TrainingJob(NamedTuple):
     unit: Training
-    demand: Demand
+    demand: ResourceRequest
     """Of each worker."""
     silence_seconds: float
-    clean: tuple[Target, Evaluation] | None
+    clean: tuple[ModelRef, Evaluation] | None
     """Classified by the trial itself, which is quick: actors may get no room for days."""
 
 
 def train_all(
-    orders: Sequence[Order], store: Store, scratch: str, capacity: Capacity, listener: Listener
+    orders: Sequence[TrainingJob],
+    store: Store,
+    scratch: str,
+    capacity: Capacity,
+    listener: Listener,
 ) -> None:
     """Returns when every unit has ended, one way or the other. They start in the order given.
 
     Ray Train's workers lie outside Tune's accounts, so cells with several get a Tuner for each
     shape, which runs only as many as fit.
     """
-    shapes: dict[tuple[Demand, int] | None, list[Order]] = {}
+    shapes: dict[tuple[ResourceRequest, int] | None, list[TrainingJob]] = {}
     for order in orders:
         workers = order.unit.workers
         shapes.setdefault((order.demand, workers) if workers > 1 else None, []).append(order)
@@ -65,7 +69,7 @@ def train_all(
 
 
 def _fit(
-    orders: Sequence[Order],
+    orders: Sequence[TrainingJob],
     store: Store,
     scratch: str,
     listener: Listener,
@@ -77,7 +81,7 @@ def _fit(
             return tune.PlacementGroupFactory([{"memory": 1e6}])
         return {"CPU": config["cpus"], "GPU": config["gpus"]}
 
-    relay = Relay(listener, store)
+    relay = TuneCallback(listener, store)
     environment = TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(pending)}
     with mock.patch.dict(os.environ, environment), _silenced():
         tune.Tuner(
@@ -107,7 +111,7 @@ def _fit(
 class _InOrder(tune.search.Searcher):
     """Tune's own grid search copies the whole list for every trial."""
 
-    def __init__(self, orders: Sequence[Order]) -> None:
+    def __init__(self, orders: Sequence[TrainingJob]) -> None:
         super().__init__(metric="steps_done", mode="max")
         self._orders = iter(orders)
 

@@ -1,6 +1,5 @@
 """What training and evaluation workers have in common."""
 
-import gc
 import io
 import os
 import time
@@ -11,9 +10,9 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 import torch
 
 from evaluators.attacks import ResourceError
-from orchestrator.errors import InputError, first_line
-from orchestrator.execution.capacity import Demand
-from orchestrator.redaction import without_secrets
+from orchestrator.common.errors import InputError, first_line
+from orchestrator.common.redaction import without_secrets
+from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.store.store import Failure, Store
 from trainers import Diverged, TrainingError
 
@@ -34,17 +33,11 @@ OUT_OF_MEMORY_SIGNS = ("can't allocate memory", "out of memory", "low on memory"
 FULL_DISK_SIGNS = ("No space left on device", "Disk quota exceeded")
 
 
-def claim_device(demand: Demand) -> str:
+def claim_device(demand: ResourceRequest) -> str:
     torch.set_num_threads(max(1, int(demand.cpus)))
     if not demand.gpus:  # Ray would leave every GPU of the node in sight
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     return "cuda" if demand.gpus and torch.cuda.is_available() else "cpu"
-
-
-def free_memory() -> None:
-    gc.collect()
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
 
 
 def logged(store: Store, name: str, work: Callable[[], object], less: str) -> Failure | None:
@@ -81,7 +74,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (signs and not is_guess)
 
 
-class Pulse:
+class Heartbeat:
     """A sign of life through the store, for workers whose calls may take hours."""
 
     def __init__(self, store: Store, name: str, interval: float) -> None:

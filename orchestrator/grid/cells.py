@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from orchestrator.components import Component
+from orchestrator.common.keys import changed_settings, flat_settings
 from orchestrator.grid.checker import Layer
+from orchestrator.grid.components import Component
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.schema import DatasetEntry, EvaluationSettings, ModelEntry, ResourceSettings
-from orchestrator.keys import changed_settings, flat_settings
 from search_spaces import Range, with_value
 from trainers import TrainingSettings
 

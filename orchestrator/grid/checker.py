@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from orchestrator.errors import InputError, suggest
+from orchestrator.common.errors import InputError, suggest
 from orchestrator.grid.document import Document, Location
 from search_spaces import SweepError, expand_sweeps, nested_model
 

@@ -10,8 +10,8 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
-from orchestrator.errors import InputError
-from orchestrator.text_files import read_text
+from orchestrator.common.errors import InputError
+from orchestrator.common.text_files import read_text
 
 Location = tuple[str | int, ...]
 MAX_BYTES = 1_000_000

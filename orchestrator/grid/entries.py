@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, Generic, TypeVar
 
-from orchestrator.components import Catalogue, Kind
-from orchestrator.errors import suggest
+from orchestrator.common.errors import suggest
 from orchestrator.grid.checker import Checker, Layer
+from orchestrator.grid.components import Catalogue, Kind
 from orchestrator.grid.document import Location
 from orchestrator.grid.presets import PRESETS
 from orchestrator.grid.schema import DatasetEntry, ModelEntry

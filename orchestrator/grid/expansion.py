@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from orchestrator.components import Catalogue, Plugin, read_plugin
-from orchestrator.errors import suggest
+from orchestrator.common.errors import suggest
 from orchestrator.grid.cells import TRAINING, Cell
 from orchestrator.grid.checker import Checker, Layer
+from orchestrator.grid.components import Catalogue, Plugin, read_plugin
 from orchestrator.grid.document import Document, Location
 from orchestrator.grid.entries import Entry, component_entries, dataset_entries, model_entries
 from orchestrator.grid.schema import Filter, GridFile, Override

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from orchestrator.components import Catalogue, Kind
 from orchestrator.grid import schema
+from orchestrator.grid.components import Catalogue, Kind
 from orchestrator.grid.presets import PRESETS
 from search_spaces import Range, nested_model
 from trainers import TrainingSettings

@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
-from orchestrator.components import Kind
+from orchestrator.common.keys import default_settings
 from orchestrator.grid.checker import Layer, merged
+from orchestrator.grid.components import Kind
 from orchestrator.grid.entries import dataset_entries
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import EvaluationSettings, ResourceSettings
-from orchestrator.keys import default_settings
 from trainers import TrainingSettings
 
 LISTED_KINDS: tuple[Kind, ...] = ("attack", "perturbation", "bound")

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from orchestrator.components import Catalogue, Component, Kind
-from orchestrator.errors import suggest
+from orchestrator.common.errors import suggest
+from orchestrator.common.keys import key_of
 from orchestrator.grid.cells import TRAINING, Scoring
 from orchestrator.grid.checker import Checker, Layer, locate, merged
+from orchestrator.grid.components import Catalogue, Component, Kind
 from orchestrator.grid.entries import Entry, component_entries, dataset_entries
 from orchestrator.grid.schema import DatasetEntry, EvaluationSettings, ResourceSettings
 from orchestrator.grid.variants import Variants, variants
-from orchestrator.keys import key_of
 from trainers import TrainingSettings
 
 RESERVED_NAMES = {"training", "clean", "all_attacks", "audited", "search", "s2r2", "certificate"}

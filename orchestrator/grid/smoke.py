@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from orchestrator.components import Component
 from orchestrator.grid.cells import Cell, Scoring
+from orchestrator.grid.components import Component
 from orchestrator.grid.entries import Entry
 
 EXAMPLES = 2

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from orchestrator.common.keys import default_settings
 from orchestrator.grid.checker import Checker, Layer, merged
-from orchestrator.keys import default_settings
 from search_spaces import Range, split_ranges, with_value
 from search_spaces.ranges import Path
 

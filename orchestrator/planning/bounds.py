@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 
 from evaluators.bounds.certificate import MIN_ROWS
-from orchestrator.components import Component
-from orchestrator.errors import InputError
-from orchestrator.evaluations.base import Part, Sampled
-from orchestrator.evaluations.bounds import Certified, Draws, PaperScore, Pilot
+from orchestrator.common.errors import InputError
+from orchestrator.common.keys import changed_settings
+from orchestrator.evaluations.base import Sampled, SplitRef
+from orchestrator.evaluations.bounds import BoundEvaluation, Draws, PaperScore, Pilot
 from orchestrator.evaluations.perturbed import Consistency, PerturbedTexts
+from orchestrator.grid.components import Component
 from orchestrator.grid.entries import Entry
-from orchestrator.keys import changed_settings
-from orchestrator.planning.evaluations import Testbed
+from orchestrator.planning.evaluations import EvaluationPlanner
 
 DRAWS = {"classes": 10_000, "summaries": 1_000}
 
 
-def paper_scores(testbed: Testbed, has_lora: bool) -> Iterator[Sampled]:
+def paper_scores(testbed: EvaluationPlanner, has_lora: bool) -> Iterator[Sampled]:
     for entry in testbed.scoring.bounds:
         if entry.name != "s2r2":
             continue
@@ -31,7 +31,9 @@ def paper_scores(testbed: Testbed, has_lora: bool) -> Iterator[Sampled]:
         yield Sampled(score, testbed.sample)
 
 
-def certificates(testbed: Testbed, prior_fraction: float | None, trials: int) -> Iterator[Sampled]:
+def certificates(
+    testbed: EvaluationPlanner, prior_fraction: float | None, trials: int
+) -> Iterator[Sampled]:
     for entry in testbed.scoring.bounds:
         if entry.name != "certificate":
             continue
@@ -44,13 +46,13 @@ def certificates(testbed: Testbed, prior_fraction: float | None, trials: int) ->
 
 
 def _certificate(
-    testbed: Testbed,
+    testbed: EvaluationPlanner,
     entry: Entry[Component],
     texts: PerturbedTexts | None,
     prior_fraction: float | None,
     trials: int,
 ) -> Sampled:
-    train = Part.of(testbed.part.dataset, testbed.dataset, "train")
+    train = SplitRef.of(testbed.part.dataset, testbed.dataset, "train")
     n = len(train.rows) - round((prior_fraction or 0) * len(train.rows))
     if n < MIN_ROWS:
         raise InputError(
@@ -67,5 +69,5 @@ def _certificate(
     pilot = Pilot(*named, entry.value, draws, prior_fraction, texts, decoding)
     test = Sampled(testbed.outputs_on(texts) if texts else testbed.clean, testbed.whole)
     return Sampled(
-        Certified(*named, Draws(*named, pilot), n, test, trials), list(map(str, range(draws)))
+        BoundEvaluation(*named, Draws(*named, pilot), n, test, trials), list(map(str, range(draws)))
     )

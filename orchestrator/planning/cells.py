@@ -4,21 +4,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+from orchestrator.common.errors import InputError
 from orchestrator.data.dataset import Dataset
-from orchestrator.errors import InputError
-from orchestrator.evaluations.base import Job, Part, Sampled, with_inputs
+from orchestrator.evaluations.base import Job, Sampled, SplitRef, with_inputs
 from orchestrator.evaluations.segments import Segmented
 from orchestrator.grid.cells import Cell, Scoring
 from orchestrator.grid.checker import Checker
 from orchestrator.grid.schema import Split
-from orchestrator.hub import Pretrained
+from orchestrator.models.hub import Pretrained
+from orchestrator.models.units import NO_MODEL, ModelRef, Training
 from orchestrator.planning.bounds import certificates, paper_scores
-from orchestrator.planning.evaluations import Testbed
+from orchestrator.planning.evaluations import EvaluationPlanner
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.model_checks import check_fit, check_transfer, output_labels
 from orchestrator.planning.resources import find_resource
 from orchestrator.store.store import Store, TrainedCell
-from orchestrator.units import NO_MODEL, Target, Training
 from trainers import Example, TrainingSettings
 from trainers.settings import SUMMARISATION
 from trainers.stages import plan_stages
@@ -28,7 +28,7 @@ from trainers.stages import plan_stages
 class PlannedCell:
     cell: Cell
     dataset: Dataset
-    untrained: Target
+    untrained: ModelRef
     training: Training | None
     """None where the model is scored as it is."""
     evaluations: list[Sampled]
@@ -43,13 +43,13 @@ class PlannedCell:
     def trained(self, store: Store) -> TrainedCell | None:
         return store.cell(self.key) if self.training and not self.cell.awaits_search else None
 
-    def targets(self, trained: TrainedCell | None) -> list[Target]:
+    def targets(self, trained: TrainedCell | None) -> list[ModelRef]:
         """The weights to score; none while training is missing."""
         if trained:
             return self.untrained.at_checkpoints(trained)
         return [] if self.training else [self.untrained]
 
-    def jobs(self, target: Target) -> list[Job]:
+    def jobs(self, target: ModelRef) -> list[Job]:
         """All that is stored for its evaluations, each after its inputs."""
         jobs: dict[tuple[str, int], Job] = {}
         for sampled in self.evaluations:
@@ -110,7 +110,7 @@ class CellPlanner:
             segments=cuts.key if cuts else None,
             workers=cell.resources.workers,
         )
-        untrained = Target(model, labels, settings.max_length)
+        untrained = ModelRef(model, labels, settings.max_length)
         if task == SUMMARISATION:
             bf16 = settings.precision == "bf16"
             untrained = replace(untrained, task=task, instruction=settings.instruction, bf16=bf16)
@@ -124,9 +124,9 @@ class CellPlanner:
             cell, dataset, untrained, training if cell.trains else None, evaluations, cuts, audit
         )
 
-    def _plan_testbed(self, scoring: Scoring, name: str, split: Split) -> Testbed:
-        part = Part.of(name, self.datasets[name], split)
-        return Testbed(scoring, part, self._checker, self._inputs)
+    def _plan_testbed(self, scoring: Scoring, name: str, split: Split) -> EvaluationPlanner:
+        part = SplitRef.of(name, self.datasets[name], split)
+        return EvaluationPlanner(scoring, part, self._checker, self._inputs)
 
     def _plan_evaluations(
         self,
@@ -142,7 +142,7 @@ class CellPlanner:
         for other in others:
             check_transfer(name, self.datasets[name], other, self.datasets[other])
 
-        def of(testbed: Testbed) -> Iterator[Sampled]:
+        def of(testbed: EvaluationPlanner) -> Iterator[Sampled]:
             yield from testbed.evaluations
             if trained_with:
                 has_lora, prior_fraction, trials = trained_with
@@ -160,7 +160,7 @@ class CellPlanner:
             resources = (("segmenter", find_resource("segmenter", segmenter, self._inputs)),)
         except InputError as error:
             raise InputError(f"the segmenter is `punctuation` or a T5 model. {error}") from None
-        part = Part.of(name, self.datasets[name], "train")
+        part = SplitRef.of(name, self.datasets[name], "train")
         rows = part.rows.rows
         sampling = TrainingSettings(max_examples=max_examples, prior_fraction=prior_fraction)
         stages = plan_stages([Example(row.text, row.label) for row in rows], sampling)

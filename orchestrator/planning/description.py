@@ -6,14 +6,14 @@ from itertools import combinations
 from typing import Any
 
 from orchestrator.data.dataset import Dataset
-from orchestrator.planning.backlog import Backlog, downloads_of
 from orchestrator.planning.estimates import estimate
+from orchestrator.planning.pending import PendingWork, downloads_of
 from orchestrator.planning.study import Study
 from orchestrator.planning.truncation import truncated_shares
 
 
 def describe_plan(study: Study) -> dict[str, Any]:
-    backlog = Backlog.of(study)
+    backlog = PendingWork.of(study)
     states = dict.fromkeys(backlog.untrained, "missing") | dict.fromkeys(
         backlog.unevaluated, "trained"
     )

@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from orchestrator.common.files import write_local
 from orchestrator.evaluations.base import Evaluation, Item
-from orchestrator.files import write_local
-from orchestrator.planning.backlog import Backlog, OpenJob
+from orchestrator.models.units import NO_MODEL, ModelRef
 from orchestrator.planning.cells import PlannedCell
+from orchestrator.planning.pending import OpenJob, PendingWork
 from orchestrator.planning.study import Study
-from orchestrator.units import NO_MODEL, Target
 from trainers.stages import stage_sizes
 
 COSTS_FILE = "costs.json"
@@ -70,11 +70,11 @@ class Costs:
                 size = sum(trained.files.values())
                 _add(self.bytes, _size_kind(cell), size, len(trained.checkpoints))
 
-    def add_evaluation(self, target: Target, items: Sequence[Item], seconds: float) -> None:
+    def add_evaluation(self, target: ModelRef, items: Sequence[Item], seconds: float) -> None:
         _add(self.evaluation, _evaluation_kind(target, items[0].evaluation), seconds, len(items))
 
 
-def estimate(study: Study, backlog: Backlog) -> dict[str, Any]:
+def estimate(study: Study, backlog: PendingWork) -> dict[str, Any]:
     """Seconds of one worker, for the cells that something like has been timed for."""
     own, smoke = Costs.read(study.out), Costs.read(study.out / SMOKE_FOLDER)
     own.add_cells(study)
@@ -133,7 +133,7 @@ def _training_kinds(cell: PlannedCell) -> list[str]:
     return [f"{setting} {cell.cell.method.name}", setting]
 
 
-def _evaluation_kind(target: Target, evaluation: Evaluation) -> str:
+def _evaluation_kind(target: ModelRef, evaluation: Evaluation) -> str:
     """A shard's attacks are timed together."""
-    name = "" if evaluation.company is not evaluation else evaluation.name
+    name = "" if evaluation.batch_key is not evaluation else evaluation.name
     return f"{target.model.identity} {evaluation.part.dataset} {type(evaluation).__name__} {name}"

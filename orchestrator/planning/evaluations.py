@@ -5,12 +5,12 @@ from functools import cached_property
 from typing import Any
 
 from evaluators import Resources
-from orchestrator.components import Component
-from orchestrator.evaluations.attacks import AllAttacks, Attacked
+from orchestrator.common.keys import changed_settings
+from orchestrator.evaluations.attacks import AllAttacks, AttackEvaluation
 from orchestrator.evaluations.attention import AttentionShift
 from orchestrator.evaluations.audit import AttackedAgain
-from orchestrator.evaluations.base import Evaluation, Part, Sampled
-from orchestrator.evaluations.clean import Classified, Summarised
+from orchestrator.evaluations.base import Evaluation, Sampled, SplitRef
+from orchestrator.evaluations.clean import CleanEvaluation, Summarised
 from orchestrator.evaluations.perturbed import (
     Consistency,
     PerturbedClasses,
@@ -19,28 +19,28 @@ from orchestrator.evaluations.perturbed import (
 )
 from orchestrator.grid.cells import Scoring
 from orchestrator.grid.checker import Checker, locate
+from orchestrator.grid.components import Component
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.schema import EvaluationSettings
-from orchestrator.keys import changed_settings
+from orchestrator.models.units import Named, Resource
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.resources import bertscore_layer, find_resource
-from orchestrator.units import Named, Resource
 from trainers.settings import SUMMARISATION
 
 BERTSCORE_SETTINGS = ("bertscore_model", "bertscore_layer", "bertscore_rescale")
 
 
-class Testbed:
+class EvaluationPlanner:
     """What does not depend on the cell. Faults are reported to the checker."""
 
-    def __init__(self, scoring: Scoring, part: Part, checker: Checker, inputs: Inputs) -> None:
+    def __init__(self, scoring: Scoring, part: SplitRef, checker: Checker, inputs: Inputs) -> None:
         assert part.source is not None
         self.scoring, self.part, self.dataset = scoring, part, part.source
         self._settings, self._checker, self._inputs = scoring.settings, checker, inputs
         self.summarises = self.dataset.task == SUMMARISATION
         self.sample = part.rows.sampling_order[: self._settings.examples]
 
-        self.clean: Classified | Summarised = Classified("clean", {}, part)
+        self.clean: CleanEvaluation | Summarised = CleanEvaluation("clean", {}, part)
         if self.summarises:
             decoding = self._settings.decoding
             self.clean = Summarised("clean", changed_settings(decoding), part, decoding)
@@ -70,7 +70,9 @@ class Testbed:
     def audit(self) -> Sampled | None:
         if not (self._settings.audit and self.attacks):
             return None
-        validation = Classified("clean", {}, Part.of(self.part.dataset, self.dataset, "validation"))
+        validation = CleanEvaluation(
+            "clean", {}, SplitRef.of(self.part.dataset, self.dataset, "validation")
+        )
         again = AttackedAgain("audited", {}, self.part, self.all_attacks, validation)
         return Sampled(again, self.sample)
 
@@ -103,7 +105,7 @@ class Testbed:
             entry.display, settings, self.part, outputs, layer, rescaled, resources=scorer
         )
 
-    def _attacks(self) -> list[Attacked]:
+    def _attacks(self) -> list[AttackEvaluation]:
         entries, settings = self.scoring.attacks, self._settings
         if entries and self.summarises:
             self.report(
@@ -126,7 +128,9 @@ class Testbed:
             own = tuple(item for item in toolkit if item[0] in used)
             changed = changed_settings(entry.value.instance) | self._changed(used)
             attacks.append(
-                Attacked(entry.display, changed, self.part, entry.value, toolkit, resources=own)
+                AttackEvaluation(
+                    entry.display, changed, self.part, entry.value, toolkit, resources=own
+                )
             )
         return attacks
 

@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 
 from evaluators.attacks import ResourceError
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, read_synonyms
+from orchestrator.common.errors import InputError, suggest
+from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
 from orchestrator.data.rows import Rows
-from orchestrator.errors import InputError, suggest
 from orchestrator.grid.schema import DatasetEntry, ModelEntry
-from orchestrator.hub import LocalFile, Pretrained, find_pretrained
-from orchestrator.pins import Pins
+from orchestrator.models.hub import LocalFile, Pretrained, find_pretrained
 from orchestrator.planning.smoke import shrunk_dataset
 from orchestrator.store.store import Store
 

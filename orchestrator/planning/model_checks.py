@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from orchestrator.common.errors import InputError
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.tables import fold
-from orchestrator.errors import InputError
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.schema import ModelEntry
-from orchestrator.hub import Pretrained
+from orchestrator.models.hub import Pretrained
 from trainers.methods import Setup
 from trainers.methods.base import reason_against
 from trainers.settings import SUMMARISATION

@@ -4,15 +4,15 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from orchestrator.components import Plugin
-from orchestrator.errors import InputError
-from orchestrator.files import write_local
+from orchestrator.common.errors import InputError
+from orchestrator.common.files import write_local
+from orchestrator.common.pins import Pins
+from orchestrator.common.redaction import without_secrets
+from orchestrator.grid.components import Plugin
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
-from orchestrator.pins import Pins
 from orchestrator.planning.inputs import RecordedInputs
 from orchestrator.planning.study import Study, prepare_study
-from orchestrator.redaction import without_secrets
 from orchestrator.store.store import Store
 
 RECORD_FILE = "study.json"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from orchestrator.evaluations.attacks import Attacked
+from orchestrator.evaluations.attacks import AttackEvaluation
 from orchestrator.evaluations.audit import AdversarialTexts, AttackedAgain, Audited, Replayed
 from orchestrator.evaluations.base import Sampled
 from orchestrator.planning.cells import PlannedCell
@@ -19,7 +19,7 @@ def with_audits(cells: Sequence[PlannedCell], store: Store) -> list[PlannedCell]
     for cell in cells if audited else ():
         for target in cell.targets(cell.trained(store)):
             for evaluation, ids in cell.evaluations:
-                if isinstance(evaluation, Attacked) and evaluation.part.digest in audited:
+                if isinstance(evaluation, AttackEvaluation) and evaluation.part.digest in audited:
                     key = evaluation.key(target)
                     records = store.records(key)
                     if decided := sum(is_decided(records.get(i)) for i in ids):

@@ -9,12 +9,12 @@ from evaluators.attacks.resources import COUNTER_FITTED, WORDNET
 from evaluators.inference.masked_lm import WORD_PIECE_STYLES
 from evaluators.inference.sentence_encoder import USE
 from evaluators.metrics import bertscore
-from orchestrator.errors import InputError
+from orchestrator.common.errors import InputError
 from orchestrator.evaluations.base import Evaluation
 from orchestrator.grid.schema import EvaluationSettings, ModelEntry
-from orchestrator.hub import Pretrained
+from orchestrator.models.hub import Pretrained
+from orchestrator.models.units import Resource
 from orchestrator.planning.inputs import Inputs
-from orchestrator.units import Resource
 
 MODELS = ("encoder", "masked_lm", "paraphraser", "bertscore_model", "segmenter")
 MAY_BE_PICKLED = ("paraphraser", "bertscore_model")

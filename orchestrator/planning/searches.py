@@ -6,15 +6,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.components import Component
-from orchestrator.errors import InputError, suggest
+from orchestrator.common.errors import InputError, suggest
 from orchestrator.evaluations.base import Sampled
 from orchestrator.evaluations.flags import UNRANKED
 from orchestrator.grid.cells import Cell
+from orchestrator.grid.components import Component
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.schema import SearchSettings
 from orchestrator.planning.cells import CellPlanner, PlannedCell
-from orchestrator.planning.scores import CellScores, score_cell
+from orchestrator.results.scores import CellScores, score_cell
 from orchestrator.store.store import Store
 from search_spaces import NoResult, Result, Tuning, tune
 

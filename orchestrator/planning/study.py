@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry
-from orchestrator.hub import Pretrained
-from orchestrator.pins import Pins
+from orchestrator.models.hub import Pretrained
 from orchestrator.planning.cells import CellPlanner, PlannedCell
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.replays import with_audits

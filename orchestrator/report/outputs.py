@@ -9,24 +9,24 @@ from typing import Any
 from pydantic_core import to_json
 
 from evaluators import Record
-from orchestrator.escaping import file_name, spreadsheet
+from orchestrator.common.escaping import file_name, spreadsheet
+from orchestrator.common.files import write_local
+from orchestrator.common.redaction import without_secrets
 from orchestrator.evaluations.base import Evaluation
-from orchestrator.files import write_local
 from orchestrator.grid.resolved import resolved_yaml
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.names import cell_names, evaluation_names, method_names, search_names
 from orchestrator.planning.study import Study
-from orchestrator.redaction import without_secrets
-from orchestrator.report.browser import ExampleBrowser
-from orchestrator.report.charts import charts_of, method_colours
-from orchestrator.report.comparisons import STATISTICS_COLUMNS, statistics_rows
-from orchestrator.report.drawing import Chart, write_charts
-from orchestrator.report.latex import to_latex
-from orchestrator.report.page import to_html
+from orchestrator.report.figures.charts import charts_of, method_colours
+from orchestrator.report.figures.drawing import Chart, write_charts
+from orchestrator.report.formats.examples import ExampleBrowser
+from orchestrator.report.formats.latex import to_latex
+from orchestrator.report.formats.page import to_html
+from orchestrator.report.formats.text import to_markdown
 from orchestrator.report.provenance import provenance
-from orchestrator.report.rendering import to_markdown
 from orchestrator.report.results import COLUMNS, Results
-from orchestrator.report.searches import write_optuna
+from orchestrator.report.tables.comparisons import STATISTICS_COLUMNS, statistics_rows
+from orchestrator.report.tables.searches import write_optuna
 
 
 def write_outputs(study: Study, newly_trained: Collection[str] = ()) -> Results:

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from orchestrator.hub import LocalFile, Pretrained
-from orchestrator.planning.scores import CellScores
+from orchestrator.models.hub import LocalFile, Pretrained
 from orchestrator.planning.study import Study
+from orchestrator.results.scores import CellScores
 
 
 def provenance(study: Study, cells: Sequence[CellScores]) -> dict[str, dict[str, str]]:

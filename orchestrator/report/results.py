@@ -10,14 +10,14 @@ from orchestrator.evaluations.base import Evaluation
 from orchestrator.grid.cells import settings_json
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.names import cell_names, search_names
-from orchestrator.planning.scores import CellScores, score_cell
 from orchestrator.planning.searches import Search
 from orchestrator.planning.study import Study
-from orchestrator.report.blocks import build_blocks
-from orchestrator.report.ranking import flag_masked
-from orchestrator.report.searches import annotate, trial_states
-from orchestrator.report.sections import combined_section, section_of
-from orchestrator.report.tables import Section
+from orchestrator.report.tables.searches import annotate, trial_states
+from orchestrator.report.tables.sections import combined_section, section_of
+from orchestrator.report.tables.table import Section
+from orchestrator.results.groups import build_blocks
+from orchestrator.results.ranking import flag_masked
+from orchestrator.results.scores import CellScores, score_cell
 
 if TYPE_CHECKING:
     import pandas

@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
-from orchestrator.folder import Activity, is_in_use
 from orchestrator.planning.names import study_names
-from orchestrator.planning.scores import CellScores
 from orchestrator.report.results import Results
+from orchestrator.results.scores import CellScores
+from orchestrator.store.output_folder import Activity, is_in_use
 
 
 def describe_status(results: Results) -> dict[str, Any]:

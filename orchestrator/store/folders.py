@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.files import Files
+from orchestrator.common.files import Files
 
 Manifest = dict[str, Any]
 

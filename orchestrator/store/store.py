@@ -24,10 +24,10 @@ from pydantic_core import from_json
 
 from evaluators import Record
 from evaluators.attacks.outcome import UNDECIDED
+from orchestrator.common.errors import InputError, first_line
+from orchestrator.common.files import Files
+from orchestrator.common.redaction import without_secrets
 from orchestrator.data.rows import Row, Rows, text_from_json
-from orchestrator.errors import InputError, first_line
-from orchestrator.files import Files
-from orchestrator.redaction import without_secrets
 from orchestrator.store.folders import commit, commits, files_in
 
 FORMAT = 1

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from orchestrator.files import write_local
+from orchestrator.common.files import write_local
 
 STATE_FILE = "tracking.json"
 NO_OUTSIDE_CALLS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}

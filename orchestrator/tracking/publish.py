@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from orchestrator.errors import first_line
-from orchestrator.keys import file_hash, key_of
-from orchestrator.redaction import without_secrets
+from orchestrator.common.errors import first_line
+from orchestrator.common.keys import file_hash, key_of
+from orchestrator.common.redaction import without_secrets
 from orchestrator.report.results import Results
 from orchestrator.tracking import location
 from orchestrator.tracking.runs import PARENT, ChildRun, Point, child_runs

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from orchestrator.common.keys import flat_settings, key_of
 from orchestrator.evaluations.base import Evaluation
-from orchestrator.keys import flat_settings, key_of
 from orchestrator.planning.names import evaluation_names, search_names, study_names
-from orchestrator.planning.scores import CellScores
 from orchestrator.planning.searches import Search
 from orchestrator.report.results import Results
-from orchestrator.report.searches import trial_states
+from orchestrator.report.tables.searches import trial_states
+from orchestrator.results.scores import CellScores
 
 PARENT = "parent"
 

@@ -11,8 +11,8 @@ import webbrowser
 from collections.abc import Callable
 from pathlib import Path
 
-from orchestrator.errors import InputError
-from orchestrator.redaction import without_secrets
+from orchestrator.common.errors import InputError
+from orchestrator.common.redaction import without_secrets
 from orchestrator.tracking import location
 
 HOST = "127.0.0.1"

@@ -218,7 +218,7 @@ def test_ui_serves_the_runs_and_is_a_server_that_another_study_can_use(study, tm
 
 def test_the_watchdog_ends_a_process_that_is_stuck_in_native_code():
     script = (
-        "from orchestrator.execution.workbench import watchdog\n"
+        "from orchestrator.evaluations.context import watchdog\n"
         "with watchdog(1) as heartbeat:\n"
         "    heartbeat()\n"
         "    sum(range(10**15))"

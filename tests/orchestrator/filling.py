@@ -6,9 +6,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from orchestrator.evaluations.attacks import Attacked
-from orchestrator.evaluations.clean import Classified
-from orchestrator.report.rendering import print_sections
+from orchestrator.evaluations.attacks import AttackEvaluation
+from orchestrator.evaluations.clean import CleanEvaluation
+from orchestrator.report.formats.text import print_sections
 from orchestrator.store.store import TrainedCell
 
 
@@ -40,11 +40,11 @@ def fill(study, planned, *outcomes, right=lambda position: True, constant=False,
         for evaluation, ids in planned.evaluations:
             by_id = {row.id: row for row in evaluation.part.rows.rows}
             rows = [by_id[example_id] for example_id in ids]
-            if isinstance(evaluation, Classified):
+            if isinstance(evaluation, CleanEvaluation):
                 study.store.add_records(
                     evaluation.key(target), [classified(*p) for p in enumerate(rows)]
                 )
-            elif isinstance(evaluation, Attacked):
+            elif isinstance(evaluation, AttackEvaluation):
                 records = [attacked(*pair) for pair in zip(rows, endings, strict=True)]
                 study.store.add_records(evaluation.key(target), records)
 

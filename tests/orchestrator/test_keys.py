@@ -7,7 +7,7 @@ from typing import ClassVar
 import pytest
 
 from orchestrator.api import prepare
-from orchestrator.keys import key_of
+from orchestrator.common.keys import key_of
 from tests.helpers import (
     ROOT,
     read_jsonl,

@@ -9,9 +9,9 @@ import torch
 import orchestrator
 from orchestrator import InputError
 from orchestrator.api import prepare
-from orchestrator.execution.loading import LoadedTargets
+from orchestrator.common.redaction import without_secrets
 from orchestrator.execution.worker import logged
-from orchestrator.redaction import without_secrets
+from orchestrator.models.loading import LoadedTargets
 from orchestrator.store.store import Store
 from tests.helpers import toy_grid
 from trainers import TrainingError

@@ -10,8 +10,8 @@ import pytest
 import orchestrator
 from orchestrator import InputError
 from orchestrator.api import prepare
+from orchestrator.common.pins import Pins
 from orchestrator.grid.resolved import resolved_yaml
-from orchestrator.pins import Pins
 from tests.helpers import (
     ROOT,
     TINY_BERT,

@@ -12,11 +12,11 @@ import subprocess
 import pytest
 
 from orchestrator.api import prepare
-from orchestrator.report.browser import ADDED, REMOVED, SAME, marked
-from orchestrator.report.charts import charts_of, method_colours
+from orchestrator.report.figures.charts import charts_of, method_colours
+from orchestrator.report.figures.sweep_charts import axis_of
+from orchestrator.report.formats.examples import ADDED, REMOVED, SAME, marked
 from orchestrator.report.outputs import write_outputs
 from orchestrator.report.results import Results
-from orchestrator.report.sweep_charts import axis_of
 from orchestrator.tracking.publish import publish
 from tests.helpers import toy_grid, write_toy_data
 from tests.orchestrator.filling import fill, flags_of, printed, surviving

@@ -9,28 +9,28 @@ import pytest
 import orchestrator
 from orchestrator import InputError
 from orchestrator.api import prepare
+from orchestrator.common.progress import Progress
 from orchestrator.evaluations.base import Job
 from orchestrator.execution import driver
+from orchestrator.execution.actor import ShardResult
 from orchestrator.execution.allocation import allocated_cpus
-from orchestrator.execution.board import Attempts, Board
-from orchestrator.execution.capacity import Capacity, Demand
-from orchestrator.execution.evaluator import ShardResult
+from orchestrator.execution.capacity import Capacity, ResourceRequest
 from orchestrator.execution.pool import Pool
+from orchestrator.execution.scheduler import Attempts, EvaluationScheduler
 from orchestrator.execution.shards import ActorKind, ShardQueue, cut_shards
 from orchestrator.grid.schema import ResourceSettings
-from orchestrator.planning.backlog import Backlog, Ledger, OpenJob
 from orchestrator.planning.estimates import Costs
-from orchestrator.progress import Progress
+from orchestrator.planning.pending import Ledger, OpenJob, PendingWork
 from orchestrator.store.store import Failure, TrainedCell
 from tests.helpers import toy_grid, write_toy_data
 
-CPU = Demand(1, 0)
+CPU = ResourceRequest(1, 0)
 ACTOR = ActorKind(CPU, 1800)
 
 
 def driver_of(study, attempts=None):
     parts = Progress(quiet=True), attempts or Attempts(), Costs(), lambda: None
-    return driver.Driver(study, Backlog.of(study), *parts)
+    return driver.Driver(study, PendingWork.of(study), *parts)
 
 
 def slots(capacity, demand):
@@ -38,17 +38,20 @@ def slots(capacity, demand):
 
 
 def test_evaluation_gets_what_training_cannot_use_or_has_left():
-    cluster = Capacity([Demand(8, 2)])
-    assert slots(cluster.left_by([(Demand(2, 1), 9)]), CPU) == 4
-    assert slots(cluster.left_by([(Demand(2, 1), 9)]), Demand(1, 1)) == 0
-    assert slots(cluster.left_by([(Demand(2, 1), 1)]), Demand(1, 0.5)) == 2
+    cluster = Capacity([ResourceRequest(8, 2)])
+    assert slots(cluster.left_by([(ResourceRequest(2, 1), 9)]), CPU) == 4
+    assert slots(cluster.left_by([(ResourceRequest(2, 1), 9)]), ResourceRequest(1, 1)) == 0
+    assert slots(cluster.left_by([(ResourceRequest(2, 1), 1)]), ResourceRequest(1, 0.5)) == 2
 
 
 def test_the_default_is_one_gpu_if_the_cluster_has_any():
-    assert Capacity([Demand(4, 0)]).demands(ResourceSettings()) == (CPU, CPU)
-    mixed = Capacity([Demand(4, 0), Demand(4, 1)])
-    assert mixed.demands(ResourceSettings()) == (Demand(1, 1), Demand(1, 1))
-    assert mixed.demands(ResourceSettings(cpus=2, evaluation={"gpus": 0})) == (Demand(2, 1), CPU)
+    assert Capacity([ResourceRequest(4, 0)]).demands(ResourceSettings()) == (CPU, CPU)
+    mixed = Capacity([ResourceRequest(4, 0), ResourceRequest(4, 1)])
+    assert mixed.demands(ResourceSettings()) == (ResourceRequest(1, 1), ResourceRequest(1, 1))
+    assert mixed.demands(ResourceSettings(cpus=2, evaluation={"gpus": 0})) == (
+        ResourceRequest(2, 1),
+        CPU,
+    )
 
 
 def test_a_model_that_kills_every_actor_is_given_up_early(tmp_path, monkeypatch):
@@ -75,7 +78,9 @@ def test_a_model_that_kills_every_actor_is_given_up_early(tmp_path, monkeypatch)
 
 def test_a_request_must_fit_one_node():
     with pytest.raises(InputError, match="which no node has"):
-        Capacity([Demand(4, 0), Demand(1, 1)]).check(Demand(2, 1), "resources")
+        Capacity([ResourceRequest(4, 0), ResourceRequest(1, 1)]).check(
+            ResourceRequest(2, 1), "resources"
+        )
 
 
 def attack_jobs(tmp_path, victims):
@@ -129,7 +134,7 @@ def test_the_audit_too_takes_the_same_examples_for_every_victim(tmp_path):
 def test_an_example_that_kills_the_audits_actor_is_left_undecided_and_spares_the_rest(tmp_path):
     study, (audit,) = audit_jobs(tmp_path, "x")
     attempts, deadly, finished = Attempts(), audit.job.ids[0], []
-    board = Board(study.store, Progress(quiet=True), attempts, Costs())
+    board = EvaluationScheduler(study.store, Progress(quiet=True), attempts, Costs())
     board.add([audit], ACTOR)
     while shard := board.queue.take(ACTOR, None, ()):
         ids = [item.id for item in shard.items]
@@ -147,7 +152,7 @@ def test_a_job_waits_for_its_inputs_and_is_dropped_if_one_fails(tmp_path):
     evaluation = {"perturbations": ["typo", {"name": "typo", "swap": 1, "as": "worse"}]}
     study = prepare(toy_grid(tmp_path, evaluation=evaluation), tmp_path / "out")
     (cell,), progress = study.cells, Progress(quiet=True)
-    board = Board(study.store, progress, Attempts(), Costs())
+    board = EvaluationScheduler(study.store, progress, Attempts(), Costs())
     for weights in "xy":
         board.add(
             Ledger(study.store).open_jobs(cell, [replace(cell.untrained, weights=weights)]), ACTOR
@@ -159,7 +164,7 @@ def test_a_job_waits_for_its_inputs_and_is_dropped_if_one_fails(tmp_path):
         failures = {own.key(shard.target): Failure("no")} if own.name == "worse" else {}
         board.shard_done(shard, ShardResult(failures, 0))
     assert Counter(ran) == {
-        ("Classified", "clean"): 2,
+        ("CleanEvaluation", "clean"): 2,
         ("PerturbedTexts", "typo"): 1,
         ("PerturbedTexts", "worse"): 1,
         ("PerturbedClasses", "typo"): 2,
@@ -181,10 +186,10 @@ def test_long_cells_start_first(tmp_path, monkeypatch):
 
 
 def test_all_of_a_cells_workers_must_fit_at_once():
-    cluster = Capacity([Demand(4, 1), Demand(4, 1)])
-    cluster.check(Demand(1, 0.5), "resources", workers=4)
+    cluster = Capacity([ResourceRequest(4, 1), ResourceRequest(4, 1)])
+    cluster.check(ResourceRequest(1, 0.5), "resources", workers=4)
     with pytest.raises(InputError, match=r"3 workers of .* the cluster holds 2"):
-        cluster.check(Demand(1, 1), "resources", workers=3)
+        cluster.check(ResourceRequest(1, 1), "resources", workers=3)
 
 
 def test_a_private_ray_takes_only_its_allocation(tmp_path, monkeypatch):

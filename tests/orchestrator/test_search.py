@@ -6,7 +6,7 @@ import pytest
 import orchestrator
 from orchestrator import InputError
 from orchestrator.api import prepare
-from orchestrator.planning.backlog import Backlog
+from orchestrator.planning.pending import PendingWork
 from orchestrator.report.outputs import write_outputs
 from orchestrator.report.results import Results
 from orchestrator.store.store import Failure
@@ -51,7 +51,7 @@ def test_the_winner_keeps_the_floor_and_goes_to_every_seed(tmp_path):
     assert [(c.cell.seed, c.cell.settings["epsilon"]) for c in study.cells] == [
         (seed, search.winner["epsilon"]) for seed in (3, 4)
     ]
-    assert [cell.cell.seed for cell in Backlog.of(study).untrained] == [4]
+    assert [cell.cell.seed for cell in PendingWork.of(study).untrained] == [4]
 
     results = write_outputs(study)
     assert f"epsilon={search.winner['epsilon']}" in printed(results)
@@ -113,7 +113,7 @@ def test_an_edge_and_a_search_without_a_winner_are_reported(tmp_path):
     assert ("low", "at_edge") in flags_of(results)
     assert {(f["method"], f["unit"]) for f in results.summary["failures"]} == {("high", "search")}
     assert "raise search.max_clean_drop" in results.summary["failures"][0]["cause"]
-    assert [cell.cell.method.display for cell in Backlog.of(study).untrained] == ["low"]
+    assert [cell.cell.method.display for cell in PendingWork.of(study).untrained] == ["low"]
 
 
 def test_every_method_gets_a_space_and_as_many_trials(tmp_path):

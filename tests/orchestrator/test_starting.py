@@ -13,13 +13,13 @@ from ruamel.yaml import YAML
 import orchestrator
 from orchestrator import InputError
 from orchestrator.api import prepare
-from orchestrator.components import Catalogue
+from orchestrator.cli.printing import print_plan
+from orchestrator.cli.starter import write_starter
 from orchestrator.grid import schema
+from orchestrator.grid.components import Catalogue
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.json_schema import SCHEMA_FILE, grid_schema
-from orchestrator.printing import print_plan
-from orchestrator.starter import write_starter
 from tests.helpers import ROOT, TINY_BERT, toy_grid, write_jsonl, write_toy_data
 
 VALIDATOR = jsonschema.Draft7Validator(json.loads(SCHEMA_FILE.read_text()))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from orchestrator.report.statistics import Sample, difference, holm, mean_of, tied_with_first
+from orchestrator.results.statistics import Sample, difference, holm, mean_of, tied_with_first
 
 
 def test_holm_by_hand():

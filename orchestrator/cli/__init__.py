@@ -1,0 +1,5 @@
+"""The `orchestrator` command, and what it prints."""
+
+from orchestrator.cli.commands import app, main
+
+__all__ = ["app", "main"]

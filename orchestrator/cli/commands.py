@@ -1,0 +1,274 @@
+"""The `orchestrator` command. Imports are late, so that `--help` is instant."""
+
+import gc
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.common.errors import InputError, StorageError
+from orchestrator.common.escaping import printable
+from orchestrator.common.redaction import without_secrets
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from orchestrator.report.results import Results
+
+SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+app = typer.Typer(
+    help="Train, attack and tabulate a grid of NLP defences.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+GridArgument = Annotated[Path, typer.Argument(metavar="GRID", help="The grid's YAML file.")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Output folder.  [default: runs/<name>]")
+]
+StoreOption = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="A store that studies share.  [default: DIR/store]"),
+]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change the grid, as in training.epochs=1."),
+]
+Refresh = Annotated[
+    bool,
+    typer.Option("--refresh", help="Look up the Hub's latest revisions, and the precision, anew."),
+]
+
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A study's output folder.")]
+MovedStore = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Its store, if that has moved or needs a password."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Name = Annotated[str | None, typer.Option(metavar="NAME", help="As in the tables.")]
+
+
+@app.command()
+def run(
+    grid: GridArgument,
+    out: Out = None,
+    address: Annotated[
+        str | None, typer.Option(metavar="RAY", help="Join this Ray cluster.")
+    ] = None,
+    store: StoreOption = None,
+    changes: Changes = None,
+    refresh: Refresh = False,
+    smoke: Annotated[
+        bool, typer.Option("--smoke", help="Only a few steps of everything, in DIR/smoke.")
+    ] = False,
+) -> None:
+    """Compute what is missing, and print the tables."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _exit_status("Interrupted. What had finished is stored: run the same command to go on."):
+        from orchestrator import api
+        from orchestrator.common.progress import Progress
+        from orchestrator.execution.cluster import Cluster
+
+        with Cluster(address) as cluster:
+            precision = cluster.gpu_precision
+            study = api.prepare(grid, out, store, changes or (), refresh, precision, smoke)
+            results = api.complete(study, cluster, Progress())
+            _print_results(results)
+            status = 0 if results.ok else SOME_FAILED
+            cluster.exit_if_joined(status)
+    raise typer.Exit(status)
+
+
+@app.command()
+def plan(
+    grid: GridArgument,
+    out: Out = None,
+    store: StoreOption = None,
+    changes: Changes = None,
+    refresh: Refresh = False,
+    as_json: Json = False,
+) -> None:
+    """Check everything, show what was read, and list the cells done and missing."""
+    with _exit_status():
+        from orchestrator import api
+        from orchestrator.cli.printing import print_plan
+
+        described = api.plan(grid, out, store=store, changes=changes or (), refresh=refresh)
+    if as_json:
+        print(json.dumps(described, indent=2))
+    else:
+        print_plan(described, _console())
+
+
+@app.command()
+def status(out: Folder, store: MovedStore = None, as_json: Json = False) -> None:
+    """Show what is done, running and failed, in a running or a dead study."""
+    with _exit_status():
+        from orchestrator import api
+        from orchestrator.cli.printing import print_status
+
+        described = api.status(out, store=store)
+    if as_json:
+        print(json.dumps(described, indent=2))
+    else:
+        print_status(described, _console())
+
+
+@app.command()
+def report(out: Folder, store: MovedStore = None) -> None:
+    """Rebuild the tables, figures and MLflow from whatever has finished."""
+    with _exit_status():
+        from orchestrator import api
+
+        results = api.rebuild(out, store=store)
+    _print_results(results)
+
+
+@app.command()
+def export(
+    out: Folder,
+    to: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="[default: DIR/export/<cell>]")
+    ] = None,
+    store: MovedStore = None,
+    dataset: Name = None,
+    model: Name = None,
+    method: Name = None,
+    seed: int | None = None,
+    cell: Annotated[str | None, typer.Option(metavar="KEY", help="As in results.csv.")] = None,
+) -> None:
+    """Write the best cell, or the best that matches, as a Hugging Face folder."""
+    with _exit_status():
+        from orchestrator import api
+
+        wanted = {"dataset": dataset, "model": model, "method": method, "cell": cell}
+        print(api.export(out, to, store=store, seed=seed, quiet=False, **wanted))
+
+
+@app.command()
+def init(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, folder, preset or Hub id.")],
+    out: Annotated[Path, typer.Option(metavar="FILE")] = Path("grid.yaml"),
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A key of the dataset, as in text=body."),
+    ] = None,
+) -> None:
+    """Write a commented starter grid for a dataset."""
+    with _exit_status():
+        from orchestrator.cli.starter import write_starter
+        from orchestrator.grid.document import Document
+
+        dataset = write_starter(data, out, Document({}, changes or ()).data)
+    for note in dataset.notes:
+        _say(note)
+    _say(f"Wrote {out}. Next: orchestrator plan {out}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the grid's JSON Schema, for editors."""
+    from orchestrator.grid.components import Catalogue
+    from orchestrator.grid.json_schema import grid_schema
+
+    print(json.dumps(grid_schema(Catalogue()), ensure_ascii=False, separators=(",", ":")))
+
+
+@app.command()
+def fetch(grid: GridArgument, out: Out = None, changes: Changes = None) -> None:
+    """Download all that a grid needs, for nodes without a network."""
+    with _exit_status():
+        from orchestrator import api
+
+        api.fetch(grid, out, changes=changes or ())
+    _say("All that the grid needs is on this machine.")
+
+
+@app.command("list")
+def list_components(
+    grid: Annotated[
+        Path | None, typer.Argument(metavar="[GRID]", help="Include this grid's plug-ins.")
+    ] = None,
+) -> None:
+    """Show the methods, attacks, perturbations, bounds and presets, with their settings."""
+    with _exit_status():
+        from orchestrator.cli.listing import print_catalogue
+        from orchestrator.grid.components import Catalogue
+        from orchestrator.grid.document import Document
+        from orchestrator.grid.expansion import Grid
+
+        print_catalogue(Grid(Document(grid)).catalogue if grid else Catalogue(), _console())
+
+
+@app.command()
+def ui(
+    out: Folder,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="[default: 5000 if free]")
+    ] = None,
+    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+) -> None:
+    """Open the study's runs in MLflow's UI."""
+    with _exit_status():
+        from orchestrator.tracking.ui import open_ui
+
+        open_ui(out.resolve(), port, browser, typer.echo)
+
+
+def main() -> None:
+    gc.set_threshold(100_000)  # imports, cells and records are millions of objects, and no garbage
+    try:
+        app(prog_name="orchestrator")
+    finally:
+        gc.freeze()  # collecting torch's objects at exit would take a noticeable time
+
+
+@contextmanager
+def _exit_status(when_interrupted: str = "") -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        _say(str(error))
+        raise typer.Exit(BAD_INPUT) from None
+    except StorageError as error:
+        _say(str(error))
+        raise typer.Exit(SOME_FAILED) from None
+    except KeyboardInterrupt:
+        _say(when_interrupted)
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def _print_results(results: "Results") -> None:
+    from orchestrator.cli.printing import described_failure
+    from orchestrator.report.formats.text import print_sections
+
+    print_sections(results.sections, _console())
+    summary = results.summary
+    for failure in summary["failures"]:
+        _say(described_failure(failure))
+    names = ["trained", "reused", "failed", *(["unfinished"] if summary["unfinished"] else [])]
+    counts = ", ".join(f"{summary[name]} {name}" for name in names)
+    _say(f"\nCells: {counts}. Results are in {results.out}")
+    if results.study.grid.is_smoke:
+        _say(
+            "That was a smoke run, so its numbers mean nothing. `plan` now estimates the real one."
+        )
+
+
+def _say(message: str) -> None:
+    print(printable(without_secrets(message)), file=sys.stderr)
+
+
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console(highlight=False)

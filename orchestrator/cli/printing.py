@@ -1,0 +1,143 @@
+"""What `orchestrator plan` and `orchestrator status` print."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.text import Text
+
+from orchestrator.common.escaping import printable
+from orchestrator.planning.names import spelt
+from orchestrator.report.formats.text import print_table
+from orchestrator.report.tables.table import Table
+
+STATUSES = {"done": "done", "trained": "to evaluate", "missing": "to train"}
+MORE_STATUSES = {name: name for name in ("running", "interrupted", "searching", "failed")}
+MAX_ROWS, MAX_LABELS = 200, 20
+
+
+def print_plan(plan: dict[str, Any], console: Console) -> None:
+    for name, dataset in plan["datasets"].items():
+        print_table(_splits(name, dataset), console)
+        _say(console, *_about(dataset))
+    _say(console, *plan["notes"])
+    _print_seeds(plan["cells"], STATUSES, console)
+    _say(
+        console,
+        f"\n{len(plan['cells']):,} cell(s) in {plan['out']}: {_totals(plan['cells'], STATUSES)}.",
+    )
+    if plan["trials"]:
+        _say(console, f"Their settings come from {plan['trials']:,} trials in all.")
+    if any(cell["status"] != "done" for cell in plan["cells"]):
+        _say(console, *_estimate(plan["estimate"]))
+    if plan["downloads"]:
+        _say(console, f"To be downloaded before training: {'; '.join(plan['downloads'])}.")
+
+
+def print_status(status: dict[str, Any], console: Console) -> None:
+    heard = status["seconds_since_heard"]
+    when = f", last heard from {duration(heard)} ago" if heard is not None else ""
+    cure = "; run the same command to go on" if status["state"] in ("stopped", "failed") else ""
+    used = {cell["status"] for cell in status["cells"]} | {"done"}
+    statuses = {name: words for name, words in (STATUSES | MORE_STATUSES).items() if name in used}
+    _say(console, f"{status['name']}: {status['state']}{when}{cure}.")
+    _print_seeds(status["cells"], statuses, console)
+    _say(console, f"\nCells: {_totals(status['cells'], statuses)}.")
+    for name, (done, total) in status["training"].items():
+        _say(
+            console, f"Training {name}: " + (f"step {done:,} of {total:,}" if total else "loading")
+        )
+    if status["examples"] and status["examples"][1]:
+        _say(
+            console,
+            "Evaluated {:,} of the {:,} examples queued so far.".format(*status["examples"]),
+        )
+    for search in status["searches"]:
+        _say(console, f"Search for {search['name']}: {search['trials']} trial(s) have ended.")
+    _say(console, *map(described_failure, status["failures"]))
+
+
+def described_failure(failure: dict[str, Any]) -> str:
+    log = f"\n  Log: {failure['log']}" if failure["log"] else ""
+    return "\nFailed: {name} ({unit}): {cause}".format(**failure) + log
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _say(console: Console, *lines: str) -> None:
+    for line in lines:
+        console.print(Text(printable(line)), soft_wrap=True)
+
+
+def _splits(name: str, dataset: dict[str, Any]) -> Table:
+    counts = {
+        "rows": dataset["rows"],
+        "empty texts": dataset["empty"],
+        "repeated texts": dataset["duplicates"],
+    }
+    by_split = dataset["labels_by_split"]
+    for label in list(dataset["labels"])[:MAX_LABELS]:
+        counts[f"label {label}"] = {split: own[label] for split, own in by_split.items()}
+    rows = [[what, *(f"{n:,}" for n in own.values())] for what, own in counts.items()]
+    return Table(f"{name} ({dataset['task']})", ["", *dataset["rows"]], rows)
+
+
+def _about(dataset: dict[str, Any]) -> Iterator[str]:
+    if len(dataset["labels"]) > MAX_LABELS:
+        yield f"... and {len(dataset['labels']) - MAX_LABELS} more labels; --json has them all."
+    shared = [
+        f"{count:,} in {pair.replace('/', ' and ')}"
+        for pair, count in dataset["overlap"].items()
+        if count
+    ]
+    yield f"Texts in two splits: {', '.join(shared) or 'none'}."
+    for own in dataset["truncated"]:
+        share = "an unknown share" if own["share"] is None else f"{own['share']:.1%}"
+        yield f"Longer than the {own['max_length']} tokens that {own['model']} reads: {share}."
+
+
+def _estimate(estimate: dict[str, Any]) -> Iterator[str]:
+    if estimate["bytes"] or estimate["evaluation_seconds"]:
+        yield (
+            f"On one worker, about {duration(estimate['training_seconds'])} of training and "
+            f"{duration(estimate['evaluation_seconds'])} of evaluation, and "
+            f"{decimal(estimate['bytes'])} of disk."
+        )
+    if count := estimate["untimed_cells"]:
+        yield f"Work of {count:,} cell(s) has no estimate yet: `run --smoke` gives one."
+
+
+def _totals(cells: list[dict[str, Any]], statuses: dict[str, str]) -> str:
+    counts = Counter(cell["status"] for cell in cells)
+    return ", ".join(f"{counts[status]:,} {words}" for status, words in statuses.items())
+
+
+def _print_seeds(cells: list[dict[str, Any]], statuses: dict[str, str], console: Console) -> None:
+    # Settings that all cells share would only widen the table.
+    spellings = [spelt(cell["settings"]) for cell in cells]
+    shared = set(spellings[0]).intersection(*spellings)
+    groups: dict[tuple[str, ...], dict[str, list[str]]] = {}
+    for cell, settings in zip(cells, spellings, strict=True):
+        own = [s.removeprefix("training.") for s in settings if s not in shared]
+        row = (cell["dataset"], cell["model"], " ".join([cell["method"], *own]))
+        groups.setdefault(row, {}).setdefault(cell["status"], []).append(str(cell["seed"]))
+
+    def listed(seeds: list[str]) -> str:
+        return ", ".join(seeds) if len(seeds) <= 10 else f"{len(seeds):,} seeds"
+
+    rows = [
+        [*row, *(listed(seeds.get(status, [])) for status in statuses)]
+        for row, seeds in list(groups.items())[:MAX_ROWS]
+    ]
+    print_table(
+        Table("Seeds", ["dataset", "model", "method", *statuses.values()], rows, 3), console
+    )
+    if len(groups) > MAX_ROWS:
+        _say(console, f"... and {len(groups) - MAX_ROWS:,} more rows; --json has them all.")

@@ -1,0 +1,42 @@
+"""This machine: what results are computed with, and its memory."""
+
+import gc
+import platform
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+LIBRARIES = (
+    *("robustness-orchestrator", "torch", "transformers", "peft", "textattack"),
+    *("sentence-transformers", "bert-score", "rouge-score", "optuna", "ray", "mlflow"),
+)
+_version = cache(version)
+
+
+def this_machine() -> dict[str, str]:
+    return {"hardware": hardware("cpu")} | versions(LIBRARIES)
+
+
+def versions(libraries: Iterable[str]) -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: _version(name) for name in libraries}
+
+
+@cache
+def hardware(device: str) -> str:
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_name(device)
+    with suppress(OSError):
+        if named := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return named[1]
+    return platform.processor() or platform.machine()
+
+
+def free_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()

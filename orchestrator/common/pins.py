@@ -1,0 +1,68 @@
+"""What an output folder settles once, so that later runs give the same keys."""
+
+import json
+import re
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from orchestrator.common.errors import InputError
+from orchestrator.common.files import write_local
+from orchestrator.common.keys import file_hash
+
+PINS_FILE = "pins.json"
+COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+class Pins:
+    def __init__(self, out: Path, refresh: bool = False) -> None:
+        self._path = out / PINS_FILE
+        self._data: dict[str, Any] = {"study": uuid.uuid4().hex, "revisions": {}, "files": {}}
+        if self._path.exists():
+            try:
+                self._data |= json.loads(self._path.read_bytes())
+            except (ValueError, TypeError):
+                raise InputError(f"{self._path} is damaged. Delete it to pin anew.") from None
+        if refresh:
+            self._data = {"study": self.study, "revisions": {}, "files": {}}
+
+    @property
+    def study(self) -> str:
+        """Tells this folder's runs from others on a shared MLflow server."""
+        return self._data["study"]
+
+    @property
+    def machine(self) -> dict[str, str]:
+        """Of the latest run that computed anything."""
+        return self._data.get("machine", {})
+
+    @machine.setter
+    def machine(self, described: dict[str, str]) -> None:
+        self._data["machine"] = described
+
+    def revision(self, repository: str, wanted: str | None, look_up: Callable[[], str]) -> str:
+        if wanted and COMMIT.fullmatch(wanted):
+            return wanted
+        revisions, name = self._data["revisions"], f"{repository}@{wanted or 'main'}"
+        if name not in revisions:
+            revisions[name] = look_up()
+        return revisions[name]
+
+    def gpu_precision(self, look_up: Callable[[], str]) -> str:
+        """What `precision: auto` means here, even if the folder is later opened on a laptop."""
+        if "precision" not in self._data:
+            self._data["precision"] = look_up()
+        return self._data["precision"]
+
+    def file_hash(self, path: Path) -> str:
+        """Gigabytes of weights are hashed again only when the file has been touched."""
+        status = path.stat()
+        stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        known = self._data["files"].get(str(path))
+        if not known or known["stamp"] != stamp:
+            known = self._data["files"][str(path)] = {"stamp": stamp, "sha256": file_hash(path)}
+        return known["sha256"]
+
+    def save(self) -> None:
+        write_local(self._path, json.dumps(self._data, indent=2, sort_keys=True) + "\n")

@@ -1,0 +1,99 @@
+"""Progress on standard error: live bars on a terminal, plain lines otherwise."""
+
+import sys
+import time
+from types import TracebackType
+from typing import Self
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Column
+
+from orchestrator.common.escaping import printable
+from orchestrator.common.redaction import without_secrets
+
+SECONDS_BETWEEN_LINES = 30
+
+
+class Progress:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(
+            file=sys.stderr, quiet=quiet, highlight=False, markup=False, emoji=False
+        )
+        self.is_live = self._console.is_terminal and not quiet
+        self._bars = bars.Progress(
+            bars.TextColumn(
+                "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=3)
+            ),
+            bars.BarColumn(None, table_column=Column(ratio=2)),
+            bars.MofNCompleteColumn(),
+            bars.TimeElapsedColumn(),
+            console=self._console,
+            transient=True,
+            expand=True,
+            redirect_stdout=False,
+            refresh_per_second=2,
+        )
+        self._tasks: dict[str, bars.TaskID] = {}
+        self.running: dict[str, list[int]] = {}
+        """Each training cell's steps, done and in all."""
+        self._cells = [0, 0]
+        self.examples = [0, 0]
+        self._last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self.is_live:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+        if self.is_live:
+            self._bars.stop()
+
+    def note(self, message: str) -> None:
+        self._console.print(printable(without_secrets(message)), soft_wrap=True)
+        self._last_line = time.monotonic()
+
+    def expect_cells(self, count: int) -> None:
+        self._cells[1] += count
+        if count:
+            self._show("Cells trained", *self._cells)
+
+    def training_started(self, name: str, resumed: bool) -> None:
+        self.running[name] = [0, 0]
+        self._show(f"  {name}", 0, None)
+        if resumed or not self.is_live:
+            self.note(f"{name}: {'resuming' if resumed else 'training'}")
+
+    def training_advanced(self, name: str, done: int, total: int) -> None:
+        self.running[name] = [done, total]
+        self._show(f"  {name}", done, total)
+        self._now_and_then(f"{name}: step {done} of {total}")
+
+    def training_ended(self, name: str, outcome: str) -> None:
+        self.running.pop(name, None)
+        if f"  {name}" in self._tasks:
+            self._bars.remove_task(self._tasks.pop(f"  {name}"))
+        self._cells[0] += 1
+        self._show("Cells trained", *self._cells)
+        self.note(f"{name}: {outcome} ({self._cells[0]} of {self._cells[1]})")
+
+    def expect_examples(self, count: int) -> None:
+        self.examples[1] += count
+        if count:
+            self._show("Examples evaluated", *self.examples)
+
+    def examples_done(self, count: int) -> None:
+        self.examples[0] += count
+        if count:
+            self._show("Examples evaluated", *self.examples)
+            self._now_and_then("Evaluated {} of {} examples".format(*self.examples))
+
+    def _show(self, description: str, done: int, total: int | None) -> None:
+        if description not in self._tasks:
+            self._tasks[description] = self._bars.add_task(printable(description), total=total)
+        self._bars.update(self._tasks[description], completed=done, total=total)
+
+    def _now_and_then(self, message: str) -> None:
+        if not self.is_live and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
+            self.note(message)

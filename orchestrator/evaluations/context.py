@@ -1,0 +1,107 @@
+"""What an evaluation gets to work with, on an actor. Each thing is loaded once."""
+
+import faulthandler
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache
+from typing import Any
+
+from cachetools import LRUCache
+
+from evaluators import Attack, Attacker, Document, Example, Perturber, Record, Resources
+from evaluators.metrics.bertscore import BertScore, baseline_file
+from orchestrator.data.rows import Row, Rows
+from orchestrator.data.tables import fold
+from orchestrator.evaluations.base import Job, Reader, SplitRef
+from orchestrator.models.loading import LoadedTargets
+from orchestrator.models.shipping import located
+from orchestrator.models.units import Named, Resource
+from orchestrator.store.store import Store
+from trainers.segments import ModelSegmenter
+from trainers.stages import prior_split
+
+WATCHDOG_GRACE = 20
+"""Seconds past an attack's timeout after which an actor that is stuck in native code ends."""
+
+
+class EvaluationContext:
+    def __init__(self, store: Store, device: str, pulse: Callable[[], None]) -> None:
+        self.store, self.pulse, self._device = store, pulse, device
+        self.models = LoadedTargets(store, device)
+        self.rows = lru_cache(4)(self._rows)
+        self.certified_rows = lru_cache(2)(self._certified_rows)
+        self.attacker = lru_cache(4)(self._attacker)
+        self.perturber = lru_cache(4)(self._perturber)
+        self.bertscore = lru_cache(1)(self._bertscore)
+        self.segmenter = lru_cache(1)(self._segmenter)
+        self._records: LRUCache[str, dict[str, Record]] = LRUCache(16)
+
+    def examples(self, job: Job) -> list[Example]:
+        rows = self.rows(job.evaluation.part)
+        outputs = {fold(label): index for index, label in enumerate(job.target.labels)}
+        return [Example(i, rows[i].text, outputs[fold(rows[i].label)]) for i in job.ids]
+
+    def documents(self, job: Job) -> list[Document]:
+        rows = self.rows(job.evaluation.part)
+        return [Document(i, str(rows[i].text), rows[i].label) for i in job.ids]
+
+    def sampling_order(self, part: SplitRef) -> list[str]:
+        """Of a split with classes."""
+        return Rows.of(self.rows(part).values()).sampling_order
+
+    def read(self, job: Job) -> list[Record]:
+        """The records of an input."""
+        held = self._records.get(job.key, {})
+        if not all(example_id in held for example_id in job.ids):
+            held = self._records[job.key] = self.store.records(job.key)
+        return Reader.ordered(held, job)
+
+    def watched(self, attacks: Sequence[Attack]) -> AbstractContextManager[Callable[[], None]]:
+        return watchdog(max(attack.timeout for attack in attacks) + WATCHDOG_GRACE, self.pulse)
+
+    def _rows(self, part: SplitRef) -> dict[str, Row]:
+        return {row.id: row for row in self.store.rows(part.digest)}
+
+    def _certified_rows(self, part: SplitRef, prior_fraction: float | None) -> list[Row]:
+        rows = list(self.rows(part).values())
+        return [rows[index] for index in prior_split(len(rows), prior_fraction)[1]]
+
+    def _attacker(self, toolkit: Named) -> Attacker:
+        return Attacker(Resources(**self._paths(toolkit)), self._device)
+
+    def _perturber(self, resources: Named) -> Perturber:
+        return Perturber(**self._paths(resources), device=self._device)
+
+    def _bertscore(self, model: Resource, layer: int, rescaled: bool) -> BertScore:
+        baseline = baseline_file(model.name) if rescaled else None
+        return BertScore(self._path(model), layer, baseline, self._device)
+
+    def _segmenter(self, model: Resource) -> ModelSegmenter:
+        return ModelSegmenter(self._path(model), self._device)
+
+    def _paths(self, resources: Named) -> dict[str, Any]:
+        return {kind: self._path(resource) for kind, resource in resources if kind != "wordnet"}
+
+    def _path(self, resource: Resource) -> str:
+        source = resource.source
+        return source if isinstance(source, str) else str(located(self.store, source))
+
+
+@contextmanager
+def watchdog(seconds: float, pulse: Callable[[], None] = lambda: None) -> Iterator[Any]:
+    """Ends the process when the heartbeat stops. It needs neither signals nor the interpreter."""
+    armed = 0.0
+
+    def heartbeat() -> None:
+        nonlocal armed
+        if time.monotonic() - armed > 1:
+            faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
+            armed = time.monotonic()
+            pulse()
+
+    try:
+        yield heartbeat
+    finally:
+        faulthandler.cancel_dump_traceback_later()

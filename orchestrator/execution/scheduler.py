@@ -1,0 +1,141 @@
+"""The evaluation jobs of one round: which wait for which, and what becomes of a lost shard."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from evaluators import Example
+from evaluators.attacks import Outcome
+from evaluators.attacks.attacker import undecided_record
+from orchestrator.common.errors import first_line
+from orchestrator.common.progress import Progress
+from orchestrator.data.tables import fold
+from orchestrator.evaluations.base import Item, with_inputs
+from orchestrator.execution.actor import ShardResult
+from orchestrator.execution.shards import ActorKind, Shard, ShardQueue, cut_shards
+from orchestrator.execution.worker import LESS_FOR_EVALUATION, is_out_of_memory
+from orchestrator.models.units import ModelRef
+from orchestrator.planning.estimates import Costs
+from orchestrator.planning.pending import OpenJob
+from orchestrator.store.store import Failure, Store, is_decided
+
+MAX_LOSSES = 2
+MAX_LOSSES_IN_A_ROW = 8
+
+
+@dataclass
+class Attempts:
+    """What a run has tried, over all its rounds."""
+
+    tried: set[str] = field(default_factory=set)
+    failed: set[str] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class Held:
+    job: OpenJob
+    kind: ActorKind
+    inputs: set[str]
+
+
+class EvaluationScheduler:
+    def __init__(self, store: Store, progress: Progress, attempts: Attempts, costs: Costs) -> None:
+        self.queue = ShardQueue()
+        self._store, self._progress, self._attempts, self._costs = store, progress, attempts, costs
+        self._taken: dict[str, set[int]] = defaultdict(set)
+        self._open: Counter[str] = Counter()
+        self._waiting_for: dict[str, list[Held]] = defaultdict(list)
+        self._losses_in_a_row: Counter[ModelRef] = Counter()
+
+    def add(self, jobs: Iterable[OpenJob], kind: ActorKind) -> None:
+        """Each job comes after its inputs. Cells with equal weights share their jobs."""
+        ready = []
+        for found in jobs:
+            job, key = found.job, found.job.key
+            self._attempts.tried.add(found.name)
+            fresh = OpenJob(job, [n for n in found.positions if n not in self._taken[key]])
+            if not fresh.positions or key in self._attempts.failed:
+                continue
+            if not self._taken[key]:
+                self._store.forget_failure(key)
+                self._store.name_damage(key, self._progress.note)
+            self._taken[key].update(fresh.positions)
+            self._open[key] += len(fresh.positions)
+            self._progress.expect_examples(0 if job.evaluation.is_quick else len(fresh.positions))
+            held = Held(fresh, kind, {needed.key for needed in with_inputs(job)} - {key})
+            if not self._hold(held):
+                ready.append(fresh)
+        for shard in cut_shards(ready, kind):
+            self.queue.add(shard)
+
+    def shard_done(self, shard: Shard, result: ShardResult) -> None:
+        for key, failure in result.failures.items():
+            self._fail(key, failure)
+        if not result.failures:
+            self._costs.add_evaluation(shard.target, shard.items, result.seconds)
+        self._losses_in_a_row[shard.target] = 0
+        self._settle(shard.target, shard.items)
+
+    def shard_lost(self, shard: Shard, error: Exception) -> None:
+        target = shard.target
+        evaluations = {item.evaluation for item in shard.items}
+        stored = {e: self._store.records(e.key(target)) for e in evaluations}
+        left = [i for i in shard.items if not is_decided(stored[i.evaluation].get(i.id))]
+        ended = list(shard.items)
+        cause = f"The actor crashed or hung each time: {first_line(error)}"
+        if is_out_of_memory(error):
+            cause = f"Out of memory. {LESS_FOR_EVALUATION}"
+
+        self._losses_in_a_row[target] += shard.losses > 0  # a lost node is no fault of the model's
+        if self._losses_in_a_row[target] >= MAX_LOSSES_IN_A_ROW:  # so no one example is to blame
+            dropped = [item for other in self.queue.remove(target) for item in other.items]
+            self._give_up(target, [*left, *dropped], cause, error)
+            ended += dropped
+        elif shard.losses < MAX_LOSSES:
+            self._progress.note("An evaluation actor was lost; its examples are tried again.")
+            for retry in shard.retries(left):
+                self.queue.add(retry)
+            ended = list(set(ended) - set(left))
+        elif shard.items[0].evaluation.runs_attacks:
+            for item in left:
+                self._leave_undecided(target, item, cause)
+        else:
+            self._give_up(target, left, cause, error)
+        self._settle(target, ended)
+
+    def _hold(self, held: Held) -> bool:
+        """Whether it cannot start now: an input is open, or has failed."""
+        job = held.job.job
+        if unfinished := next((key for key in held.inputs if self._open[key]), None):
+            self._waiting_for[unfinished].append(held)
+            return True
+        if held.inputs & self._attempts.failed:
+            self._settle(job.target, [Item(job.evaluation, job.ids[n]) for n in held.job.positions])
+            return True
+        return False
+
+    def _settle(self, target: ModelRef, items: Sequence[Item]) -> None:
+        for evaluation, count in Counter(item.evaluation for item in items).items():
+            key = evaluation.key(target)
+            self._open[key] -= count
+            self._progress.examples_done(0 if evaluation.is_quick else count)
+            for held in self._waiting_for.pop(key, ()) if not self._open[key] else ():
+                if not self._hold(held):
+                    for shard in cut_shards([held.job], held.kind):
+                        self.queue.add(shard)
+
+    def _fail(self, key: str, failure: Failure) -> None:
+        self._attempts.failed.add(key)
+        self._store.add_failure(key, failure)
+
+    def _give_up(
+        self, target: ModelRef, items: Sequence[Item], cause: str, error: Exception
+    ) -> None:
+        for key in {item.evaluation.key(target) for item in items}:
+            self._fail(key, Failure(cause, self._store.write_log(key, str(error))))
+
+    def _leave_undecided(self, target: ModelRef, item: Item, cause: str) -> None:
+        row = next(row for row in item.evaluation.part.rows.rows if row.id == item.id)
+        example = Example(row.id, row.text, [*map(fold, target.labels)].index(fold(row.label)))
+        record = undecided_record(example, Outcome.ERRORED, cause)
+        self._store.add_records(item.evaluation.key(target), [record])

@@ -1,0 +1,136 @@
+"""What a grid names, built in or from a user's file, in a form that reaches workers."""
+
+import hashlib
+import inspect
+import linecache
+import sys
+import tokenize
+import traceback
+import types
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from evaluators import ATTACKS, BOUNDS, PERTURBATIONS, Attack, Perturbation
+from orchestrator.common.errors import InputError
+from orchestrator.common.keys import keyed_settings
+from trainers import METHODS, Method
+
+Kind = Literal["method", "attack", "perturbation", "bound"]
+BASES: dict[Kind, type] = {"method": Method, "attack": Attack, "perturbation": Perturbation}
+BUILT_IN: dict[Kind, dict[str, Any]] = {
+    "method": METHODS,
+    "attack": ATTACKS,
+    "perturbation": PERTURBATIONS,
+    "bound": BOUNDS,
+}
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """A user's file. Workers run this text, so they need no access to the path."""
+
+    path: str
+    source: str
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.source.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Component:
+    """A method, attack, perturbation or bound with its settings."""
+
+    kind: Kind
+    name: str
+    settings: dict[str, Any]
+    plugin: Plugin | None = None
+
+    @cached_property
+    def instance(self) -> Any:
+        classes = plugin_classes(self.plugin, self.kind) if self.plugin else BUILT_IN[self.kind]
+        return classes[self.name].model_validate(self.settings)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        # Every version up the line, so that a fix to FreeLB also retrains what derives from it.
+        versions = [vars(c)["version"] for c in type(self.instance).mro() if "version" in vars(c)]
+        identity = {
+            "name": self.name,
+            "version": versions,
+            "settings": keyed_settings(self.instance),
+        }
+        return identity | ({"source": self.plugin.digest} if self.plugin else {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Component, (self.kind, self.name, self.settings, self.plugin)
+
+
+class Catalogue:
+    """All that one grid may name."""
+
+    def __init__(self) -> None:
+        self.classes = {kind: dict(classes) for kind, classes in BUILT_IN.items()}
+        self._plugins: dict[tuple[Kind, str], Plugin] = {}
+
+    def add_plugin(self, plugin: Plugin) -> None:
+        path = plugin.path
+        found = [(kind, *item) for kind in BASES for item in plugin_classes(plugin, kind).items()]
+        if not found:
+            raise InputError(
+                f"{path} defines no method, attack or perturbation. Subclass trainers.Method, "
+                "evaluators.Attack or evaluators.Perturbation, and give the class a `name`."
+            )
+        for kind, name, cls in found:
+            if name in self.classes[kind]:
+                raise InputError(f"{path}: there is already a {kind} named {name!r}. Rename yours.")
+            self.classes[kind][name], self._plugins[kind, name] = cls, plugin
+
+    def component(self, kind: Kind, name: str, settings: dict[str, Any]) -> Component:
+        return Component(kind, name, settings, self._plugins.get((kind, name)))
+
+
+def read_plugin(path: Path) -> Plugin:
+    try:
+        with tokenize.open(path) as file:
+            return Plugin(str(path), file.read())
+    except (OSError, SyntaxError, UnicodeError) as error:
+        raise InputError(f"cannot read the plug-in {path}: {error}") from None
+
+
+def plugin_classes(plugin: Plugin, kind: Kind) -> dict[str, Any]:
+    module = _execute(plugin)
+    classes: dict[str, Any] = {}
+    for cls in vars(module).values():
+        if not (inspect.isclass(cls) and issubclass(cls, BASES[kind])):
+            continue
+        if cls.__module__ != module.__name__ or "name" not in vars(cls):
+            continue
+        if inspect.isabstract(cls):
+            missing = ", ".join(sorted(vars(cls)["__abstractmethods__"]))
+            raise InputError(f"{plugin.path}: {cls.__name__} must define {missing}.")
+        if classes.setdefault(vars(cls)["name"], cls) is not cls:
+            raise InputError(f"{plugin.path}: two classes are named {vars(cls)['name']!r}.")
+    return classes
+
+
+@cache
+def _execute(plugin: Plugin) -> types.ModuleType:
+    module = types.ModuleType(f"orchestrator_plugin_{plugin.digest[:16]}")
+    module.__file__ = plugin.path
+    sys.modules[module.__name__] = module  # pydantic and dataclasses look their module up
+    # So that tracebacks show the lines on a node that lacks the file.
+    linecache.cache[plugin.path] = (0, None, plugin.source.splitlines(True), plugin.path)
+    try:
+        exec(compile(plugin.source, plugin.path, "exec"), vars(module))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == plugin.path]
+        line = lines[-1] if lines else getattr(error, "lineno", 1)
+        hint = ""
+        if isinstance(error, ImportError):
+            hint = " A plug-in is one file, and can import only installed packages."
+        raise InputError(f"{plugin.path}:{line}: {type(error).__name__}: {error}.{hint}") from None
+    return module

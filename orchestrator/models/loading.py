@@ -1,0 +1,89 @@
+"""The models that an evaluation actor holds."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from cachetools import LRUCache
+from safetensors.torch import load as load_tensors
+
+from evaluators.inference.victim import Victim
+from orchestrator.common.machine import free_memory
+from orchestrator.models.shipping import located
+from orchestrator.models.units import ModelRef
+from orchestrator.store.store import Store
+from trainers import Classifier, Decoding, Posterior, Summariser
+from trainers.loop import INITIAL_FILE
+from trainers.lora import base_of
+from trainers.settings import CLASSIFICATION
+from trainers.tasks.classification import load_with_head
+from trainers.tasks.summarisation import load_generator
+
+HELD_BYTES = 2**29
+
+
+class LoadedTargets:
+    """Many small models, or one large one.
+
+    Always from the saved files, so that what is scored is what was stored.
+    """
+
+    def __init__(self, store: Store, device: str) -> None:
+        self._store, self._device = store, device
+        self._held: LRUCache[Any, tuple[Any, int]] = LRUCache(HELD_BYTES, lambda entry: entry[1])
+
+    def victim(self, target: ModelRef) -> Victim:
+        return self._hold(target, False, Victim)
+
+    def summariser(self, target: ModelRef, decoding: Decoding) -> Summariser:
+        return self._hold(target, False, lambda loaded: loaded).with_decoding(decoding)
+
+    def noisy(self, target: ModelRef) -> tuple[Any, Posterior]:
+        """A predictor, and the means to put noise on its weights."""
+        return self._hold(
+            target, True, lambda own: (own, Posterior(own.model, self._prior(target, own)))
+        )
+
+    def _hold(self, target: ModelRef, for_noise: bool, usable: Callable[[Any], Any]) -> Any:
+        key = target.key, for_noise
+        if key not in self._held:
+            if self._held.currsize > HELD_BYTES / 2:  # make room before loading, not after
+                self._held.clear()
+                free_memory()
+            loaded = self._load(target, for_noise)
+            size = sum(parameter.nbytes for parameter in loaded.model.parameters())
+            self._held[key] = usable(loaded), min(size, HELD_BYTES)
+        return self._held[key][0]
+
+    def _load(self, target: ModelRef, for_noise: bool) -> Any:
+        model = target.model
+        path = located(self._store, model)
+        options: dict[str, Any] = {
+            "max_length": target.max_length,
+            "base": located(self._store, model.base) if model.base else path,
+            "device": self._device,
+            **model.trust,
+        }
+        with tempfile.TemporaryDirectory() as scratch:
+            if target.checkpoint:
+                path = self._store.files.as_local(target.checkpoint, Path(scratch))
+            if target.task == CLASSIFICATION:
+                return Classifier.load(
+                    path, merge=not for_noise, outputs=len(target.labels), **options
+                )
+            # Adapters stay in float32 anyway; in whole weights, bfloat16 would round the noise.
+            bf16 = target.bf16 and not (for_noise and base_of(path) is None)
+            return Summariser.load(path, instruction=target.instruction, bf16=bf16, **options)
+
+    def _prior(self, target: ModelRef, loaded: Any) -> dict[str, Any]:
+        folder = str(target.checkpoint).rpartition("/")[0]
+        saved = load_tensors(self._store.files.read(f"{folder}/{INITIAL_FILE}"))
+        if hasattr(loaded.model, "peft_config"):
+            return saved
+        base, trust = located(self._store, target.model), target.model.trust
+        if target.task == CLASSIFICATION:
+            start, _ = load_with_head(base, target.labels, loaded.tokenizer.pad_token_id, **trust)
+        else:
+            start = load_generator(base, False, **trust)
+        return {name: value.detach() for name, value in start.named_parameters()} | saved

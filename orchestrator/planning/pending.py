@@ -1,0 +1,95 @@
+"""What a study still has to compute, judged from the store alone."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from orchestrator.evaluations.base import Evaluation, Job
+from orchestrator.models.units import NO_MODEL, ModelRef
+from orchestrator.planning.cells import PlannedCell
+from orchestrator.planning.resources import check_downloads
+from orchestrator.planning.study import Study
+from orchestrator.store.store import Store, is_decided
+
+
+class OpenJob(NamedTuple):
+    job: Job
+    positions: Sequence[int]
+    """Of those of its ids that have no decided record."""
+
+    @property
+    def name(self) -> str:
+        """For telling whether this run has tried it already."""
+        return f"{self.job.key}/{len(self.job.ids)}"
+
+
+class Ledger:
+    """Finds what is open. Work that all cells share is looked up until it is found done."""
+
+    def __init__(self, store: Store, attempted: Collection[str] = ()) -> None:
+        self._store, self._attempted = store, attempted
+        self._done: set[str] = set()
+
+    def open_among(self, jobs: Iterable[Job]) -> Iterator[OpenJob]:
+        for job in jobs:
+            found = OpenJob(job, [])
+            if found.name in self._done or found.name in self._attempted:
+                continue
+            records = self._store.records(job.key)
+            if positions := [n for n, i in enumerate(job.ids) if not is_decided(records.get(i))]:
+                yield OpenJob(job, positions)
+            elif job.target is NO_MODEL:
+                self._done.add(found.name)
+
+    def open_jobs(self, cell: PlannedCell, targets: Iterable[ModelRef]) -> list[OpenJob]:
+        return [found for target in targets for found in self.open_among(cell.jobs(target))]
+
+
+@dataclass(frozen=True)
+class PendingWork:
+    untrained: list[PlannedCell] = field(default_factory=list)
+    unevaluated: dict[PlannedCell, list[OpenJob]] = field(default_factory=dict)
+    """Trained, with examples left to score."""
+
+    @classmethod
+    def of(cls, study: Study, attempted: Collection[str] = ()) -> "PendingWork":
+        """`attempted` names what this run has tried already, and does not try again."""
+        backlog, ledger = cls(), Ledger(study.store, attempted)
+        for cell in [*study.open_trials, *study.cells]:
+            if cell.cell.awaits_search:
+                continue
+            if not (targets := cell.targets(cell.trained(study.store))):
+                if cell.key not in attempted:
+                    backlog.untrained.append(cell)
+            elif jobs := ledger.open_jobs(cell, targets):
+                backlog.unevaluated[cell] = jobs
+        return backlog
+
+    def __bool__(self) -> bool:
+        return bool(self.untrained or self.unevaluated)
+
+    @property
+    def cells(self) -> list[PlannedCell]:
+        return [*self.untrained, *self.unevaluated]
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [found.job for jobs in self.unevaluated.values() for found in jobs]
+
+    @property
+    def is_only_late(self) -> bool:
+        return not self.untrained and all(job.evaluation.is_late for job in self.jobs)
+
+
+def downloads_of(cells: Iterable[PlannedCell], fetch: bool) -> list[str]:
+    """The word lists and taggers yet to be downloaded. With `fetch`, gets them and all models."""
+    cells = list(cells)
+    evaluations: dict[Evaluation, None] = {}
+    for cell in {id(cell.evaluations): cell for cell in cells}.values():
+        evaluations |= dict.fromkeys(job.evaluation for job in cell.jobs(cell.untrained))
+    evaluations |= dict.fromkeys(c.segmentation.evaluation for c in cells if c.segmentation)
+    missing = check_downloads(evaluations, fetch)
+    for model in {cell.untrained.model for cell in cells} if fetch else ():
+        for part in filter(None, (model, model.base)):
+            part.folder()
+    return missing

@@ -1,0 +1,1 @@
+"""Which figures a study gets, and drawing them."""

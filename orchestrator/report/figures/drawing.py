@@ -1,0 +1,154 @@
+"""Charts as plain data, and drawing them with matplotlib as PDF and PNG."""
+
+import hashlib
+import io
+import json
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from orchestrator.common.escaping import printable
+from orchestrator.common.files import write_local
+
+DRAWING_VERSION = 1
+INDEX_FILE = ".drawn.json"
+PANEL_INCHES, PANELS_PER_ROW, DPI = (3.7, 2.9), 3, 110
+MAX_LEGEND, FLOOR_MARGIN = 24, 0.01
+DASHES = ("-", "--", "-.", ":", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1)), (0, (1, 3)))
+STYLE = {
+    "text.parse_math": False,  # a name with two dollar signs is no formula
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+}
+Kind = Literal["line", "marked", "points", "hollow", "star", "level", "floor"]
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    colour: str
+    x: Sequence[float]
+    y: Sequence[float]
+    kind: Kind = "line"
+    variant: int = 0
+    """Tells apart the series that share a colour."""
+    y_margin: Sequence[float] = ()
+    x_margin: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Panel:
+    x_label: str
+    y_label: str
+    series: Sequence[Series] = ()
+    title: str = ""
+    log_x: bool = False
+    x_ticks: dict[float, str] = field(default_factory=dict)
+    y_ticks: dict[float, str] = field(default_factory=dict)
+    heat: Sequence[Sequence[float]] = ()
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    panels: Sequence[Panel]
+    caption: str = ""
+
+
+def write_charts(folder: Path, charts: dict[str, Chart]) -> None:
+    """By file name. Only those that changed are drawn, and only ours are ever removed."""
+    try:
+        drawn = dict(json.loads((folder / INDEX_FILE).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        drawn = {}
+    digests = {}
+    for stem, chart in charts.items():
+        digests[stem] = hashlib.sha256(repr((DRAWING_VERSION, chart)).encode()).hexdigest()
+        paths = {kind: folder / f"{stem}.{kind}" for kind in ("png", "pdf")}
+        if drawn.get(stem) != digests[stem] or not all(path.exists() for path in paths.values()):
+            for kind, content in draw(chart).items():
+                write_local(paths[kind], content)
+    for stem in drawn.keys() - charts.keys():
+        for kind in ("png", "pdf"):
+            (folder / f"{Path(stem).name}.{kind}").unlink(missing_ok=True)
+    write_local(folder / INDEX_FILE, json.dumps(digests, indent=1) + "\n")
+
+
+def draw(chart: Chart) -> dict[str, bytes]:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    columns = min(len(chart.panels), PANELS_PER_ROW)
+    rows = -(-len(chart.panels) // columns)
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
+        figure, handles = Figure(layout="constrained", dpi=DPI), dict[str, Any]()
+        for number, panel in enumerate(chart.panels, 1):
+            handles |= _draw_panel(figure.add_subplot(rows, columns, number), panel)
+        labels = [printable(label)[:48] for label in handles][:MAX_LEGEND]
+        legend_inches = 0.6 + 0.07 * max(map(len, labels)) if labels else 0
+        height = max(rows * PANEL_INCHES[1], 0.19 * len(labels)) + 0.3
+        figure.set_size_inches(max(4.5, columns * PANEL_INCHES[0]) + legend_inches, height)
+        if labels:
+            figure.legend(list(handles.values())[:MAX_LEGEND], labels, loc="outside right center")
+        figure.suptitle(printable(chart.title), fontsize=10, wrap=True)
+        files = {}
+        for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=kind, metadata=metadata)
+            files[kind] = buffer.getvalue()
+            figure.set_layout_engine(None)  # it takes most of the time, and once is enough
+    return files
+
+
+def _draw_panel(axes: Any, panel: Panel) -> dict[str, Any]:
+    handles = {own.label: _draw_series(axes, own) for own in panel.series}
+    if panel.heat:
+        image = axes.imshow(panel.heat, cmap="viridis", origin="lower", aspect="auto")
+        for y, row in enumerate(panel.heat):
+            for x, value in enumerate(row):
+                colour = "black" if image.norm(value) > 0.55 else "white"
+                text = f"{value:.3g}" if value == value else ""
+                axes.text(x, y, text, ha="center", va="center", color=colour, fontsize=8)
+    if panel.log_x:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+        axes.minorticks_off()
+        low, high = axes.get_xlim()
+        axes.xaxis.get_major_locator().set_params(subs=(1, 2, 5) if high < 300 * low else (1,))
+    for axis, ticks in ((axes.xaxis, panel.x_ticks), (axes.yaxis, panel.y_ticks)):
+        if ticks:
+            axis.set_ticks(list(ticks), [printable(label) for label in ticks.values()])
+    texts = {"xlabel": panel.x_label, "ylabel": panel.y_label}
+    axes.set(**{name: printable(text) for name, text in texts.items()})
+    axes.set_title(printable(panel.title), fontsize=9)
+    return {label: handle for label, handle in handles.items() if label}
+
+
+def _draw_series(axes: Any, series: Series) -> Any:
+    colour, marker = series.colour, "osD^vP<X>"[series.variant % 9]
+    dashes, plot = DASHES[series.variant % len(DASHES)], partial(axes.plot, series.x, series.y)
+    if series.kind == "level":
+        return axes.axhline(series.y[0], color=colour, linestyle="--", linewidth=1)
+    if series.kind == "floor":
+        axes.update_datalim([(series.x[0] - FLOOR_MARGIN, 0)], updatey=False)
+        return axes.axvline(series.x[0], color=colour, linestyle=":", linewidth=1)
+    if series.kind in ("line", "marked"):
+        if series.y_margin:
+            edges = (
+                [y + s * m for y, m in zip(series.y, series.y_margin, strict=True)] for s in (-1, 1)
+            )
+            axes.fill_between(series.x, *edges, color=colour, alpha=0.18, linewidth=0)
+        dots = {"marker": marker, "markersize": 4} if series.kind == "marked" else {}
+        return plot(color=colour, linestyle=dashes, linewidth=1.4, **dots)[0]
+    if series.y_margin:
+        margins = {"xerr": series.x_margin, "yerr": series.y_margin}
+        axes.errorbar(series.x, series.y, **margins, fmt="none", ecolor=colour, alpha=0.35)
+    style = {"marker": "*", "markersize": 14} if series.kind == "star" else {"marker": marker}
+    face = "none" if series.kind == "hollow" else colour
+    return plot(linestyle="", color=colour, markerfacecolor=face, **style)[0]

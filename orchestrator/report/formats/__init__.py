@@ -1,0 +1,1 @@
+"""Writing tables as text, LaTeX and a web page."""

@@ -1,0 +1,1 @@
+"""Tables and their notes, in no particular format."""
