@@ -3,17 +3,21 @@
 from evaluators.attacks import ATTACKS, Attack, Attacker, Recipe, Resources
 from evaluators.bounds import BOUNDS, Certificate, S2R2Score
 from evaluators.clean import classify, summarise
+from evaluators.defences import DEFENCES, Defence
+from evaluators.inference.victim import Victim
 from evaluators.perturbations import PERTURBATIONS, Perturbation, Perturber
 from evaluators.protocols import Classifier, Document, Example, Record, Summariser
 
 __all__ = [
     "ATTACKS",
     "BOUNDS",
+    "DEFENCES",
     "PERTURBATIONS",
     "Attack",
     "Attacker",
     "Certificate",
     "Classifier",
+    "Defence",
     "Document",
     "Example",
     "Perturbation",
@@ -23,6 +27,7 @@ __all__ = [
     "Resources",
     "S2R2Score",
     "Summariser",
+    "Victim",
     "classify",
     "summarise",
 ]

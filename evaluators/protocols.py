@@ -2,12 +2,22 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
 Text = str | tuple[str, str]
 Record = dict[str, Any]
+Gives = Literal["gradients", "scores", "labels"]
+ACCESS: tuple[Gives, ...] = ("labels", "scores", "gradients")
+"""What a victim can give an attack. Each includes those before it."""
+Span = tuple[int, int, int]
+"""Where a token comes from: the field (0, or 1 for a pair's second text), its start and its end."""
+
+
+def satisfies(gives: Gives, needs: Gives) -> bool:
+    """Whether a victim that gives the one can face an attack that needs the other."""
+    return ACCESS.index(gives) >= ACCESS.index(needs)
 
 
 class Example(NamedTuple):
@@ -39,13 +49,48 @@ class NoisyWeights(Protocol):
 
 
 class Classifier(Protocol):
-    def logits(self, texts: Sequence[Text]) -> Tensor:
-        """One row per text."""
+    """Anything with `logits`. It may also declare these attributes:
+
+    gives: "scores" (the default), "labels", or "gradients" (see `DifferentiableClassifier`).
+    deterministic: True earns a cache and shared batches; False gets the protocol for random models.
+    classes: their number, or their names in order. Required if it gives labels.
+    """
+
+    def logits(self, texts: Sequence[Text]) -> Any:
+        """One row of logits or log-probabilities per text, as a tensor, an array or lists.
+
+        A classifier that gives labels returns one class per text, as its index or its name.
+        """
+
+
+class DifferentiableClassifier(Classifier, Protocol):
+    """What a classifier that gives gradients must offer."""
+
+    def token_spans(self, text: Text) -> list[Span | None]:
+        """One entry for each token that the model reads; None for a special token."""
+
+    def token_gradients(self, text: Text, label: int, of: str = "margin") -> Tensor:
+        """The gradient of the margin or the loss at each token's input embedding."""
+
+    def word_vectors(self, words: Sequence[str]) -> Tensor:
+        """For each word, the mean input embedding of its tokens."""
+
+
+class VotingClassifier(Classifier, Protocol):
+    """A random classifier that predicts by a vote over noisy copies, and can show each copy."""
+
+    votes: int
+
+    def sample(self, texts: Sequence[Text], seeds: Sequence[int], count: int) -> Any:
+        """Logits of shape (texts, count, classes). Each text's noise depends on its seed alone."""
 
 
 @runtime_checkable
 class TransformerClassifier(Classifier, Protocol):
-    """A classifier that shows its transformers model and tokens, and so can be run faster."""
+    """A classifier that shows its transformers model and tokens, and so can be run faster.
+
+    It is, if its class also keeps `logits` under the name `plain_logits`, and nothing overrides it.
+    """
 
     model: Any
 

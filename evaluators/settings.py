@@ -1,4 +1,4 @@
-"""What attacks, perturbations and bounds have in common."""
+"""What attacks, defences, perturbations and bounds have in common."""
 
 from typing import ClassVar
 

@@ -73,5 +73,11 @@ def layout_of(model: Any) -> Layout | None:
         and config.get("position_embedding_type", "absolute") == "absolute"
         and not config.get("is_decoder")
         and not any("lora_" in name for name, _ in model.named_parameters())
+        and not any(map(_is_altered, model.modules()))
     )
     return LAYOUTS.get(config["model_type"]) if usual else None
+
+
+def _is_altered(module: Any) -> bool:
+    """Whether a hook or a replaced `forward` does something that the packed pass would skip."""
+    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))

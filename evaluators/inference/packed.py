@@ -5,6 +5,7 @@ length. On a CPU a text's result is the same to the last bit whatever it is batc
 what makes it safe to share batches and caches between examples.
 """
 
+import copy
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
@@ -81,9 +82,11 @@ class Layer:
 
 class PackedEncoder:
     def __init__(self, model: Any, layout: Layout) -> None:
-        body = model.eval().base_model
+        body = model.base_model
         self.device: torch.device = model.device
-        self._embeddings = body.embeddings
+        # A copy that shares the weights, so that its dropout is off and the caller's is untouched.
+        weights = {id(weight): weight for weight in body.embeddings.parameters()}
+        self._embeddings = copy.deepcopy(body.embeddings, weights).eval()
         heads = model.config.num_attention_heads
         self._layers = [Layer(m, layout, heads) for m in body.get_submodule(layout.layers)]
 

@@ -1,24 +1,29 @@
-"""The model under evaluation, behind a cache of logits keyed by token ids."""
+"""The model under evaluation: one interface for every classifier, defended or not."""
 
 import copy
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from evaluators.defences.base import Defence
+from evaluators.inference.declarations import Declarations, Scores, finite, has_plain_logits
+from evaluators.inference.draws import FixedDraws, RandomModel, seeded
 from evaluators.inference.layouts import Layout, layout_of
 from evaluators.inference.linear import FrozenLinear, pad_rows
 from evaluators.inference.packed import PackedEncoder, Tokens
 from evaluators.inference.shared_model import SharedModel
-from evaluators.protocols import Classifier, Text, TransformerClassifier
+from evaluators.inference.word_tokens import tokens_of_words
+from evaluators.protocols import Classifier, Example, Gives, Text, TransformerClassifier
 
 CACHED_LOGITS = 20_000
 PROBES: tuple[list[Text], ...] = (
     ["a short one", "and a rather longer sentence, to compare it with"],
     [("is this a pair?", "It is.")],
 )
+PROBE_COPIES = 4
 
 
 class PackedClassifier:
@@ -36,23 +41,58 @@ class PackedClassifier:
 
 
 class Victim:
-    """Any classifier will do; one of the BERT family runs on the packed forward pass."""
+    """Any classifier will do; `evaluators.protocols.Classifier` says what it may declare.
 
-    def __init__(self, classifier: Classifier) -> None:
-        self.classifier = classifier
+    A deterministic one gets a cache and shared batches, and one of the BERT family also the packed
+    forward pass. Both keep what the model was, so make a new victim when its weights change.
+    """
+
+    def __init__(self, classifier: Classifier, declarations: Declarations | None = None) -> None:
+        declarations = declarations or Declarations.of(classifier)
+        declarations.check(classifier)
+        self.classifier: Any = classifier
+        self.undefended: Any = classifier
+        """The classifier inside any defences."""
+        self.gives: Gives = declarations.gives
+        self.deterministic = bool(declarations.deterministic)
+        self.is_random = declarations.deterministic is False
+        """A classifier that declares nothing is neither deterministic nor random."""
         self._temperature = 1.0
-        packed = _verified_packed(classifier)
+        self._scores = scores = Scores(classifier, declarations)
+        self._random = RandomModel(scores) if self.is_random else None
+        self._fixed_draws: FixedDraws | None = None
+        self._is_plain = has_plain_logits(classifier) and self.deterministic
+        can_pack = self._is_plain and self.gives != "labels"
+        packed = _verified_packed(classifier) if can_pack else None
         self.is_packed = packed is not None
-        device = getattr(getattr(classifier, "model", None), "device", torch.device("cpu"))
+        device = getattr(getattr(classifier, "model", None), "device", "cpu")
         self.model: SharedModel[Any, np.ndarray] = SharedModel(
-            packed or (lambda texts: classifier.logits(texts).detach().float().cpu().numpy()),
-            shareable=self.is_packed or device.type != "cpu",
+            packed or (lambda texts: scores.logits(texts).numpy()),
+            shareable=self.deterministic or getattr(device, "type", "cpu") != "cpu",
             cache_size=CACHED_LOGITS,
         )
+        if self._random:
+            self.model = self._random.model
 
     @classmethod
     def of(cls, classifier: "Classifier | Victim") -> "Victim":
         return classifier if isinstance(classifier, Victim) else cls(classifier)
+
+    @classmethod
+    def defended(cls, classifier: "Classifier | Victim", defence: Defence) -> "Victim":
+        """The classifier behind the defence. Pass a defended victim to stack another on it."""
+        if isinstance(classifier, Victim):
+            scores, undefended = classifier._scores, classifier.undefended
+        else:
+            scores, undefended = Scores(classifier, Declarations.of(classifier)), classifier
+        is_ours = has_plain_logits(scores.classifier) and scores.deterministic
+        # A copy, so that a defence that replaces `logits` leaves the undefended model as it is.
+        wrapped = defence.wrap(copy.copy(scores.classifier if is_ours else scores))
+        if isinstance(wrapped, Victim):
+            wrapped = wrapped._scores
+        victim = cls(wrapped, _declarations_behind(defence, wrapped, scores))
+        victim.undefended = undefended
+        return victim
 
     def at_temperature(self, temperature: float) -> "Victim":
         """The same model and cache, with its logits divided."""
@@ -60,12 +100,82 @@ class Victim:
         other._temperature = temperature
         return other
 
+    def for_example(self, example: Example) -> "Victim":
+        """What one search, or one replay, should query. Only a random victim differs from itself:
+        its draws are then fixed, and a wrong answer is one that fresh draws have confirmed."""
+        if self._random is None:
+            return self
+        other = copy.copy(self)
+        other._fixed_draws = FixedDraws(self._random, example)
+        return other
+
+    @property
+    def forward_passes(self) -> int | None:
+        """What a random victim has spent since `for_example`. None for any other."""
+        return self._fixed_draws.forward_passes if self._fixed_draws else None
+
     def logits(self, texts: Sequence[Text]) -> Tensor:
-        inputs = _tokens(self.classifier, texts) if self.is_packed else texts
-        logits = np.stack(self.model(inputs))
-        if not np.isfinite(logits).all():
-            raise ValueError("The model returned logits that are not finite.")
-        return torch.from_numpy(logits) / self._temperature
+        """One row per text. A victim that gives labels has 1 at its answer and 0 elsewhere."""
+        if self.is_packed:
+            logits = np.stack(self.model(_tokens(self.classifier, texts)))
+        else:
+            texts = [text if isinstance(text, str) else (text[0], text[1]) for text in texts]
+            if self._fixed_draws:
+                logits = self._fixed_draws.logits(texts)
+            else:
+                logits = (
+                    self._random.predict(texts) if self._random else np.stack(self.model(texts))
+                )
+        return torch.from_numpy(finite(logits)) / self._temperature
+
+    def tokens_read(self, text: Text) -> Sequence[Hashable]:
+        """The tokens that the undefended model reads, or all words if it does not tell."""
+        if hasattr(self.undefended, "tokens_read"):
+            return self.undefended.tokens_read(text)
+        return (text if isinstance(text, str) else " ".join(text)).split()
+
+    def words_read(self, text: Text, words: Sequence[str], field: int | None = None) -> list[bool]:
+        """For each word, False if truncation is known to keep the model from reading it.
+
+        The words are in reading order: those of one `field` (0 or 1), or else of the whole text.
+        An edit that saves tokens can bring a word into view, so ask again after making one.
+        """
+        if not self._is_plain:
+            return [True] * len(words)
+        spans = self.classifier.token_spans(text)
+        if len(spans) < self.classifier.max_length:
+            return [True] * len(words)
+        return [bool(tokens) for tokens in tokens_of_words(text, words, spans, field)]
+
+    def word_gradients(
+        self,
+        text: Text,
+        words: Sequence[str],
+        label: int,
+        field: int | None = None,
+        of: Literal["margin", "loss"] = "margin",
+    ) -> Tensor:
+        """One row per word: the gradient at its input embeddings, summed over its tokens.
+
+        The margin is the label's logit less the highest other. A word that is not read has zeros.
+        Replacing a word changes the value by about (new − old) · row, with `word_vectors`.
+        """
+        classifier = self._differentiable()
+        gradients = torch.as_tensor(classifier.token_gradients(text, label, of))
+        rows = gradients.new_zeros(len(words), gradients.shape[1])
+        spans = classifier.token_spans(text)
+        for index, tokens in enumerate(tokens_of_words(text, words, spans, field)):
+            rows[index] = gradients[tokens].sum(0)
+        return rows
+
+    def word_vectors(self, words: Sequence[str]) -> Tensor:
+        """One row per word: the mean input embedding of its tokens."""
+        return torch.as_tensor(self._differentiable().word_vectors(words))
+
+    def _differentiable(self) -> Any:
+        if self.gives != "gradients":
+            raise ValueError(f"This needs the victim's gradients, and it gives only {self.gives}.")
+        return self.classifier
 
 
 def _tokens(classifier: Any, texts: Sequence[Text]) -> list[Tokens]:
@@ -73,7 +183,7 @@ def _tokens(classifier: Any, texts: Sequence[Text]) -> list[Tokens]:
 
 
 def _verified_packed(classifier: Classifier) -> PackedClassifier | None:
-    """The packed pass, if it gives the classifier's own logits: a subclass may alter them."""
+    """The packed pass, if it gives the classifier's own logits: the model may have been altered."""
     if not isinstance(classifier, TransformerClassifier):
         return None
     if not (layout := layout_of(classifier.model)):
@@ -84,3 +194,45 @@ def _verified_packed(classifier: Classifier) -> PackedClassifier | None:
         if not np.allclose(packed(_tokens(classifier, texts)), expected, rtol=1e-4, atol=1e-5):
             return None
     return packed
+
+
+def _declarations_behind(defence: Defence, wrapped: Classifier, inner: Scores) -> Declarations:
+    """The defence's declarations, weakened by those of the model inside it."""
+    gives = defence.gives
+    if inner.labels_only and gives == "gradients":
+        raise ValueError(f"The defence {defence.name} gives gradients, but its model only labels.")
+    wrapper = Declarations.of(wrapped) if hasattr(wrapped, "logits") else None
+    if wrapper is None:
+        raise TypeError(
+            f"`wrap` of the defence {defence.name} must return an object with `logits`."
+        )
+    if wrapper.gives == "labels" or inner.labels_only:
+        gives = "labels"
+    deterministic = defence.deterministic
+    if deterministic is None and not has_plain_logits(wrapped):
+        deterministic = wrapper.deterministic
+    declarations = Declarations(gives, deterministic, wrapper.classes)
+    if deterministic is False or inner.deterministic is False:
+        return declarations._replace(deterministic=False)
+    if _answers_vary(Scores(wrapped, declarations)):
+        if deterministic and inner.deterministic:
+            raise ValueError(
+                f"The defence {defence.name} is declared deterministic, but gave two answers for "
+                "one text. Set `deterministic = False`."
+            )
+        return declarations._replace(deterministic=False)
+    return declarations._replace(deterministic=deterministic and inner.deterministic)
+
+
+def _answers_vary(scores: Scores) -> bool:
+    """Whether the same batch gets other scores under another seed."""
+    for texts in PROBES:
+        answers = []
+        try:
+            for seed in (0, 1):
+                with seeded(seed):
+                    answers.append(scores.logits(texts * PROBE_COPIES))
+        except Exception:  # it may take only pairs, or only single texts; real faults show later
+            continue
+        return not torch.allclose(answers[0], answers[1], rtol=1e-4, atol=1e-5, equal_nan=True)
+    return False

@@ -1,26 +1,36 @@
 """Predicting with a saved classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from trainers.errors import TrainingError
 from trainers.examples import Text
 from trainers.lora import base_of
 from trainers.tasks.classification import load_with_head
+from trainers.tasks.spans import Span, token_spans
 from trainers.tasks.tokens import Tokens, load_tokenizer, pad, tokenise
 
 BATCH_SIZE = 32
 
 
 class Classifier:
-    """Texts → logits, in float32 and without dropout."""
+    """Texts → logits, in float32 and without dropout. The model is left as the caller has it.
+
+    `gives` and `deterministic` describe this class's `logits`. A subclass that overrides it counts
+    as declaring neither, until it does so itself.
+    """
+
+    gives = "gradients"
+    deterministic = True
 
     def __init__(self, model: Any, tokenizer: Any, max_length: int) -> None:
-        self.model = model.eval().requires_grad_(False)
+        self.model = model
         self.tokenizer = tokenizer
         self.max_length = max_length
 
@@ -71,7 +81,7 @@ class Classifier:
             model = PeftModel.from_pretrained(model, path)
             if merge and model.active_peft_config.peft_type == "LORA":
                 model = model.merge_and_unload()
-        return cls(model.to(device), tokenizer, max_length)
+        return cls(model.to(device).eval().requires_grad_(False), tokenizer, max_length)
 
     def tokenise(self, texts: Sequence[Text]) -> list[Tokens]:
         return tokenise(self.tokenizer, texts, self.max_length)
@@ -86,8 +96,67 @@ class Classifier:
         rows = self.tokenise(texts)
         order = sorted(range(len(rows)), key=lambda index: len(rows[index]["input_ids"]))
         logits = torch.empty(len(rows), self.model.config.num_labels)
-        for start in range(0, len(order), BATCH_SIZE):
-            chosen = order[start : start + BATCH_SIZE]
-            inputs = pad([rows[i] for i in chosen], self.tokenizer.pad_token_id, self.model.device)
-            logits[chosen] = self.model(**inputs).logits.float().cpu()
+        with _without_dropout(self.model):
+            for start in range(0, len(order), BATCH_SIZE):
+                chosen = order[start : start + BATCH_SIZE]
+                logits[chosen] = self._forward([rows[index] for index in chosen]).cpu()
         return logits
+
+    plain_logits = logits
+    """Evaluation takes its faster forward pass only while `logits` is still this function."""
+
+    def token_spans(self, text: Text) -> list[Span | None]:
+        """For each token that the model reads, its field, start and end; None if it is special."""
+        ids = self.tokenise([text])[0]["input_ids"]
+        return token_spans(self.tokenizer, text, ids, self.max_length)
+
+    def token_gradients(self, text: Text, label: int, of: str = "margin") -> Tensor:
+        """One row per token: the gradient, at its input embedding, of the `loss` (cross-entropy)
+        or the `margin` (the label's logit less the highest other one)."""
+        if of not in ("margin", "loss"):
+            raise ValueError(f"`of` should be 'margin' or 'loss', not {of!r}.")
+        embeddings: list[Tensor] = []
+
+        def track(module: Any, inputs: Any, output: Tensor) -> Tensor:
+            embeddings.append(output.detach().requires_grad_())
+            return embeddings[-1].clone()
+
+        # An encoder-decoder reads the text through its encoder's own embedding layer.
+        encoder = (m for name, m in self.model.named_modules() if name.endswith(".encoder"))
+        reader = next(encoder) if self.model.config.is_encoder_decoder else self.model
+        hook = reader.get_input_embeddings().register_forward_hook(track)
+        with hook, torch.enable_grad(), _without_dropout(self.model):
+            logits = self._forward(self.tokenise([text]))[0]
+            if of == "loss":
+                value = -functional.log_softmax(logits, 0)[label]
+            else:
+                value = logits[label] - torch.cat([logits[:label], logits[label + 1 :]]).max()
+            return torch.autograd.grad(value, embeddings[0])[0][0].float().cpu()
+
+    @torch.no_grad()
+    def word_vectors(self, words: Sequence[str]) -> Tensor:
+        """For each word, as it would stand after a space, the mean embedding of its tokens."""
+        layer = self.model.get_input_embeddings()
+        vectors = torch.zeros(len(words), layer.weight.shape[1])
+        spaced = [f" {word}" for word in words]
+        rows = self.tokenizer(spaced, add_special_tokens=False)["input_ids"] if words else []
+        for index, ids in enumerate(rows):
+            if ids:
+                vectors[index] = layer(torch.tensor(ids, device=self.model.device)).mean(0).cpu()
+        return vectors
+
+    def _forward(self, rows: Sequence[Tokens]) -> Tensor:
+        inputs = pad(rows, self.tokenizer.pad_token_id, self.model.device)
+        return self.model(**inputs).logits.float()
+
+
+@contextmanager
+def _without_dropout(model: Any) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
