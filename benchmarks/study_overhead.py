@@ -30,7 +30,7 @@ def plain_process(dataset_name: str, seeds: list[int]) -> None:
     from orchestrator.common.pins import Pins
     from orchestrator.data.dataset import load_dataset
     from orchestrator.grid.schema import DatasetEntry, ModelEntry
-    from orchestrator.models.hub import find_pretrained
+    from orchestrator.models.pretrained import find_pretrained
     from trainers import ClassificationTask, Classifier, Example, TrainingSettings, train
     from trainers.methods import FineTune
 

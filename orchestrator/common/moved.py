@@ -20,7 +20,7 @@ MOVED = {
     "execution.workbench": "evaluations.context",
     "files": "common.files",
     "folder": "store.output_folder",
-    "hub": "models.hub",
+    "hub": "models.pretrained",
     "keys": "common.keys",
     "listing": "cli.listing",
     "machine": "common.machine",

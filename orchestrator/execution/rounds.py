@@ -7,7 +7,7 @@ from orchestrator.common.progress import Progress
 from orchestrator.execution.cluster import Cluster
 from orchestrator.execution.driver import Driver
 from orchestrator.execution.scheduler import Attempts
-from orchestrator.models.hub import LocalFile, Pretrained
+from orchestrator.models.pretrained import LocalFile, Pretrained
 from orchestrator.models.shipping import check_nodes, ship
 from orchestrator.planning.estimates import Costs
 from orchestrator.planning.pending import PendingWork

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from orchestrator.common.errors import InputError, first_line
-from orchestrator.models.hub import LocalFile, Pretrained
+from orchestrator.models.pretrained import LocalFile, Pretrained
 from orchestrator.store.store import Store
 
 PROBE_SECONDS = 120

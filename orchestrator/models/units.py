@@ -5,7 +5,7 @@ from functools import cached_property
 
 from orchestrator.common.keys import key_of
 from orchestrator.grid.components import Component
-from orchestrator.models.hub import LocalFile, Pretrained
+from orchestrator.models.pretrained import LocalFile, Pretrained
 from orchestrator.store.store import TrainedCell
 from trainers import TrainingSettings
 from trainers.loop import LOOP_VERSION

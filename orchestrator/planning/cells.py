@@ -11,7 +11,7 @@ from orchestrator.evaluations.segments import Segmented
 from orchestrator.grid.cells import Cell, Scoring
 from orchestrator.grid.checker import Checker
 from orchestrator.grid.schema import Split
-from orchestrator.models.hub import Pretrained
+from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.units import NO_MODEL, ModelRef, Training
 from orchestrator.planning.bounds import certificates, paper_scores
 from orchestrator.planning.evaluations import EvaluationPlanner

@@ -17,7 +17,7 @@ from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
 from orchestrator.data.rows import Rows
 from orchestrator.grid.schema import DatasetEntry, ModelEntry
-from orchestrator.models.hub import LocalFile, Pretrained, find_pretrained
+from orchestrator.models.pretrained import LocalFile, Pretrained, find_pretrained
 from orchestrator.planning.smoke import shrunk_dataset
 from orchestrator.store.store import Store
 

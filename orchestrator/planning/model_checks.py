@@ -8,7 +8,7 @@ from orchestrator.data.dataset import Dataset
 from orchestrator.data.tables import fold
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.schema import ModelEntry
-from orchestrator.models.hub import Pretrained
+from orchestrator.models.pretrained import Pretrained
 from trainers.methods import Setup
 from trainers.methods.base import reason_against
 from trainers.settings import SUMMARISATION

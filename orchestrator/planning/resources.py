@@ -12,7 +12,7 @@ from evaluators.metrics import bertscore
 from orchestrator.common.errors import InputError
 from orchestrator.evaluations.base import Evaluation
 from orchestrator.grid.schema import EvaluationSettings, ModelEntry
-from orchestrator.models.hub import Pretrained
+from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.units import Resource
 from orchestrator.planning.inputs import Inputs
 

@@ -12,7 +12,7 @@ from orchestrator.grid.cells import Cell
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry
-from orchestrator.models.hub import Pretrained
+from orchestrator.models.pretrained import Pretrained
 from orchestrator.planning.cells import CellPlanner, PlannedCell
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.replays import with_audits

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.data.rows import Rows
-from orchestrator.models.hub import Pretrained
+from orchestrator.models.pretrained import Pretrained
 from orchestrator.planning.study import Study
 
 SAMPLE = 2000

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from orchestrator.models.hub import LocalFile, Pretrained
+from orchestrator.models.pretrained import LocalFile, Pretrained
 from orchestrator.planning.study import Study
 from orchestrator.results.scores import CellScores
 

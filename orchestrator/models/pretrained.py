@@ -1,0 +1,132 @@
+"""The pretrained model that a grid names, found without importing transformers."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.common.errors import InputError
+from orchestrator.common.keys import key_of
+from orchestrator.common.paths import looks_like_hub_id, missing_path
+from orchestrator.common.pins import Pins
+from orchestrator.grid.schema import ModelEntry
+from orchestrator.models import hub
+from orchestrator.models.adapters import adapted_config
+from orchestrator.models.hub import ADAPTER_CONFIG, CODE, CONFIG, PICKLED_WEIGHTS, SAFE_WEIGHTS
+
+KEYED_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
+"""Besides the weights, the files of a local folder that enter its identity."""
+
+
+@dataclass(frozen=True)
+class LocalFile:
+    source: str
+    identity: str
+
+    def files(self) -> dict[str, Path]:
+        return {Path(self.source).name: Path(self.source)}
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    source: str
+    """A Hub id, or an absolute path."""
+    revision: str | None
+    identity: str
+    config: dict[str, Any] = field(compare=False, repr=False)
+    allow_pickle: bool = False
+    trust_remote_code: bool = False
+    base: "Pretrained | None" = None
+    """For a folder of adapters, the model under them."""
+
+    @property
+    def trust(self) -> dict[str, bool]:
+        return {"allow_pickle": self.allow_pickle, "trust_remote_code": self.trust_remote_code}
+
+    def folder(self) -> Path:
+        """Where it is on this machine; downloaded if need be."""
+        if self.revision is not None:
+            return hub.download(self.source, self.revision, **self.trust)
+        folder = Path(self.source)
+        hub.check_weights(self.source, [file.name for file in folder.glob("*")], self.allow_pickle)
+        return folder
+
+    def files(self) -> dict[str, Path]:
+        """Those of a local folder that make up the model."""
+        path, code = Path(self.source), CODE if self.trust_remote_code else ()
+        patterns = (*KEYED_FILES, *SAFE_WEIGHTS, *PICKLED_WEIGHTS, *code, "[0-9]*/*.json")
+        found = {file for pattern in patterns for file in path.glob(pattern)}
+        # A checkpoint folder inside it is another model.
+        own = (f for f in sorted(found) if f.parent == path or f.parent.name[0].isdigit())
+        return {str(file.relative_to(path)): file for file in own}
+
+
+def find_pretrained(entry: ModelEntry, resolve: Callable[[str], Path], pins: Pins) -> Pretrained:
+    name, path = entry.path, resolve(entry.path)
+    model = Pretrained(name, None, "", {}, entry.allow_pickle, entry.trust_remote_code)
+    if path.is_dir():
+        if entry.revision:
+            raise InputError(f"{path} is a folder, so it has no revision.")
+        model = replace(model, source=str(path))
+        described = path / (ADAPTER_CONFIG if (path / ADAPTER_CONFIG).exists() else CONFIG)
+        hashes = {own: pins.file_hash(file) for own, file in model.files().items()}
+        model = replace(model, identity=key_of(files=hashes), config=_read_config(described))
+        model.folder()
+    elif "/" in name and not looks_like_hub_id(name, path):
+        raise missing_path(path, "A model is a folder, or a Hub id of the form owner/name.")
+    else:
+        commit, described = hub.find_model(name, entry.revision, pins, entry.allow_pickle)
+        model = replace(model, revision=commit, identity=commit, config=_read_config(described))
+
+    if described.name == ADAPTER_CONFIG:
+        return _with_base(model, entry, resolve, pins)
+    if entry.base:
+        raise InputError(f"{name} is a whole model, not an adapter, so it takes no `base`.")
+    _check_code(name, model)
+    return model
+
+
+def _with_base(
+    adapter: Pretrained, entry: ModelEntry, resolve: Callable[[str], Path], pins: Pins
+) -> Pretrained:
+    name = entry.base or adapter.config.get("base_model_name_or_path")
+    cure = "Give that model's folder or Hub id as `base` in this entry."
+    if not name:
+        raise InputError(f"{entry.path} is an adapter that does not name its model. {cure}")
+    revision = None if entry.base else adapter.config.get("revision")
+    try:
+        named = ModelEntry.model_validate({"path": name, "revision": revision} | adapter.trust)
+        if resolve(name) == resolve(entry.path):
+            raise InputError("That is the adapter itself.")
+        base = find_pretrained(named, resolve, pins)
+    except InputError as error:
+        raise InputError(f"{entry.path} is an adapter for {name}. {error} {cure}") from None
+    folder = adapter.folder()
+    own = _read_config(folder / CONFIG) if (folder / CONFIG).exists() else {}
+    identity = key_of(adapter=adapter.identity, base=base.identity)
+    config = adapted_config(base.config, own, folder)
+    return replace(adapter, identity=identity, config=config, base=base)
+
+
+def _check_code(name: str, model: Pretrained) -> None:
+    if "auto_map" in model.config and not model.trust_remote_code:
+        from transformers import CONFIG_MAPPING
+
+        if model.config.get("model_type") not in CONFIG_MAPPING:
+            raise InputError(
+                f"{name} is defined by code of its own, which would run on your machines. If you "
+                "have read and trust it, set `trust_remote_code: true` in its entry under `models`."
+            )
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{path.parent} is no transformers model: cannot read its {path.name} ({error})."
+        ) from None
+    if not isinstance(config, dict):
+        raise InputError(f"{path} is no transformers configuration.")
+    return config
