@@ -1,3 +1,4 @@
+import math
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
@@ -45,3 +46,6 @@ class TextBugger(Attack):
 
     def similarity_constraint(self, toolkit: "Toolkit", threshold: float) -> Any:
         return toolkit.similarity(threshold, metric="angular")
+
+    def as_cosine(self, similarity: float) -> float:
+        return math.cos(math.pi * (1 - similarity))

@@ -22,6 +22,18 @@ class Query(NamedTuple):
     candidates: int
 
 
+class Answer(NamedTuple):
+    """One row per position, likeliest first."""
+
+    ids: list[list[int]]
+    probabilities: torch.Tensor
+
+    @classmethod
+    def of(cls, logits: torch.Tensor, count: int) -> "Answer":
+        ids = logits.topk(min(count, logits.shape[1])).indices
+        return cls(ids.tolist(), logits.softmax(1).gather(1, ids).cpu())
+
+
 class MaskedLM:
     def __init__(self, source: str, device: str) -> None:
         from transformers import AutoModelForMaskedLM, AutoTokenizer
@@ -49,15 +61,24 @@ class MaskedLM:
 
     def likeliest(self, ids: Sequence[int], positions: range, count: int) -> list[list[str]]:
         """For each position of the unmasked text, `count` tokens, likeliest first."""
-        (rows,) = self.model([Query(Tokens.of({"input_ids": ids}), positions, count)])
-        return [self.tokenizer.convert_ids_to_tokens(row) for row in rows]
+        (answer,) = self.model([Query(Tokens.of({"input_ids": ids}), positions, count)])
+        return [self.tokenizer.convert_ids_to_tokens(row) for row in answer.ids]
+
+    def probabilities(
+        self, ids: Sequence[int], position: int, count: int
+    ) -> list[tuple[str, float]]:
+        """The `count` likeliest tokens at one position, each with its probability."""
+        query = Query(Tokens.of({"input_ids": ids}), range(position, position + 1), count)
+        (answer,) = self.model([query])
+        tokens = self.tokenizer.convert_ids_to_tokens(answer.ids[0])
+        return list(zip(tokens, answer.probabilities[0].tolist(), strict=True))
 
     @torch.no_grad()
-    def _predict(self, queries: Sequence[Query]) -> list[list[list[int]]]:
+    def _predict(self, queries: Sequence[Query]) -> list[Answer]:
         texts = list(dict.fromkeys(query.tokens for query in queries))
         states = dict(zip(texts, self._encoder.all_states(texts), strict=True))
         wanted = [states[q.tokens][q.positions.start : q.positions.stop] for q in queries]
         rows = torch.cat(wanted)
         logits = self._vocabulary(self._norm(self._dense.then_gelu(pad_rows(rows))))[: len(rows)]
         parts = logits.split([len(part) for part in wanted])
-        return [p.topk(q.candidates).indices.tolist() for p, q in zip(parts, queries, strict=True)]
+        return [Answer.of(p, q.candidates) for p, q in zip(parts, queries, strict=True)]

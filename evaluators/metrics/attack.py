@@ -1,5 +1,5 @@
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
 from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Outcome
@@ -22,6 +22,22 @@ def attack_metrics(records: Sequence[Record]) -> dict[str, float]:
     if attacked:
         metrics["success_rate"] = counts[Outcome.SUCCEEDED] / len(attacked)
         metrics["queries"] = fmean(record["queries"] for record in attacked)
+    if passes := [record["forward_passes"] for record in attacked if "forward_passes" in record]:
+        metrics["forward_passes"] = fmean(passes)
+    return metrics
+
+
+def validity_metrics(
+    records: Sequence[Record], as_cosine: Callable[[float], float] = float
+) -> dict[str, float]:
+    """Means over the successes. `similarity` is absent if the attack ran without the encoder."""
+    successes = [record for record in records if record["outcome"] == Outcome.SUCCEEDED]
+    if not successes:
+        return {}
+    metrics = {"words_changed": fmean(record["words_changed"] for record in successes)}
+    similarities = [record["similarity"] for record in successes]
+    if None not in similarities:
+        metrics["similarity"] = fmean(map(as_cosine, similarities))
     return metrics
 
 

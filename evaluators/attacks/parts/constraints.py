@@ -1,5 +1,6 @@
 """TextAttack's constraints, on the study's encoder and tagger."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -45,10 +46,25 @@ class Similarity(SentenceEncoder):
             return torch.ones(len(candidates))  # the scores would be overwritten with ones
         return super()._score_list(start, candidates)
 
+    def to_record(self, original: AttackedText, final: AttackedText) -> float:
+        """The similarity of two whole texts.
+
+        A score on a window, or against the previous text, does not measure that, and TextAttack
+        sets it to 1 for short texts. Such a constraint records the cosine instead.
+        """
+        is_local = self.window_size < math.inf or not self.compare_against_original
+        if not is_local and "similarity_score" in final.attack_attrs:
+            return float(final.attack_attrs["similarity_score"])
+        metric = torch.cosine_similarity if is_local else self.sim_metric
+        return float(metric(*self.embeddings(original, final)))
+
+    def embeddings(self, *texts: AttackedText) -> Sequence[torch.Tensor]:
+        return self.encode([text.text for text in texts]).split(1)
+
 
 class SamePartOfSpeech(PartOfSpeech):
-    def __init__(self, tagger: Tagger) -> None:
-        super().__init__(allow_verb_noun_swap=True)
+    def __init__(self, tagger: Tagger, allow_verb_noun_swap: bool = True) -> None:
+        super().__init__(allow_verb_noun_swap=allow_verb_noun_swap)
         self._tagger = tagger
 
     def _get_pos(self, before: list[str], word: str, after: list[str]) -> str:

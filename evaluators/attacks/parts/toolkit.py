@@ -4,15 +4,19 @@ import copy
 from collections.abc import Callable
 from typing import Any, Literal, Self, TypeVar
 
+import torch
 from textattack.constraints.pre_transformation import StopwordModification
 from textattack.constraints.semantics import WordEmbeddingDistance
+from textattack.shared import AttackedText
 from textattack.transformations import WordSwapEmbedding
 
 from evaluators.attacks.base import Attack
 from evaluators.attacks.downloads import downloads_for
 from evaluators.attacks.parts import stopwords, swaps, synonyms
-from evaluators.attacks.parts.constraints import SamePartOfSpeech, Similarity, load_tagger
+from evaluators.attacks.parts.constraints import SamePartOfSpeech, Similarity, Tagger, load_tagger
+from evaluators.attacks.parts.mask_filling import MaskedSwap, MaskFiller
 from evaluators.attacks.parts.masked_lm_swap import MaskedLMSwap
+from evaluators.attacks.parts.polarity import SamePolarity
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, Resources, read_synonyms
 from evaluators.inference.masked_lm import MaskedLM
 from evaluators.inference.sentence_encoder import SentenceEmbedder
@@ -62,26 +66,63 @@ class Toolkit:
             lookup = self._load("synonyms", lambda: read_synonyms(source).get)
         return swaps.ListedSwap(lookup, candidates)
 
-    def word_vector_constraints(self, min_cosine: float) -> list[WordEmbeddingDistance]:
-        """Empty for the sources of synonyms that have no vectors."""
+    def word_vector_constraints(
+        self, min_cosine: float | None = None, **options: Any
+    ) -> list[WordEmbeddingDistance]:
+        """Empty for the sources of synonyms that have no vectors. The options are TextAttack's."""
         if self._resources.synonyms != COUNTER_FITTED:
             return []
         vectors = self._load("synonyms", synonyms.counter_fitted)
-        return [WordEmbeddingDistance(vectors, min_cos_sim=min_cosine)]
+        return [WordEmbeddingDistance(vectors, **{"min_cos_sim": min_cosine} | options)]
+
+    def is_word(self) -> Callable[[str], bool]:
+        """Whether a word, in any inflection, is in WordNet or is a stopword."""
+        wordnet, common = self._load("wordnet", synonyms.wordnet), stopwords.read("nltk")
+        return lambda word: word.lower() in common or wordnet.morphy(word.lower()) is not None
 
     def wordnet_swap(self) -> swaps.WordNetSwap:
         return swaps.WordNetSwap(self._load("wordnet", synonyms.wordnet))
 
     def masked_lm_swap(self, candidates: int) -> MaskedLMSwap:
-        model = self._load("masked_lm", lambda: MaskedLM(self._resources.masked_lm, self._device))
-        return MaskedLMSwap(model, candidates)
+        """BERT-Attack's: the model sees the word that it replaces."""
+        return MaskedLMSwap(self._masked_lm(), candidates)
 
-    def part_of_speech(self) -> SamePartOfSpeech:
-        return SamePartOfSpeech(self._load("tagger", lambda: load_tagger(self._resources.tagger)))
+    def masked_swap(self, candidates: int, min_confidence: float = 0) -> MaskedSwap:
+        """BAE's: the model sees a mask."""
+        return MaskedSwap(self.mask_filler(candidates, min_confidence))
+
+    def mask_filler(self, candidates: int, min_confidence: float = 0) -> MaskFiller:
+        return MaskFiller(self._masked_lm(), candidates, min_confidence)
+
+    def tagger(self) -> Tagger:
+        return self._load("tagger", lambda: load_tagger(self._resources.tagger))
+
+    def part_of_speech(self, allow_verb_noun_swap: bool = True) -> SamePartOfSpeech:
+        return SamePartOfSpeech(self.tagger(), allow_verb_noun_swap)
+
+    def polarity(self) -> SamePolarity:
+        """Forbids antonyms, and adding or removing a negation."""
+        return SamePolarity(self._load("wordnet", synonyms.wordnet))
 
     def similarity(self, threshold: float, **options: Any) -> Similarity:
         """Takes the options of TextAttack's `SentenceEncoder`."""
         return Similarity(self._embedder(), threshold=threshold, **options)
+
+    def recorded_similarity(
+        self, attack: Attack, original: AttackedText, final: AttackedText
+    ) -> float | None:
+        """For an example's record. None if the text is unchanged or the encoder is off."""
+        if final.text == original.text or "encoder" not in attack.resources_used():
+            return None
+        if attack.min_similarity is None:  # the recipe has a constraint of its own
+            return float(torch.cosine_similarity(*self.similarity(0).embeddings(original, final)))
+        constraint = attack.similarity_constraint(self, attack.min_similarity)
+        if isinstance(constraint, Similarity):
+            return constraint.to_record(original, final)
+        return final.attack_attrs.get("similarity_score")
+
+    def _masked_lm(self) -> MaskedLM:
+        return self._load("masked_lm", lambda: MaskedLM(self._resources.masked_lm, self._device))
 
     def _embedder(self) -> SentenceEmbedder:
         return self._load(
