@@ -1,10 +1,10 @@
 """What a search tunes where the grid gives a method no range.
 
-Each range holds the published value, and reaches down to what a two-layer model can bear. The
-number of ascent steps is left alone: it is a budget, and more is nearly always better.
+A method declares that as plain data, which `declared_space` reads. `DEFAULT_SPACES` repeats the
+built-in methods' spaces for programs that use this package alone; a test keeps the two equal.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from search_spaces.ranges import Range
@@ -41,6 +41,13 @@ def default_space(method: str, fixed: Mapping[str, Any]) -> dict[str, Range]:
     if method == "dsrm" and fixed.get("rule") == "algorithm1":
         space = {"eta": _log(1, 1e5)}
     return {name: span for name, span in space.items() if name not in fixed}
+
+
+def declared_space(
+    declared: Mapping[str, Mapping[str, Any]], fixed: Collection[str] = ()
+) -> dict[str, Range]:
+    """The ranges of a method's `search_space`, without the settings that its entry has fixed."""
+    return {name: Range(**span) for name, span in declared.items() if name not in fixed}
 
 
 def learning_rates(around: float) -> Range:

@@ -13,6 +13,7 @@ from trainers.tasks.classifier import Classifier
 from trainers.tasks.summarisation import SummarisationTask
 from trainers.tasks.summariser import Summariser
 from trainers.team import Team
+from trainers.tools import Tool
 
 __all__ = [
     "METHODS",
@@ -31,6 +32,7 @@ __all__ = [
     "Summariser",
     "Task",
     "Team",
+    "Tool",
     "TrainingError",
     "TrainingResult",
     "TrainingSettings",

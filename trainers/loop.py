@@ -3,10 +3,11 @@
 import math
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from safetensors.torch import save_file
 
@@ -15,7 +16,7 @@ from trainers.errors import TrainingError
 from trainers.examples import Example, derive_seed, split_off
 from trainers.lora import norm_statistics
 from trainers.methods.base import Method, Setup, reason_against
-from trainers.segments import ModelSegmenter
+from trainers.segments import with_model_cuts
 from trainers.settings import TrainingSettings
 from trainers.snapshots import Snapshots
 from trainers.stages import Stage, plan_stages
@@ -39,6 +40,7 @@ class TrainingResult:
     loss: float
     """Cross-entropy on clean training examples, without dropout, averaged over the kept epochs."""
     epochs: list[dict[str, float]]
+    """What was measured after each epoch, and as `step_NAME` the means that its steps logged."""
     steps: list[dict[str, float]]
     step_means: dict[str, float]
     warnings: list[str]
@@ -69,12 +71,14 @@ def train(
     on_step: Callable[[int, int], None] = lambda done, total: None,
     on_snapshot: Callable[[], None] = lambda: None,
     team: Team = ALONE,
+    tools: Mapping[str, Any] | None = None,
 ) -> TrainingResult:
     """Train, leaving the best epochs in `folder`/epoch-N and `initial.safetensors` beside them.
 
     Whenever `on_snapshot` is called, the folder holds all that is needed to go on: the same call
     with a freshly loaded task resumes from it. `on_step` is also called during validation. Of a
     team, only the leader writes, but each worker reads the snapshot in its own `folder`.
+    `tools` has what `method.tools()` asks for, loaded.
     """
     settings = settings.for_task(task.name)
     stages = plan_stages(examples, settings)
@@ -83,7 +87,7 @@ def train(
         if reason := reason_against(method, setup, team.size):
             raise TrainingError(f"{method.name} cannot run here: {reason}")
     run = _Run(task, method, stages, examples, validation, Path(folder), team, on_step, on_snapshot)
-    return run.train(seed)
+    return run.train(seed, tools)
 
 
 class _Run:
@@ -107,7 +111,7 @@ class _Run:
         interval = stages[0].settings.checkpoint_seconds
         self.snapshots = Snapshots(folder, interval, team, on_snapshot)
 
-    def train(self, seed: int) -> TrainingResult:
+    def train(self, seed: int, tools: Mapping[str, Any] | None) -> TrainingResult:
         self.folder.mkdir(parents=True, exist_ok=True)
         if saved := self.snapshots.read():
             self.history = History(**saved["history"])
@@ -125,6 +129,7 @@ class _Run:
                 self._examples_of(stage),
                 own_seed,
                 self.team,
+                tools,
             )
             stepper.context.warnings = self.history.warnings
             rows += stepper.rows
@@ -159,8 +164,12 @@ class _Run:
             progress = {"history": vars(history), "curves": self.curves.state()}
             self.snapshots.write(progress | {"stage": number, "stepper": stepper.state()})
 
+        stepper.context.heartbeat = report
         for epoch in stepper.epochs_left():
-            for rows in stepper.epoch(epoch):
+            started = time.perf_counter()
+            batches = stepper.epoch(epoch)
+            history.seconds += time.perf_counter() - started
+            for rows in batches:
                 started = time.perf_counter()
                 numbers = stepper.step(rows)
                 history.seconds += time.perf_counter() - started
@@ -173,6 +182,7 @@ class _Run:
             started = time.perf_counter()
             record = stepper.end_epoch()
             history.seconds += time.perf_counter() - started
+            record |= self._step_means()
             record |= measure(stepper.context, train_sample, "train", report)
             record |= measure(stepper.context, self.validation, "validation", report)
             record |= norm_statistics(stepper.context.adapters)
@@ -187,6 +197,13 @@ class _Run:
                 self._keep_if_among_best(record, stage.settings)
             if history.steps < self.curves.total_steps and self.snapshots.is_due(after_epoch=True):
                 snapshot()
+
+    def _step_means(self) -> dict[str, float]:
+        means = self.curves.end_epoch()
+        record = {f"step_{name}": mean for name, mean in means.items()}
+        if self.method.activity in means:
+            record["active"] = means[self.method.activity]
+        return record
 
     def _keep_if_among_best(self, record: dict[str, float], settings: TrainingSettings) -> None:
         kept = self.history.kept = sorted(
@@ -207,9 +224,4 @@ class _Run:
 
     def _examples_of(self, stage: Stage) -> list[Example]:
         examples = [self.examples[index] for index in stage.indices]
-        segmenter = self.method.segmenting_model()
-        if not segmenter or all(example.cuts is not None for example in examples):
-            return examples
-        targets = [str(example.label) for example in examples]
-        cuts = ModelSegmenter(segmenter, str(self.task.device)).cuts(targets)
-        return [e._replace(cuts=own) for e, own in zip(examples, cuts, strict=True)]
+        return with_model_cuts(examples, self.method.segmenting_model(), str(self.task.device))

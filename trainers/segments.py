@@ -9,6 +9,8 @@ from pathlib import Path
 import torch
 from torch.nn import functional
 
+from trainers.examples import Example
+
 SEGMENTER_VERSION = 1
 MIN_TOKENS = 3
 WINDOW_WORDS = 4
@@ -74,6 +76,14 @@ class ModelSegmenter:
         words = torch.stack([states[positions].mean(0) for positions in tokens.values()])
         word_ends = list(tokens)
         return tuple(word_ends[gap - 1] for gap in topic_shifts(words))
+
+
+def with_model_cuts(examples: list[Example], model: str | None, device: str) -> list[Example]:
+    """The examples with their targets cut by this model, unless they have their cuts already."""
+    if not model or all(example.cuts is not None for example in examples):
+        return examples
+    cuts = ModelSegmenter(model, device).cuts([str(example.label) for example in examples])
+    return [example._replace(cuts=ends) for example, ends in zip(examples, cuts, strict=True)]
 
 
 def topic_shifts(words: torch.Tensor) -> list[int]:

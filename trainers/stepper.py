@@ -30,8 +30,16 @@ class Stepper:
         examples: Sequence[Example],
         seed: int = 0,
         team: Team = ALONE,
+        tools: Mapping[str, Any] | None = None,
     ) -> None:
         from transformers import get_linear_schedule_with_warmup
+
+        if missing := {n: t for n, t in method.tools().items() if n not in (tools or {})}:
+            wanted = ", ".join(f"{name!r} ({tool.kind})" for name, tool in missing.items())
+            raise TrainingError(
+                f"{method.name} needs tools that it was not given: {wanted}. Pass them to `train` "
+                "as `tools`; trainers.tools describes each kind."
+            )
 
         self.task, self.method, self.settings, self.seed = task, method, settings, seed
         held_out, self.examples = split_off(
@@ -53,7 +61,15 @@ class Stepper:
         )
         view = OptimiserView(self.optimiser)
         self.context = StepContext(
-            task, state, view, settings, self.rows, task.encode(held_out), team
+            task,
+            state,
+            view,
+            settings,
+            self.rows,
+            task.encode(held_out),
+            team,
+            seed=seed,
+            tools=tools,
         )
 
     @property
@@ -67,6 +83,9 @@ class Stepper:
         """Start an epoch and give its batches. Order, dropout and noise follow from the seed."""
         self.context.epoch = number
         self.context.generator.manual_seed(derive_seed(self.seed, number, "method"))
+        if not self._random_state:
+            torch.manual_seed(derive_seed(self.seed, number, "before") + self._team.rank)
+            self.method.before_epoch(self.context)
         torch.manual_seed(derive_seed(self.seed, number, "dropout") + self._team.rank)
         done = 0
         if restored := self._random_state:

@@ -8,11 +8,14 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from trainers.methods.base import Method, Setup, perturbation_objection
+from trainers.methods.base import Method, Setup, Space, log_range, perturbation_objection
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch
 
 NORM_FLOOR = 1e-8
+ASCENT_SPACE: Space = {"step_size": log_range(1e-3, 0.1), "init_magnitude": log_range(1e-3, 0.6)}
+"""Holds the published values, and reaches down to what a two-layer model can bear. The number of
+steps is left alone: it is a budget, and more is nearly always better."""
 
 
 def example_norms(values: Tensor) -> Tensor:

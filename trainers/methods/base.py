@@ -10,8 +10,15 @@ from torch import Tensor, nn
 from trainers.methods.context import StepContext
 from trainers.settings import CLASSIFICATION, Settings, TrainingSettings
 from trainers.tasks.base import Batch, Task
+from trainers.tools import Entry, Tool
 
 Numbers = Mapping[str, float | Tensor]
+Space = dict[str, dict[str, Any]]
+"""Setting → its range, as a grid would write it."""
+
+
+def log_range(low: float, high: float) -> dict[str, Any]:
+    return {"low": low, "high": high, "log": True}
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,26 @@ class Method(Settings):
     """Raise it when the same settings start to give other weights."""
     tasks: ClassVar[tuple[str, ...]] = (CLASSIFICATION,)
     """Add `summarisation` if the step also makes sense there."""
+    bf16_version: ClassVar[int] = 1
+    """Raise it instead of `version` when only the weights trained under bf16 change."""
+    activity: ClassVar[str | None] = None
+    """For a defence that acts on some steps only: the logged number that says, from 0 to 1, how
+    much it acted. Its mean over an epoch is recorded as `active`."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        # A parent's ranges may not suit a subclass, and would change what its searches try.
+        if "search_space" not in vars(cls):
+            cls.search_space = vars(Method)["search_space"]  # type: ignore[method-assign]
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        """What a search tunes where the grid gives no range. Subclasses do not inherit it.
+
+        `fixed` has the settings that the grid gives; the caller leaves those out of the search.
+        """
+        return {}
 
     @abstractmethod
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
@@ -43,6 +70,18 @@ class Method(Settings):
     def create_state(self, task: Task) -> nn.Module:
         """What becomes `context.state`. Its parameters are optimised with the model's."""
         return nn.Module()
+
+    def tools(self) -> Mapping[str, Tool]:
+        """What to lend to the step as `context.tools`. It all enters the cell's key."""
+        return {}
+
+    def defence(self) -> Entry | None:
+        """The defence that the trained model predicts through, as a grid would write it."""
+        return None
+
+    def before_epoch(self, context: StepContext) -> None:
+        """Called on every worker. Keep the outcome in `context.state`: a run that is resumed
+        within the epoch does not call it again."""
 
     def after_epoch(self, context: StepContext) -> Numbers:
         return {}

@@ -1,14 +1,17 @@
 """What the loop lends to a method's step."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from trainers.examples import Example, Text, derive_seed
 from trainers.lora import adapter_pairs
 from trainers.optimiser import OptimiserView
 from trainers.settings import TrainingSettings
-from trainers.tasks.base import Batch, Encoded, Task
+from trainers.tasks.base import Batch, Encoded, Task, examples_of
+from trainers.tasks.live import LiveClassifier, score_rows
 from trainers.team import ALONE, Team, even_parts
 
 
@@ -38,6 +41,9 @@ class StepContext:
         rows: Sequence[Encoded],
         held_out_rows: Sequence[Encoded],
         team: Team = ALONE,
+        *,
+        seed: int = 0,
+        tools: Mapping[str, Any] | None = None,
     ) -> None:
         self.task = task
         self.state = state
@@ -49,11 +55,16 @@ class StepContext:
         """Each LoRA adapter's A and B."""
         self.generator = torch.Generator(task.device)
         """The source of a method's own randomness, seeded anew for every epoch."""
+        self.tools = dict(tools or {})
+        """What `Method.tools` asked for, loaded, under the same names."""
+        self.heartbeat: Callable[[], None] = lambda: None
+        """Call it during long work, so that the worker is not taken for hung."""
         self.epoch = 1
         self.batch_size = 0
         """The number of examples in the current optimiser batch, over all pieces and workers."""
         self.backpropagated = torch.zeros((), device=task.device)
         self.warnings: list[str] = []
+        self._seed = seed
         self._rows = rows
         self._held_out_rows = held_out_rows
 
@@ -75,6 +86,38 @@ class StepContext:
     def mean(self, values: Iterable[Tensor]) -> Tensor:
         """The mean over the whole batch of per-example values, given micro-batch by micro-batch."""
         return self.team.total(torch.cat([v.detach() for v in values]).sum()) / self.batch_size
+
+    @property
+    def examples(self) -> list[Example]:
+        """All the examples that are trained on, the same on every worker."""
+        return list(examples_of(self._rows))
+
+    def seed_for(self, example: Example) -> int:
+        """A seed from the run's seed, the epoch and the example's text and label.
+
+        It does not depend on the batch, the worker or where a run was resumed.
+        """
+        return derive_seed(self._seed, self.epoch, example.text, example.label)
+
+    def encode(self, examples: Sequence[Example]) -> Batch:
+        """New examples as one batch."""
+        return self.task.collate(self.task.encode(examples))
+
+    def with_texts(self, batch: Batch, texts: Iterable[Text]) -> Batch:
+        """The batch with other texts under the same labels."""
+        pairs = zip(batch.examples, texts, strict=True)
+        return self.encode([example._replace(text=text) for example, text in pairs])
+
+    def losses(self, examples: Sequence[Example]) -> Tensor:
+        """Each example's loss under the current weights, without dropout or gradients."""
+        if not examples:
+            return torch.zeros(0, dtype=self.task.dtype, device=self.task.device)
+        size = -(-self.training.micro_batch_size // self.team.size)
+        return score_rows(self.task, self.task.encode(examples), size, lambda out: out.losses)
+
+    def classifier(self) -> LiveClassifier:
+        """The model that is being trained, as something to query or attack."""
+        return LiveClassifier(self.task, self.heartbeat)
 
     def same_dropout(self, passes: int) -> Iterator[int]:
         """Like `range(passes)`, with the same dropout masks in every pass."""

@@ -1,12 +1,12 @@
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from trainers.methods.base import Method, Numbers, Setup
+from trainers.methods.base import Method, Numbers, Setup, Space, log_range
 from trainers.methods.context import StepContext
 from trainers.methods.meta_gradient import RepeatableLosses, meta_gradient
 from trainers.tasks.base import Batch
@@ -38,6 +38,8 @@ class DSRM(Method):
     """
 
     name = "dsrm"
+    activity = "reweighted"
+    not_in_key_at: ClassVar[dict[str, object]] = {"held_out_batch": None}
 
     rule: Literal["threshold", "algorithm1", "eq8"] = "threshold"
     epsilon: float = Field(
@@ -48,6 +50,15 @@ class DSRM(Method):
     held_out: float = Field(
         default=0.1, gt=0, lt=1, description="Share of the training data set aside."
     )
+    held_out_batch: int | None = Field(
+        default=None, ge=1, description="Held-out examples per step; twice the batch if not set."
+    )
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        if fixed and fixed.get("rule") == "algorithm1":
+            return {"eta": log_range(1, 1e5)}
+        return {"epsilon": log_range(0.05, 1.5)}
 
     def held_out_count(self, examples: int) -> int:
         return 0 if self.rule == "eq8" else round(self.held_out * examples)
@@ -60,6 +71,11 @@ class DSRM(Method):
             return (
                 f"held_out: {self.held_out} of {setup.examples} training examples leaves one side "
                 "empty. Use more data or another share."
+            )
+        if self.held_out_batch and self.held_out_batch > self.held_out_count(setup.examples):
+            return (
+                f"held_out_batch is {self.held_out_batch}, but rule: {self.rule} sets aside "
+                f"{self.held_out_count(setup.examples)} examples. Lower it, or raise held_out."
             )
         if self.rule != "algorithm1" and self.eta != 1:
             return "eta has no effect unless rule is algorithm1."
@@ -94,7 +110,8 @@ class DSRM(Method):
             return 1 + len(losses) * self.epsilon * torch.nn.functional.normalize(losses, dim=0)
         if self.rule == "threshold" and losses.mean() >= self.epsilon:
             return None
-        g_per_rate = meta_gradient(passes, context.held_out_batches(2 * len(losses)), context)
+        held_out = context.held_out_batches(self.held_out_batch or 2 * len(losses))
+        g_per_rate = meta_gradient(passes, held_out, context)
         if self.rule == "algorithm1":
             return 1 + self.eta * context.optimiser.learning_rate * g_per_rate
         # The learning rate cancels here, and is zero when the warm-up starts.

@@ -1,12 +1,12 @@
 import math
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from trainers.methods.base import Method, Numbers, Setup
+from trainers.methods.base import Method, Numbers, Setup, Space, log_range
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch, Task
 
@@ -45,6 +45,7 @@ class FloodingX(Method):
     """
 
     name = "flooding_x"
+    activity = "flooded"
 
     level: Annotated[float, Field(ge=0)] | Literal["auto"] = Field(
         default=0.025, description="c, or auto."
@@ -52,6 +53,10 @@ class FloodingX(Method):
     accordance_batches: int = Field(
         default=8, ge=2, description="Batches that auto compares per epoch."
     )
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return {"level": log_range(0.01, 0.7)}
 
     def objection(self, setup: Setup) -> str | None:
         if self.level == "auto" and setup.training.epochs < 2:

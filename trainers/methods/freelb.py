@@ -1,7 +1,8 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from trainers.methods.ascent import EmbeddingAscent, gradient_of
-from trainers.methods.base import Numbers
+from trainers.methods.ascent import ASCENT_SPACE, EmbeddingAscent, gradient_of
+from trainers.methods.base import Numbers, Space
 from trainers.methods.context import StepContext
 from trainers.settings import BOTH_TASKS
 from trainers.tasks.base import Batch
@@ -25,6 +26,10 @@ class FreeLB(EmbeddingAscent):
 
     name = "freelb"
     tasks = BOTH_TASKS
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return dict(ASCENT_SPACE)
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         for batch in batches:

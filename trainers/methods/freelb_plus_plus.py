@@ -1,5 +1,10 @@
+from collections.abc import Mapping
+from typing import Any
+
 from pydantic import Field
 
+from trainers.methods.ascent import ASCENT_SPACE
+from trainers.methods.base import Space, log_range
 from trainers.methods.freelb import FreeLB
 
 
@@ -18,3 +23,7 @@ class FreeLBPlusPlus(FreeLB):
     name = "freelb++"
 
     steps: int = Field(default=30, ge=1, description="K.")
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return ASCENT_SPACE | {"step_size": log_range(3e-4, 0.1)}

@@ -1,13 +1,14 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainers.methods.ascent import EmbeddingAscent
-from trainers.methods.base import Numbers, Setup
+from trainers.methods.ascent import ASCENT_SPACE, EmbeddingAscent
+from trainers.methods.base import Numbers, Setup, Space, log_range
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch, Task
 
@@ -78,6 +79,11 @@ class InfoBERT(EmbeddingAscent):
     anchors_to: float = Field(
         default=0.9, ge=0, le=1, description="The end of the ranks, as a share."
     )
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        weight = log_range(1e-4, 0.05)
+        return ASCENT_SPACE | {"bottleneck_weight": weight, "anchor_weight": weight}
 
     def objection(self, setup: Setup) -> str | None:
         if self.anchor_weight and self.anchors_from >= self.anchors_to:

@@ -1,8 +1,9 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pydantic import Field
 
-from trainers.methods.base import Method, Numbers
+from trainers.methods.base import Method, Numbers, Space, log_range
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch
 
@@ -23,6 +24,10 @@ class LabelSmoothing(Method):
     smoothing: float = Field(
         default=0.1, ge=0, lt=1, description="s, the uniform share of the target."
     )
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return {"smoothing": log_range(0.01, 0.5)}
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         for batch in batches:

@@ -1,9 +1,10 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 
-from trainers.methods.ascent import EmbeddingAscent
-from trainers.methods.base import Numbers
+from trainers.methods.ascent import ASCENT_SPACE, EmbeddingAscent
+from trainers.methods.base import Numbers, Space
 from trainers.methods.context import StepContext
 from trainers.settings import BOTH_TASKS
 from trainers.tasks.base import Batch
@@ -26,6 +27,10 @@ class PGD(EmbeddingAscent):
 
     name = "pgd"
     tasks = BOTH_TASKS
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return dict(ASCENT_SPACE)
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         for batch in batches:

@@ -1,10 +1,10 @@
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from pydantic import Field
 
 from trainers.methods.ascent import token_noise
-from trainers.methods.base import Numbers
+from trainers.methods.base import Numbers, Space, log_range
 from trainers.methods.consistency import Consistency, symmetric_kl
 from trainers.methods.context import StepContext
 from trainers.settings import SUMMARISATION
@@ -33,6 +33,10 @@ class R3F(Consistency):
     sigma: float = Field(default=1e-5, ge=0, description="σ, in the embeddings' own units.")
     weight: float = Field(default=1.0, ge=0, alias="lambda", description="λ, the weight of S.")
     noise: Literal["auto", "normal", "uniform"] = "auto"
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return {"sigma": log_range(1e-5, 1), "lambda": log_range(0.1, 10)}
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         summarises = context.task.name == SUMMARISATION

@@ -1,12 +1,12 @@
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from trainers.lora import adapter_norms
-from trainers.methods.base import Numbers, Setup
+from trainers.methods.base import Numbers, Setup, Space, log_range
 from trainers.methods.consistency import BoxAscent
 from trainers.methods.context import StepContext
 from trainers.methods.transport import segment_loss, segment_vectors
@@ -46,6 +46,10 @@ class S2R2(BoxAscent):
     segmenter: str = Field(
         default="punctuation", min_length=1, description="Or a T5 model's Hub id or folder."
     )
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return {"eta": log_range(1e-3, 10), "lambda": log_range(0.1, 100)}
 
     def segmenting_model(self) -> str | None:
         return None if self.segmenter == "punctuation" or self.eta == 0 else self.segmenter

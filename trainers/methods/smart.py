@@ -1,9 +1,10 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pydantic import Field
 from torch import Tensor
 
-from trainers.methods.base import Numbers
+from trainers.methods.base import Numbers, Space, log_range
 from trainers.methods.consistency import BoxAscent, symmetric_kl
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch
@@ -29,6 +30,10 @@ class SMART(BoxAscent):
     name = "smart"
 
     weight: float = Field(default=1.0, ge=0, alias="lambda", description="λ, the weight of S.")
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return {"epsilon": log_range(0.005, 0.5), "lambda": log_range(0.1, 10)}
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         return {"divergence": context.mean([self._train_on(batch, context) for batch in batches])}

@@ -1,12 +1,19 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from trainers.methods.ascent import NORM_FLOOR, EmbeddingAscent, gradient_of, normalised
-from trainers.methods.base import Numbers
+from trainers.methods.ascent import (
+    ASCENT_SPACE,
+    NORM_FLOOR,
+    EmbeddingAscent,
+    gradient_of,
+    normalised,
+)
+from trainers.methods.base import Numbers, Space, log_range
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch, Task
 
@@ -48,6 +55,10 @@ class TAVAT(EmbeddingAscent):
     epsilon: float | None = Field(
         default=0.5, ge=0, description="ε, the radius; null is unbounded."
     )
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return ASCENT_SPACE | {"epsilon": log_range(0.01, 1)}
 
     def create_state(self, task: Task) -> nn.Module:
         words, width = task.word_embeddings.weight.shape

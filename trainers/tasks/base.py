@@ -25,6 +25,8 @@ class Batch:
     mask: Tensor
     segments: Tensor | None = None
     """Shaped like `labels`: each target token's segment, counted from 0, or -1 for none."""
+    examples: tuple[Example, ...] = ()
+    """What each row was encoded from: its whole text, before truncation, and its label."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -36,7 +38,9 @@ class Batch:
     def select(self, rows: Tensor) -> "Batch":
         inputs = {name: values[rows] for name, values in self.inputs.items()}
         segments = None if self.segments is None else self.segments[rows]
-        return Batch(inputs, self.labels[rows], self.mask[rows], segments)
+        kept = torch.arange(len(self), device=self.labels.device)[rows].tolist()
+        examples = tuple(self.examples[index] for index in kept) if self.examples else ()
+        return Batch(inputs, self.labels[rows], self.mask[rows], segments, examples)
 
     @property
     def predicted(self) -> Tensor:
@@ -48,6 +52,11 @@ class Batch:
         predicted = self.predicted.reshape(len(self), -1)
         spread = values.new_zeros(predicted.shape).masked_scatter(predicted, values)
         return spread.sum(1) / predicted.sum(1)
+
+
+def examples_of(rows: Sequence[Encoded]) -> tuple[Example, ...]:
+    """For `Batch.examples`; empty if the rows were not made by `Task.encode`."""
+    return tuple(row["example"] for row in rows if "example" in row)
 
 
 @dataclass(frozen=True)
@@ -103,6 +112,14 @@ class Task(ABC):
             yield
         finally:
             self.model.train(was_training)
+
+    @contextmanager
+    def without_autocast(self) -> Iterator[None]:
+        bf16, self.bf16 = self.bf16, False
+        try:
+            yield
+        finally:
+            self.bf16 = bf16
 
     @contextmanager
     def running(self, delta: Tensor | None = None) -> Iterator[None]:

@@ -12,7 +12,7 @@ from trainers.errors import TrainingError
 from trainers.examples import Example
 from trainers.lora import made_trainable, save_adapters
 from trainers.settings import CLASSIFICATION, TrainingSettings
-from trainers.tasks.base import Batch, Encoded, Output, Task
+from trainers.tasks.base import Batch, Encoded, Output, Task, examples_of
 from trainers.tasks.tokens import load_tokenizer, pad, tokenise
 
 
@@ -84,14 +84,19 @@ class ClassificationTask(Task):
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
         tokens = tokenise(self.tokenizer, [example.text for example in examples], self.max_length)
         return [
-            {"tokens": row, "label": example.label, "length": len(row["input_ids"])}
+            {
+                "tokens": row,
+                "label": example.label,
+                "length": len(row["input_ids"]),
+                "example": example,
+            }
             for row, example in zip(tokens, examples, strict=True)
         ]
 
     def collate(self, rows: Sequence[Encoded]) -> Batch:
         inputs = pad([row["tokens"] for row in rows], self.tokenizer.pad_token_id, self.device)
         labels = torch.tensor([row["label"] for row in rows], device=self.device)
-        return Batch(inputs, labels, inputs["attention_mask"].bool())
+        return Batch(inputs, labels, inputs["attention_mask"].bool(), examples=examples_of(rows))
 
     def forward(
         self, batch: Batch, delta: Tensor | None = None, *, hidden_states: bool = False

@@ -14,7 +14,7 @@ from trainers.examples import Example
 from trainers.lora import made_trainable, save_adapters
 from trainers.segments import punctuation_cuts, segment_ids
 from trainers.settings import SUMMARISATION, TrainingSettings
-from trainers.tasks.base import IGNORED, Batch, Encoded, Output, Task
+from trainers.tasks.base import IGNORED, Batch, Encoded, Output, Task, examples_of
 from trainers.tasks.prompts import Prompter
 from trainers.tasks.tokens import load_tokenizer, pad
 
@@ -79,7 +79,7 @@ class SummarisationTask(Task):
         )
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
-        return [self._encode(str(e.text), str(e.label), e.cuts) for e in examples]
+        return [self._encode(str(e.text), str(e.label), e.cuts) | {"example": e} for e in examples]
 
     def _encode(self, document: str, summary: str, cuts: Sequence[int] | None) -> Encoded:
         prompt = self.prompter.prompt(document)
@@ -118,7 +118,7 @@ class SummarisationTask(Task):
         in_prompt = (
             torch.arange(inputs["input_ids"].shape[1], device=self.device) < lengths[:, None]
         )
-        return Batch(inputs, labels, in_prompt, padded("segments", -1))
+        return Batch(inputs, labels, in_prompt, padded("segments", -1), examples_of(rows))
 
     def forward(
         self, batch: Batch, delta: Tensor | None = None, *, hidden_states: bool = False

@@ -5,6 +5,7 @@ import pytest
 pytest.register_assert_rewrite("trainers.testing.contract")
 
 from trainers.testing.contract import MethodContract, gradients_of  # noqa: E402
+from trainers.testing.toy_tools import toy_tools  # noqa: E402
 from trainers.testing.toys import (  # noqa: E402
     ARCHITECTURES,
     SUMMARISERS,
@@ -23,4 +24,5 @@ __all__ = [
     "toy_examples",
     "toy_model",
     "toy_stepper",
+    "toy_tools",
 ]

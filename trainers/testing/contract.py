@@ -71,6 +71,13 @@ class MethodContract:
         written = self.method.model_dump_json(by_alias=True)
         assert type(self.method).model_validate_json(written) == self.method
 
+    def test_accepts_the_ends_of_its_search_space(self) -> None:
+        kind = type(self.method)
+        settings = self.method.model_dump(by_alias=True)
+        for name, span in kind.search_space().items():
+            for value in span.get("choices") or (span["low"], span["high"]):
+                kind.model_validate(settings | {name: value})
+
     def pytest_generate_tests(self, metafunc: Any) -> None:
         """Each test runs for the tasks that the method declares."""
         if "setting" in metafunc.fixturenames:
@@ -102,7 +109,15 @@ class MethodContract:
             toy_examples(18, pairs=True) if task.name == CLASSIFICATION else toy_documents(18)
         )
         before = _flat(task.trainable().values())
-        result = train(task, self.method, stepper.settings, examples, examples, tmp_path)
+        result = train(
+            task,
+            self.method,
+            stepper.settings,
+            examples,
+            examples,
+            tmp_path,
+            tools=stepper.context.tools,
+        )
         assert not torch.equal(before, _flat(task.trainable().values()))
 
         batch = task.collate(task.encode(examples))
@@ -145,6 +160,7 @@ class MethodContract:
             result = train(
                 *(task, self.method, stepper.settings, examples, examples[:4], folder),
                 on_snapshot=on_snapshot,
+                tools=stepper.context.tools,
             )
             (weights,) = result.checkpoints[0].glob("*.safetensors")
             last = _flat(task.trainable().values()).tolist()

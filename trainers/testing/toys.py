@@ -2,6 +2,7 @@
 
 import random
 import tempfile
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from trainers.tasks.base import Task
 from trainers.tasks.classification import ClassificationTask
 from trainers.tasks.summarisation import SummarisationTask
 from trainers.team import ALONE, Team
+from trainers.testing.toy_tools import toy_tools
 
 LABELS = ("red", "green", "blue")
 FILLERS = ("the", "a", "very", "old", "new", "door", "car", "sky", "is", "was", "not", "quite")
@@ -100,6 +102,7 @@ def toy_stepper(
     exact: bool = False,
     device: str = "cpu",
     team: Team = ALONE,
+    tools: Mapping[str, Any] | None = None,
     **training: Any,
 ) -> Stepper:
     """Ready for its first step. `exact` means float64 and no dropout, for comparing gradients."""
@@ -117,7 +120,9 @@ def toy_stepper(
         loaded, examples = SummarisationTask.load(path, settings, device=device), toy_documents()
     if exact:
         loaded.model.double().eval()
-    stepper = Stepper(loaded, method, settings, examples, team=team)
+    stepper = Stepper(
+        loaded, method, settings, examples, team=team, tools=tools or toy_tools(method)
+    )
     stepper.epoch(1)
     return stepper
 
