@@ -44,7 +44,7 @@ def started_evaluator(study: Study, shards: Sequence[Shard], scratch: str) -> Ev
     """One that has loaded the attacks' models, and writes its records to a scratch store."""
     for folder in ("cells", "data"):
         Path(scratch, folder).symlink_to(Path(study.store.root, folder))
-    evaluator = Evaluator(Store(scratch), ONE_CPU.demand)
+    evaluator = Evaluator(Store(scratch), ONE_CPU.request)
     first = shards[-1].items[0].id
     evaluator.run(
         replace(shards[-1], items=[item for item in shards[-1].items if item.id == first])

@@ -12,7 +12,11 @@ from orchestrator.common.escaping import file_name
 from orchestrator.common.machine import this_machine
 from orchestrator.common.pins import Pins
 from orchestrator.common.progress import Progress
-from orchestrator.execution.cluster import Cluster, local_gpu_precision
+from orchestrator.execution.capacity import local_gpu_precision
+from orchestrator.execution.executor import Executor
+from orchestrator.execution.in_process import InProcessExecutor
+from orchestrator.execution.ray_executor import RayExecutor
+from orchestrator.execution.rounds import run_rounds
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
 from orchestrator.models.hub import quiet_downloads
@@ -43,17 +47,24 @@ def run(
     refresh: bool = False,
     smoke: bool = False,
     quiet: bool = False,
+    ray: bool = True,
+    on_results: Callable[[Results], None] | None = None,
 ) -> Results:
     """Compute what the store lacks, write the output folder and MLflow, and return the results.
 
     `grid` is a YAML file or its content as a dict; `changes` are the command's `--set` values. Ray
-    is joined at `address`, used if already started, or else started privately. `smoke` takes the
-    grid through a few steps, in `out`/smoke. Bad input raises `InputError` before any work. A
-    failed cell raises nothing: see `Results.ok` and `.summary`.
+    is joined at `address`, used if already started, or else started privately; `ray=False` computes
+    the same numbers in this process. `smoke` takes the grid through a few steps, in `out`/smoke.
+    `on_results` is called with the results before a joined cluster is left. Bad input raises
+    `InputError` before any work. A failed cell raises nothing: see `Results.ok` and `.summary`.
     """
-    with Cluster(address) as cluster:
-        study = prepare(grid, out, store, changes, refresh, cluster.gpu_precision, smoke)
-        return complete(study, cluster, Progress(quiet))
+    executor = RayExecutor(address) if ray else InProcessExecutor(address)
+    with executor:
+        study = prepare(grid, out, store, changes, refresh, executor.gpu_precision, smoke)
+        results = complete(study, executor, Progress(quiet, bars_allowed=ray))
+        if on_results:
+            on_results(results)
+    return results
 
 
 def plan(
@@ -141,7 +152,7 @@ def prepare(
         return prepare_study(grid, folder, opened, pins, inputs, gpu_precision)
 
 
-def complete(study: Study, cluster: Cluster, progress: Progress) -> Results:
+def complete(study: Study, executor: Executor, progress: Progress) -> Results:
     """The work of `run`, on a prepared study."""
     for note in study.notes:
         progress.note(note)
@@ -154,13 +165,8 @@ def complete(study: Study, cluster: Cluster, progress: Progress) -> Results:
         if backlog:
             progress.note(_starting_line(study, backlog))
             study.pins.machine = this_machine()
-            cluster.connect()
-            from orchestrator.execution.rounds import run_rounds  # it imports Ray
-
             tick = _now_and_then(study.out, progress, newly_trained)
-            study = run_rounds(study, backlog, cluster, progress, tick, newly_trained)
-            if cluster.is_private:  # leaving another may crash, so that waits for the report
-                cluster.close()
+            study = run_rounds(study, backlog, executor, progress, tick, newly_trained)
         save_record(study)
         Activity(study.out).clear()
         return _report(study, newly_trained, progress)

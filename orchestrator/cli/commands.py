@@ -46,7 +46,9 @@ Refresh = Annotated[
     bool,
     typer.Option("--refresh", help="Look up the Hub's latest revisions, and the precision, anew."),
 ]
-
+NoRay = Annotated[
+    bool, typer.Option("--no-ray", help="Compute in this process, where breakpoint() works.")
+]
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A study's output folder.")]
 MovedStore = Annotated[
@@ -70,22 +72,24 @@ def run(
     smoke: Annotated[
         bool, typer.Option("--smoke", help="Only a few steps of everything, in DIR/smoke.")
     ] = False,
+    no_ray: NoRay = False,
 ) -> None:
     """Compute what is missing, and print the tables."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _exit_status("Interrupted. What had finished is stored: run the same command to go on."):
         from orchestrator import api
-        from orchestrator.common.progress import Progress
-        from orchestrator.execution.cluster import Cluster
 
-        with Cluster(address) as cluster:
-            precision = cluster.gpu_precision
-            study = api.prepare(grid, out, store, changes or (), refresh, precision, smoke)
-            results = api.complete(study, cluster, Progress())
-            _print_results(results)
-            status = 0 if results.ok else SOME_FAILED
-            cluster.exit_if_joined(status)
-    raise typer.Exit(status)
+        api.run(
+            grid,
+            out,
+            address=address,
+            store=store,
+            changes=changes or (),
+            refresh=refresh,
+            smoke=smoke,
+            ray=not no_ray,
+            on_results=_print_and_exit,
+        )
 
 
 @app.command()
@@ -245,6 +249,15 @@ def _exit_status(when_interrupted: str = "") -> Iterator[None]:
     except KeyboardInterrupt:
         _say(when_interrupted)
         raise typer.Exit(INTERRUPTED) from None
+
+
+def _print_and_exit(results: "Results") -> None:
+    from orchestrator.execution.cluster import exit_if_joined
+
+    _print_results(results)
+    status = 0 if results.ok else SOME_FAILED
+    exit_if_joined(status)
+    raise typer.Exit(status)
 
 
 def _print_results(results: "Results") -> None:

@@ -16,11 +16,11 @@ SECONDS_BETWEEN_LINES = 30
 
 
 class Progress:
-    def __init__(self, quiet: bool = False) -> None:
+    def __init__(self, quiet: bool = False, bars_allowed: bool = True) -> None:
         self._console = Console(
             file=sys.stderr, quiet=quiet, highlight=False, markup=False, emoji=False
         )
-        self.is_live = self._console.is_terminal and not quiet
+        self.is_live = self._console.is_terminal and bars_allowed and not quiet
         self._bars = bars.Progress(
             bars.TextColumn(
                 "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=3)

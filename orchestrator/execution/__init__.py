@@ -1,1 +1,1 @@
-"""Running units on Ray: Tune trials train, and the driver's own actors evaluate."""
+"""Computing the units that the store lacks, on Ray or in this process."""

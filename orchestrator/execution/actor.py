@@ -3,15 +3,16 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
-from evaluators import Record
+from evaluators import Attack, Record
 from orchestrator.evaluations.base import Evaluation, Item, Job
 from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.execution.shards import ActorKind, Shard, cut_shards
-from orchestrator.execution.worker import LESS_FOR_EVALUATION, claim_device, logged
+from orchestrator.execution.worker import IN_PROCESS, LESS_FOR_EVALUATION, claim_device, logged
 from orchestrator.models.units import ModelRef
 from orchestrator.planning.pending import Ledger
 from orchestrator.store.store import Failure, Store
@@ -26,12 +27,20 @@ class ShardResult(NamedTuple):
     """Without loading."""
 
 
+class UnwatchedContext(EvaluationContext):
+    """For the caller's process, which the watchdog would end while it waits in a debugger."""
+
+    def watched(self, attacks: Sequence[Attack]) -> AbstractContextManager[Callable[[], None]]:
+        return nullcontext(lambda: None)
+
+
 class Evaluator:
     def __init__(
-        self, store: Store, demand: ResourceRequest, pulse: Callable[[], None] = lambda: None
+        self, store: Store, request: ResourceRequest, pulse: Callable[[], None] = lambda: None
     ) -> None:
-        self._store = store
-        self._bench = EvaluationContext(store, claim_device(demand), pulse)
+        self._store, self._request = store, request
+        context_type = UnwatchedContext if IN_PROCESS.get() else EvaluationContext
+        self._context = context_type(store, claim_device(request), pulse)
 
     def ready(self) -> None:
         """Returns once the actor has been placed and started."""
@@ -43,22 +52,23 @@ class Evaluator:
             keys = [evaluation.key(shard.target) for evaluation in evaluations]
             if failure := logged(self._store, keys[0], work, LESS_FOR_EVALUATION):
                 failures.update(dict.fromkeys(keys, failure))
-            self._bench.pulse()
+            self._context.pulse()
             return failure is None
 
         sound = [
             evaluation
             for evaluation in dict.fromkeys(item.evaluation for item in shard.items)
-            if attempt([evaluation], partial(evaluation.prepare, self._bench, shard.target))
+            if attempt([evaluation], partial(evaluation.prepare, self._context, shard.target))
         ]
         started = time.monotonic()
         if items := [item for item in shard.items if item.evaluation in sound]:
             attempt(sound, partial(self._evaluate, shard.target, items))
         return ShardResult(failures, time.monotonic() - started)
 
-    def classify_whole(self, target: ModelRef, clean: Evaluation, kind: ActorKind) -> None:
-        """For a worker that has just trained the model. A failure is left for an actor to meet."""
-        job = Job(target, clean, self._bench.sampling_order(clean.part))
+    def run_whole_split(self, target: ModelRef, evaluation: Evaluation) -> None:
+        """For a worker that has just trained the model. An actor retries whatever fails here."""
+        job = Job(target, evaluation, self._context.sampling_order(evaluation.part))
+        kind = ActorKind(self._request, silence_seconds=0)
         for shard in cut_shards(list(Ledger(self._store).open_among([job])), kind):
             self.run(shard)
 
@@ -72,9 +82,9 @@ class Evaluator:
 
         try:
             saved = time.monotonic()
-            for evaluation, record in items[0].evaluation.run(self._bench, target, items):
+            for evaluation, record in items[0].evaluation.run(self._context, target, items):
                 unsaved[evaluation].append(record)
-                self._bench.pulse()
+                self._context.pulse()
                 if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
                     save()
                     saved = time.monotonic()

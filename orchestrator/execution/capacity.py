@@ -1,13 +1,21 @@
 """What the cluster's nodes can hold."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from orchestrator.common.errors import InputError
 from orchestrator.grid.schema import ResourceSettings
+from trainers.settings import gpu_has_bf16
 
 ROUNDING = 1e-6
-MAX_NODES_OF_A_GROUP = 256
+FIND_MORE_ROOM = (
+    "Ask for less, join a larger cluster with --address, or set resources.autoscale to wait for "
+    "nodes that will be added."
+)
+
+
+def local_gpu_precision() -> str:
+    return "bf16" if gpu_has_bf16() else "fp32"
 
 
 class ResourceRequest(NamedTuple):
@@ -27,63 +35,51 @@ class Capacity:
     def __init__(self, nodes: Iterable[ResourceRequest]) -> None:
         self.nodes = sorted(nodes, key=lambda node: node.gpus)  # keep GPU nodes for GPU work
 
-    @classmethod
-    def of_cluster(cls) -> "Capacity":
-        """The nodes that are there, and those that an autoscaler has declared it may add."""
-        import ray
-
-        def room(resources: Mapping[str, float]) -> ResourceRequest:
-            return ResourceRequest(resources.get("CPU", 0), resources.get("GPU", 0))
-
-        alive = [room(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-        config = ray._private.state.state.get_cluster_config()
-        nodes = []
-        for group in config.node_group_configs if config else ():
-            count = group.max_count if group.max_count >= 0 else MAX_NODES_OF_A_GROUP
-            nodes += [room(group.resources)] * min(count, MAX_NODES_OF_A_GROUP)
-        for node in alive:
-            if node in nodes:
-                nodes.remove(node)
-        return cls([*alive, *nodes])
-
-    def take(self, demand: ResourceRequest) -> bool:
+    def take(self, request: ResourceRequest) -> bool:
         for index, room in enumerate(self.nodes):
-            if demand.fits(room):
+            if request.fits(room):
                 self.nodes[index] = ResourceRequest(
-                    room.cpus - demand.cpus, room.gpus - demand.gpus
+                    room.cpus - request.cpus, room.gpus - request.gpus
                 )
                 return True
         return False
 
-    def left_by(self, demands: Iterable[tuple[ResourceRequest, int]]) -> "Capacity":
+    def left_by(self, requests: Iterable[tuple[ResourceRequest, int]]) -> "Capacity":
         """The room that remains once as many as possible of these are placed, in order."""
         left = Capacity(self.nodes)
-        for demand, count in demands:
-            left.slots(demand, count)
+        for request, count in requests:
+            left.slots(request, count)
         return left
 
-    def slots(self, demand: ResourceRequest, limit: int) -> int:
-        """Takes up to `limit` of them, and says how many fitted."""
-        return next((taken for taken in range(limit) if not self.take(demand)), limit)
+    def slots(self, request: ResourceRequest, limit: int) -> int:
+        """Take up to `limit` such requests, and return how many fitted."""
+        return next((taken for taken in range(limit) if not self.take(request)), limit)
 
-    def demands(self, resources: ResourceSettings) -> tuple[ResourceRequest, ResourceRequest]:
-        """For a training worker and for an evaluation actor. Unless set, one GPU each if any."""
+    def requests(self, resources: ResourceSettings) -> tuple[ResourceRequest, ResourceRequest]:
+        """The requests of a training worker and of an actor: by default one GPU each, if any."""
         gpus = resources.gpus
         if gpus is None:
             gpus = 1 if any(node.gpus for node in self.nodes) else 0
-        own = resources.evaluation
-        evaluation = ResourceRequest(own.cpus, min(gpus, 1) if own.gpus is None else own.gpus)
+        actor = resources.evaluation
+        evaluation = ResourceRequest(actor.cpus, min(gpus, 1) if actor.gpus is None else actor.gpus)
         return ResourceRequest(resources.cpus, gpus), evaluation
 
-    def check(self, demand: ResourceRequest, setting: str, workers: int = 1) -> None:
-        fitting = Capacity(self.nodes).slots(demand, workers)
+    def check_all(
+        self, resources: ResourceSettings, trains: bool, cure: str = FIND_MORE_ROOM
+    ) -> None:
+        training, evaluation = self.requests(resources)
+        if trains:
+            self.check(training, "resources", resources.workers, cure)
+        self.check(evaluation, "resources.evaluation", 1, cure)
+
+    def check(
+        self, request: ResourceRequest, setting: str, workers: int = 1, cure: str = FIND_MORE_ROOM
+    ) -> None:
+        fitting = Capacity(self.nodes).slots(request, workers)
         if fitting == workers:
             return
         sizes = "; ".join(map(str, sorted(set(self.nodes), reverse=True)))
-        problem = f"{demand}, which no node has (they have: {sizes})"
+        problem = f"{request}, which no node has (they have: {sizes})"
         if fitting:
-            problem = f"{workers} workers of {demand}, and the cluster holds {fitting}"
-        raise InputError(
-            f"`{setting}` asks for {problem}. Ask for less, join a larger cluster with --address, "
-            "or set resources.autoscale to wait for nodes that will be added."
-        )
+            problem = f"{workers} workers of {request}, and the cluster holds {fitting}"
+        raise InputError(f"`{setting}` asks for {problem}. {cure}")

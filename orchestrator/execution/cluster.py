@@ -9,19 +9,20 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, chdir, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from orchestrator.common.errors import InputError, first_line
+from orchestrator.common.global_state import environment
 from orchestrator.execution.allocation import allocated_cpus
-from orchestrator.execution.capacity import Capacity
-from trainers.settings import gpu_has_bf16
+from orchestrator.execution.capacity import Capacity, ResourceRequest
 
 MAX_TEMPORARY_PATH = 20  # Ray's sockets lie deep below it, and their paths may have 107 bytes
+MAX_NODES_OF_A_GROUP = 256
 QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
 WORKER_ENVIRONMENT = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
@@ -51,32 +52,39 @@ def private_environment() -> Iterator[AbstractContextManager[None]]:
             "RAY_TMPDIR": scratch,
         }
         private_home = {"HOME": scratch, "PYTHONUSERBASE": site.getuserbase()}
-        with mock.patch.dict(os.environ, local), _janitor(scratch):
+        with environment(local), _cleanup_process(scratch):
             import ray._private.ray_constants as constants
 
-            # The constant is patched as well, in case Ray had been imported before.
-            with mock.patch.object(constants, "ENABLE_RAY_CLUSTER", False):
-                yield _replaced(private_home)
+            # The constant is set as well, in case Ray had been imported before.
+            was_enabled, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
+            try:
+                yield environment(private_home, restore_all=False)
+            finally:
+                constants.ENABLE_RAY_CLUSTER = was_enabled
 
 
 @contextmanager
 def embedded_ray(**options: Any) -> Iterator[None]:
     """A private Ray that listens on loopback alone and calls no outside address."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    own = {"HOME": str(Path.home()), "GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+    variables = {
+        "HOME": str(Path.home()),
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+    }
     with private_environment() as private_home:
         import ray
 
         scratch = os.environ["RAY_TMPDIR"]
         # So that a killed worker's checkpoints are cleared up too; but never on another disk.
         if Path(scratch).parent == Path(tempfile.gettempdir()):
-            own["TMPDIR"] = scratch
+            variables["TMPDIR"] = scratch
         try:
             with private_home, _neutral_folder(), _sigterm_kept():
                 ray.init(
                     address="local",
                     include_dashboard=False,
-                    runtime_env={"env_vars": WORKER_ENVIRONMENT | own},
+                    runtime_env={"env_vars": WORKER_ENVIRONMENT | variables},
                     **({"num_cpus": allocated_cpus()} | QUIET | options),
                 )
             yield
@@ -99,101 +107,54 @@ def joined_ray(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-class Cluster(ExitStack):
-    """Connects on first need: a finished study never starts Ray."""
-
-    def __init__(self, address: str | None = None) -> None:
-        super().__init__()
-        self._address = address or os.environ.get("RAY_ADDRESS")
-        if self._address == "local":
-            self._address = None
-        if (self._address or "").startswith(("ray://", "http://", "https://")):
-            raise InputError(
-                f"{self._address} is for Ray's client or its jobs. Run this command on a node, "
-                f"with the head's host:port or `auto`, or send it there with `ray job submit`."
-            )
-        self.is_private = not self._address and not _is_connected()
-
-    def connect(self) -> None:
-        if _is_connected():
-            return
-        if self._address:
-            self.enter_context(joined_ray(self._address))
-            return
-        try:
-            self.enter_context(embedded_ray())
-        except Exception as error:  # Ray's own time-out is a bare Exception
-            raise InputError(
-                f"Ray did not start: {first_line(error)} It has 30 s, which an overloaded machine "
-                "or a slow network disk can exceed. Run the same command again, or start Ray "
-                "yourself and give --address."
-            ) from error
-
-    def exit_if_joined(self, status: int) -> None:
-        """Ends the process at once; the cluster sees its driver go. After a lost node, Ray's own
-        shutdown can abort in native code, and a finished study would then look failed."""
-        if self._address and _is_connected():
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(status)
-
-    @property
-    def has_other_nodes(self) -> bool:
-        """Whether work may run, now or later, where the driver's files are not."""
-        import ray
-
-        if self.is_private:
-            return False
-        return len(ray.nodes()) > 1 or len(Capacity.of_cluster().nodes) > 1
-
-    def gpu_precision(self) -> str:
-        if self.is_private:
-            return local_gpu_precision()
-        self.connect()
-        import ray
-
-        if not any(node.gpus for node in Capacity.of_cluster().nodes):
-            return "fp32"
-        return ray.get(ray.remote(num_cpus=0, num_gpus=0.01)(local_gpu_precision).remote())
-
-
-def local_gpu_precision() -> str:
-    return "bf16" if gpu_has_bf16() else "fp32"
-
-
-def _is_connected() -> bool:
+def is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
+def exit_if_joined(status: int) -> None:
+    """End the process without leaving the cluster first.
+
+    After a lost node, Ray's shutdown can abort in native code, and a finished study would then
+    look failed.
+    """
+    if is_connected():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+
+
+def cluster_capacity() -> Capacity:
+    """The nodes that are there, and those that an autoscaler has declared it may add."""
+    import ray
+
+    def room(resources: Mapping[str, float]) -> ResourceRequest:
+        return ResourceRequest(resources.get("CPU", 0), resources.get("GPU", 0))
+
+    alive = Counter(room(node["Resources"]) for node in ray.nodes() if node["Alive"])
+    declared = Counter[ResourceRequest]()
+    config = ray._private.state.state.get_cluster_config()
+    for group in config.node_group_configs if config else ():
+        count = group.max_count if group.max_count >= 0 else MAX_NODES_OF_A_GROUP
+        declared[room(group.resources)] += min(count, MAX_NODES_OF_A_GROUP)
+    return Capacity((alive | declared).elements())
+
+
 @contextmanager
-def _janitor(scratch: str) -> Iterator[None]:
+def _cleanup_process(scratch: str) -> Iterator[None]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("cleanup.py"))]
     silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent) as own:
-        assert own.stdin is not None
-        own.stdin.write(f"{scratch}\n".encode())
-        own.stdin.flush()
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, start_new_session=True, **silent
+    ) as child:
+        assert child.stdin is not None
+        child.stdin.write(f"{scratch}\n".encode())
+        child.stdin.flush()
         yield
 
 
 @cache
 def _token() -> str:
     return secrets.token_hex(32)  # one per process, because Ray keeps the first that it reads
-
-
-@contextmanager
-def _replaced(variables: dict[str, str]) -> Iterator[None]:
-    """Unlike `patch.dict`, keeps what Ray itself sets meanwhile."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 @contextmanager

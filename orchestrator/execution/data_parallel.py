@@ -25,7 +25,7 @@ def train_together(
     unit: Training,
     store: Store,
     scratch: str,
-    demand: ResourceRequest,
+    request: ResourceRequest,
     on_step: Callable[[int, int], None],
 ) -> Failure | None:
     """Raises if a worker is lost, so that Tune starts the whole team again."""
@@ -35,22 +35,22 @@ def train_together(
     def work() -> None:
         team = Team.of_process_group()
         if failure := train_cell(
-            unit, store, demand, pulse if team.leads else lambda *_: None, team
+            unit, store, request, pulse if team.leads else lambda *_: None, team
         ):
             if not any(sign in failure.cause.lower() for sign in LOST_PEER):
                 store.files.write(f"{place}/failure.json", json.dumps(asdict(failure)).encode())
             raise RuntimeError(failure.cause)  # or the others would wait for this one
 
     os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # a process that only logs
-    whole_gpus = demand.gpus >= 1  # NCCL refuses two workers on one device
+    whole_gpus = request.gpus >= 1  # NCCL refuses two workers on one device
     trainer = TorchTrainer(
         work,
         torch_config=TorchConfig(backend="nccl" if whole_gpus else "gloo"),
         scaling_config=train.ScalingConfig(
             num_workers=unit.workers,
-            use_gpu=demand.gpus > 0,
-            resources_per_worker={"CPU": demand.cpus}
-            | ({"GPU": demand.gpus} if demand.gpus else {}),
+            use_gpu=request.gpus > 0,
+            resources_per_worker={"CPU": request.cpus}
+            | ({"GPU": request.gpus} if request.gpus else {}),
         ),
         run_config=train.RunConfig(
             name="train",

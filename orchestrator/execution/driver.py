@@ -8,10 +8,9 @@ from contextlib import suppress
 
 from orchestrator.common.progress import Progress
 from orchestrator.execution.capacity import Capacity, ResourceRequest
-from orchestrator.execution.pool import Pool
+from orchestrator.execution.executor import Executor, TrainingJob
 from orchestrator.execution.scheduler import Attempts, EvaluationScheduler
 from orchestrator.execution.shards import ActorKind
-from orchestrator.execution.tuning import TrainingJob, train_all
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.estimates import Costs, training_work
 from orchestrator.planning.names import study_names
@@ -23,12 +22,13 @@ SECONDS_BETWEEN_NODE_CHECKS = 10
 
 
 class Driver:
-    """Success is judged from the store, never from what Ray returns."""
+    """Success is judged from the store, never from what an executor returns."""
 
     def __init__(
         self,
         study: Study,
         backlog: PendingWork,
+        executor: Executor,
         progress: Progress,
         attempts: Attempts,
         costs: Costs,
@@ -36,13 +36,13 @@ class Driver:
     ) -> None:
         """Refuses a request that the cluster cannot meet."""
         self._store, self._backlog, self._progress = study.store, backlog, progress
-        self._attempts, self._on_tick = attempts, on_tick
+        self._executor, self._attempts, self._on_tick = executor, attempts, on_tick
         self._names = study_names(study)
         self._scratch = f"scratch/{uuid.uuid4().hex[:12]}"
         self._ledger = Ledger(study.store, attempts.tried)
-        self._board = EvaluationScheduler(study.store, progress, attempts, costs)
-        self._pool = Pool(study.store, self._scratch, self._board)
-        self._capacity, self._capacity_time = Capacity.of_cluster(), time.monotonic()
+        self._scheduler = EvaluationScheduler(study.store, progress, attempts, costs)
+        self._pool = executor.pool(study.store, self._scratch, self._scheduler)
+        self._capacity, self._capacity_time = self._executor.capacity(), time.monotonic()
 
         self._cells: dict[str, list[PlannedCell]] = defaultdict(list)
         self._orders: dict[str, TrainingJob] = {}
@@ -51,9 +51,9 @@ class Driver:
             self._orders.setdefault(cell.key, self._order(cell))
         self._waiting = set(self._orders)
         self._running: set[str] = set()
-        self._demanded = Counter[ResourceRequest]()
+        self._requested = Counter[ResourceRequest]()
         for order in self._orders.values():
-            self._demanded[order.demand] += order.unit.workers
+            self._requested[order.request] += order.unit.workers
         self._snapshots: dict[str, str | None] = {}
         self._awaited: set[ResourceRequest] = set()
         self._check_requests()
@@ -70,7 +70,7 @@ class Driver:
             for cell, jobs in self._backlog.unevaluated.items():
                 self._queue(cell, jobs, late)
             waiting = [order for key, order in self._orders.items() if key in self._waiting]
-            train_all(waiting, self._store, self._scratch, self._capacity, self)
+            self._executor.train(waiting, self._store, self._scratch, self)
             for key in [*self._running, *self._waiting]:
                 self.training_ended(key, None)
             while self._pool.has_work:
@@ -96,13 +96,13 @@ class Driver:
         self._running.discard(key)
         self._waiting.discard(key)
         order = self._orders[key]
-        self._demanded[order.demand] -= order.unit.workers
+        self._requested[order.request] -= order.unit.workers
         if trained := self._store.cell(key):
             self._progress.training_ended(self._name(key), f"trained in {trained.seconds:.0f} s")
             for cell in self._cells[key]:
                 targets = cell.targets(trained)
                 self._queue(cell, self._ledger.open_jobs(cell, targets), late=False)
-                if order.clean:  # scored by the trial itself, so the board never sees it
+                if order.clean:  # scored by the trial itself, so the scheduler never sees it
                     for target in targets:
                         self._store.name_damage(order.clean[1].key(target), self._progress.note)
         elif was_lost and self._store.snapshot(key) != self._snapshots.get(key):
@@ -115,7 +115,7 @@ class Driver:
             self._progress.training_ended(self._name(key), "failed")
 
     def tick(self, wait: float = 0) -> None:
-        room = self._room().left_by(self._demanded.items())
+        room = self._room().left_by(self._requested.items())
         # An idle actor saves a reload, but may sit on the node that a waiting cell needs.
         self._pool.pump(room, keep_idle=not self._waiting, wait=wait)
         self._on_tick()
@@ -123,25 +123,21 @@ class Driver:
     def _order(self, cell: PlannedCell) -> TrainingJob:
         assert cell.training is not None
         resources, clean = cell.cell.resources, cell.evaluations[0].evaluation
-        training, evaluation = self._capacity.demands(resources)
+        training, evaluation = self._capacity.requests(resources)
         is_alike = resources.workers == 1 and bool(training.gpus) == bool(evaluation.gpus)
-        own = (cell.untrained, clean) if clean.is_quick and is_alike else None
-        return TrainingJob(cell.training, training, resources.silence_seconds, own)
+        quick = (cell.untrained, clean) if clean.is_quick and is_alike else None
+        return TrainingJob(cell.training, training, resources.silence_seconds, quick)
 
     def _check_requests(self) -> None:
         cells = self._backlog.cells
         for resources, trains in {(c.cell.resources, c.key in self._orders) for c in cells}:
-            training, evaluation = self._capacity.demands(resources)
+            self._executor.check(resources, trains)
             if resources.autoscale:
-                self._awaited.add(evaluation)
-                continue
-            if trains:
-                self._capacity.check(training, "resources", resources.workers)
-            self._capacity.check(evaluation, "resources.evaluation")
+                self._awaited.add(self._capacity.requests(resources)[1])
 
     def _room(self) -> Capacity:
         if time.monotonic() - self._capacity_time > SECONDS_BETWEEN_NODE_CHECKS:
-            self._capacity, self._capacity_time = Capacity.of_cluster(), time.monotonic()
+            self._capacity, self._capacity_time = self._executor.capacity(), time.monotonic()
         # An actor that waits for a node is what makes an autoscaler add one.
         return Capacity([*self._capacity.nodes, *self._awaited])
 
@@ -161,5 +157,7 @@ class Driver:
 
     def _queue(self, cell: PlannedCell, jobs: list[OpenJob], late: bool) -> None:
         resources = cell.cell.resources
-        kind = ActorKind(self._capacity.demands(resources)[1], resources.silence_seconds)
-        self._board.add((found for found in jobs if late or not found.job.evaluation.is_late), kind)
+        kind = ActorKind(self._capacity.requests(resources)[1], resources.silence_seconds)
+        self._scheduler.add(
+            (found for found in jobs if late or not found.job.evaluation.is_late), kind
+        )

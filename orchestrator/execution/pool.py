@@ -5,26 +5,19 @@ import uuid
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import ray
 
-from orchestrator.execution.actor import Evaluator, ShardResult
+from orchestrator.execution.actor import Evaluator
 from orchestrator.execution.capacity import Capacity
-from orchestrator.execution.shards import ActorKind, Shard, ShardQueue
+from orchestrator.execution.scheduler import EvaluationScheduler
+from orchestrator.execution.shards import ActorKind, Shard
 from orchestrator.execution.worker import Heartbeat
 from orchestrator.store.store import Store
 
 MAX_FAILED_STARTS = 3
 PULSES_PER_SILENCE = 4
-
-
-class ShardListener(Protocol):
-    queue: ShardQueue
-
-    def shard_done(self, shard: Shard, result: ShardResult) -> None: ...
-
-    def shard_lost(self, shard: Shard, error: Exception) -> None: ...
 
 
 @dataclass(eq=False)
@@ -46,10 +39,10 @@ class Actor:
         return before == self.last_pulse
 
 
-class Pool:
-    def __init__(self, store: Store, scratch: str, listener: ShardListener) -> None:
-        self._store, self._scratch, self._listener = store, scratch, listener
-        self._queue = listener.queue
+class ActorPool:
+    def __init__(self, store: Store, scratch: str, scheduler: EvaluationScheduler) -> None:
+        self._store, self._scratch, self._scheduler = store, scratch, scheduler
+        self._queue = scheduler.queue
         self._actors: list[Actor] = []
         self._remote = ray.remote(Evaluator)
         self._failed_starts = 0
@@ -70,10 +63,10 @@ class Pool:
             assert actor.shard is not None
             self._retire(actor)
             silence = f"silent for {actor.kind.silence_seconds:g} s (resources.silence_seconds)"
-            self._listener.shard_lost(actor.shard, TimeoutError(silence))
+            self._scheduler.shard_lost(actor.shard, TimeoutError(silence))
 
         for actor in sorted(self._actors, key=lambda actor: actor.shard is None):
-            has_room = room.take(actor.kind.demand)
+            has_room = room.take(actor.kind.request)
             if actor.shard:
                 continue
             if has_room and not actor.call:
@@ -85,7 +78,7 @@ class Pool:
 
         starting = Counter(a.kind for a in self._actors if a.call and not a.shard)
         for kind, shards in self._queue.waiting().items():
-            for _ in range(room.slots(kind.demand, shards - starting[kind])):
+            for _ in range(room.slots(kind.request, shards - starting[kind])):
                 self._start(kind)
 
     def close(self) -> None:
@@ -95,8 +88,8 @@ class Pool:
     def _start(self, kind: ActorKind) -> None:
         name = f"{self._scratch}/pulse-{uuid.uuid4().hex}"
         pulse = Heartbeat(self._store, name, kind.silence_seconds / PULSES_PER_SILENCE)
-        options = self._remote.options(num_cpus=kind.demand.cpus, num_gpus=kind.demand.gpus)
-        handle = options.remote(self._store, kind.demand, pulse)
+        options = self._remote.options(num_cpus=kind.request.cpus, num_gpus=kind.request.gpus)
+        handle = options.remote(self._store, kind.request, pulse)
         self._actors.append(Actor(handle, kind, pulse, handle.ready.remote()))
 
     def _feed(self, actor: Actor) -> None:
@@ -117,11 +110,11 @@ class Pool:
             if shard is None and self._failed_starts >= MAX_FAILED_STARTS:
                 shard = self._queue.take(actor.kind, None, ())
             if shard:
-                self._listener.shard_lost(shard, error)
+                self._scheduler.shard_lost(shard, error)
         else:
             self._failed_starts = 0
             if shard:
-                self._listener.shard_done(shard, result)
+                self._scheduler.shard_done(shard, result)
 
     def _retire(self, actor: Actor) -> None:
         ray.kill(actor.handle)

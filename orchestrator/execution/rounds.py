@@ -4,11 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from orchestrator.common.progress import Progress
-from orchestrator.execution.cluster import Cluster
 from orchestrator.execution.driver import Driver
+from orchestrator.execution.executor import Executor
 from orchestrator.execution.scheduler import Attempts
-from orchestrator.models.pretrained import LocalFile, Pretrained
-from orchestrator.models.shipping import check_nodes, ship
 from orchestrator.planning.estimates import Costs
 from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.record import save_record
@@ -18,24 +16,21 @@ from orchestrator.planning.study import Study
 def run_rounds(
     study: Study,
     backlog: PendingWork,
-    cluster: Cluster,
+    executor: Executor,
     progress: Progress,
     on_tick: Callable[[Study], None],
     newly_trained: set[str],
 ) -> Study:
     """The study as it stands at the end. A search takes a round per batch, an audit one more."""
     attempts, costs = Attempts(), Costs.read(study.out)
-    if not cluster.is_private:
-        check_nodes(study.store)
+    executor.start(study.store)
     try:
         while backlog:
-            driver = Driver(study, backlog, progress, attempts, costs, partial(on_tick, study))
+            driver = Driver(
+                study, backlog, executor, progress, attempts, costs, partial(on_tick, study)
+            )
             save_record(study)  # only now, so that a refused run pins nothing
-            if cluster.has_other_nodes:
-                ship(
-                    study.store,
-                    [*study.inputs.of_type(Pretrained), *study.inputs.of_type(LocalFile)],
-                )
+            executor.share_inputs(study)
             newly_trained.update(cell.key for cell in backlog.untrained)
             with progress:
                 driver.run()
@@ -43,4 +38,5 @@ def run_rounds(
             backlog = PendingWork.of(study, attempts.tried)
     finally:
         costs.save(study)
+    executor.finish()
     return study

@@ -12,7 +12,7 @@ from orchestrator.planning.pending import OpenJob
 
 
 class ActorKind(NamedTuple):
-    demand: ResourceRequest
+    request: ResourceRequest
     silence_seconds: float
 
 
@@ -40,7 +40,7 @@ def cut_shards(jobs: Sequence[OpenJob], kind: ActorKind) -> Iterator[Shard]:
     """By position in the sample, which gives all victims the same groups."""
     parts: dict[tuple[ModelRef, Hashable, int], list[tuple[int, Item]]] = {}
     for (target, evaluation, ids), positions in jobs:
-        size, batch_key = evaluation.shard_size(bool(kind.demand.gpus)), evaluation.batch_key
+        size, batch_key = evaluation.shard_size(bool(kind.request.gpus)), evaluation.batch_key
         by_number: dict[int, list[tuple[int, Item]]] = {}
         for position in positions:
             by_number.setdefault(position // size, []).append(

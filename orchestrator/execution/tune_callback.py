@@ -2,32 +2,23 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import ray
 from ray import tune
 
 from orchestrator.common.errors import first_line
+from orchestrator.execution.executor import TrainingListener
 from orchestrator.execution.worker import LESS_FOR_TRAINING, is_out_of_memory
 from orchestrator.store.store import Failure, Store
 
 RETRIES_AFTER_LOST_WORKER = 2
 
 
-class Listener(Protocol):
-    def training_started(self, key: str) -> None: ...
-
-    def training_advanced(self, key: str, done: int, total: int) -> None: ...
-
-    def training_ended(self, key: str, failure: Failure | None, was_lost: bool = False) -> None: ...
-
-    def tick(self) -> None: ...
-
-
 class TuneCallback(tune.Callback):
     """Tells the listener what Tune sees, and ends the trials that have gone silent."""
 
-    def __init__(self, listener: Listener, store: Store) -> None:
+    def __init__(self, listener: TrainingListener, store: Store) -> None:
         self._listener, self._store = listener, store
         self._heard: dict[Any, float] = {}
         self._silenced: set[Any] = set()

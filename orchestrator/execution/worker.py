@@ -4,13 +4,16 @@ import io
 import os
 import time
 import traceback
+from bdb import BdbQuit
 from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from contextvars import ContextVar
 
 import torch
 
 from evaluators.attacks import ResourceError
 from orchestrator.common.errors import InputError, first_line
+from orchestrator.common.global_state import default_torch_settings
 from orchestrator.common.redaction import without_secrets
 from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.store.store import Failure, Store
@@ -31,25 +34,35 @@ FULL_DISK = (
 )
 OUT_OF_MEMORY_SIGNS = ("can't allocate memory", "out of memory", "low on memory", "OOM killer")
 FULL_DISK_SIGNS = ("No space left on device", "Disk quota exceeded")
+IN_PROCESS = ContextVar("in_process", default=False)
+"""Whether units run in the caller's process, where a debugger may be in use."""
 
 
-def claim_device(demand: ResourceRequest) -> str:
-    torch.set_num_threads(max(1, int(demand.cpus)))
-    if not demand.gpus:  # Ray would leave every GPU of the node in sight
+def claim_device(request: ResourceRequest) -> str:
+    torch.set_num_threads(max(1, int(request.cpus)))
+    if not request.gpus and not IN_PROCESS.get():  # Ray would leave all the node's GPUs in sight
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    return "cuda" if demand.gpus and torch.cuda.is_available() else "cpu"
+    return "cuda" if request.gpus and torch.cuda.is_available() else "cpu"
 
 
 def logged(store: Store, name: str, work: Callable[[], object], less: str) -> Failure | None:
-    """An error ends only this unit, and is not retried: it would happen again.
+    """Run one unit under torch's default settings, and keep its output in the log `name`.
 
-    `less` says how to need less memory.
+    An error ends only this unit, and is not retried: it would happen again. `less` says how to
+    need less memory.
     """
     output = io.StringIO()
     try:
-        with redirect_stdout(output), redirect_stderr(output):
+        with default_torch_settings(), ExitStack() as redirections:
+            if not IN_PROCESS.get():
+                redirections.enter_context(redirect_stdout(output))
+                redirections.enter_context(redirect_stderr(output))
             work()
-    except Exception as error:
+    except BdbQuit:  # `quit` in the debugger
+        raise KeyboardInterrupt from None
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and _was_raised_by_ray(error):
+            raise
         trace = traceback.format_exc()
         log = store.write_log(name, output.getvalue() + trace)
         cause = FULL_DISK if any(s in trace for s in FULL_DISK_SIGNS) else cause_of(error, less)
@@ -59,9 +72,17 @@ def logged(store: Store, name: str, work: Callable[[], object], less: str) -> Fa
     return None
 
 
+def _was_raised_by_ray(error: BaseException) -> bool:
+    """Ray stops its workers and Tune's trials with `sys.exit` as well."""
+    *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals.get("__name__", "").startswith("ray.")
+
+
 def cause_of(error: BaseException, less: str) -> str:
     if is_out_of_memory(error):
         return f"Out of memory. {less}"
+    if isinstance(error, SystemExit):
+        return f"It called sys.exit({error.code!r})."
     if isinstance(error, TrainingError | InputError | ResourceError):
         return str(error)
     return f"{type(error).__name__}: {first_line(error)}"

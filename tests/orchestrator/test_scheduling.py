@@ -15,7 +15,7 @@ from orchestrator.execution import driver
 from orchestrator.execution.actor import ShardResult
 from orchestrator.execution.allocation import allocated_cpus
 from orchestrator.execution.capacity import Capacity, ResourceRequest
-from orchestrator.execution.pool import Pool
+from orchestrator.execution.in_process import InProcessExecutor, InProcessPool
 from orchestrator.execution.scheduler import Attempts, EvaluationScheduler
 from orchestrator.execution.shards import ActorKind, ShardQueue, cut_shards
 from orchestrator.grid.schema import ResourceSettings
@@ -29,7 +29,7 @@ ACTOR = ActorKind(CPU, 1800)
 
 
 def driver_of(study, attempts=None):
-    parts = Progress(quiet=True), attempts or Attempts(), Costs(), lambda: None
+    parts = InProcessExecutor(), Progress(quiet=True), attempts or Attempts(), Costs(), lambda: None
     return driver.Driver(study, PendingWork.of(study), *parts)
 
 
@@ -45,17 +45,16 @@ def test_evaluation_gets_what_training_cannot_use_or_has_left():
 
 
 def test_the_default_is_one_gpu_if_the_cluster_has_any():
-    assert Capacity([ResourceRequest(4, 0)]).demands(ResourceSettings()) == (CPU, CPU)
+    assert Capacity([ResourceRequest(4, 0)]).requests(ResourceSettings()) == (CPU, CPU)
     mixed = Capacity([ResourceRequest(4, 0), ResourceRequest(4, 1)])
-    assert mixed.demands(ResourceSettings()) == (ResourceRequest(1, 1), ResourceRequest(1, 1))
-    assert mixed.demands(ResourceSettings(cpus=2, evaluation={"gpus": 0})) == (
+    assert mixed.requests(ResourceSettings()) == (ResourceRequest(1, 1), ResourceRequest(1, 1))
+    assert mixed.requests(ResourceSettings(cpus=2, evaluation={"gpus": 0})) == (
         ResourceRequest(2, 1),
         CPU,
     )
 
 
 def test_a_model_that_kills_every_actor_is_given_up_early(tmp_path, monkeypatch):
-    monkeypatch.setattr(Capacity, "of_cluster", lambda: Capacity([CPU]))
     grid = toy_grid(tmp_path, datasets=[str(write_toy_data(tmp_path / "many.jsonl", 900))])
     study = prepare(grid | {"evaluation": {"attacks": ["deepwordbug"]}}, tmp_path / "out")
     (cell,) = study.cells
@@ -67,10 +66,10 @@ def test_a_model_that_kills_every_actor_is_given_up_early(tmp_path, monkeypatch)
     attempts, lost = Attempts(), []
 
     def lose_a_shard(pool, *_, **__):
-        lost.append(pool._queue.take(ACTOR, None, ()))
-        pool._listener.shard_lost(lost[-1], RuntimeError("killed"))
+        lost.append(pool._scheduler.queue.take(ACTOR, None, ()))
+        pool._scheduler.shard_lost(lost[-1], RuntimeError("killed"))
 
-    monkeypatch.setattr(Pool, "pump", lose_a_shard)
+    monkeypatch.setattr(InProcessPool, "pump", lose_a_shard)
     driver_of(study, attempts).run()
     assert len(attempts.failed) == 2
     assert len(lost) < 20 < len(cell.evaluations[1].ids)
@@ -134,14 +133,14 @@ def test_the_audit_too_takes_the_same_examples_for_every_victim(tmp_path):
 def test_an_example_that_kills_the_audits_actor_is_left_undecided_and_spares_the_rest(tmp_path):
     study, (audit,) = audit_jobs(tmp_path, "x")
     attempts, deadly, finished = Attempts(), audit.job.ids[0], []
-    board = EvaluationScheduler(study.store, Progress(quiet=True), attempts, Costs())
-    board.add([audit], ACTOR)
-    while shard := board.queue.take(ACTOR, None, ()):
+    scheduler = EvaluationScheduler(study.store, Progress(quiet=True), attempts, Costs())
+    scheduler.add([audit], ACTOR)
+    while shard := scheduler.queue.take(ACTOR, None, ()):
         ids = [item.id for item in shard.items]
         if deadly in ids:
-            board.shard_lost(shard, RuntimeError("killed"))
+            scheduler.shard_lost(shard, RuntimeError("killed"))
         else:
-            board.shard_done(shard, ShardResult({}, 0))
+            scheduler.shard_done(shard, ShardResult({}, 0))
             finished += ids
     assert not attempts.failed
     assert sorted(finished) == sorted(audit.job.ids[1:40])
@@ -152,17 +151,17 @@ def test_a_job_waits_for_its_inputs_and_is_dropped_if_one_fails(tmp_path):
     evaluation = {"perturbations": ["typo", {"name": "typo", "swap": 1, "as": "worse"}]}
     study = prepare(toy_grid(tmp_path, evaluation=evaluation), tmp_path / "out")
     (cell,), progress = study.cells, Progress(quiet=True)
-    board = EvaluationScheduler(study.store, progress, Attempts(), Costs())
+    scheduler = EvaluationScheduler(study.store, progress, Attempts(), Costs())
     for weights in "xy":
-        board.add(
+        scheduler.add(
             Ledger(study.store).open_jobs(cell, [replace(cell.untrained, weights=weights)]), ACTOR
         )
     ran = []
-    while shard := board.queue.take(ACTOR, None, ()):
+    while shard := scheduler.queue.take(ACTOR, None, ()):
         own = shard.items[0].evaluation
         ran.append((type(own).__name__, own.name))
         failures = {own.key(shard.target): Failure("no")} if own.name == "worse" else {}
-        board.shard_done(shard, ShardResult(failures, 0))
+        scheduler.shard_done(shard, ShardResult(failures, 0))
     assert Counter(ran) == {
         ("CleanEvaluation", "clean"): 2,
         ("PerturbedTexts", "typo"): 1,
@@ -174,12 +173,13 @@ def test_a_job_waits_for_its_inputs_and_is_dropped_if_one_fails(tmp_path):
 
 
 def test_long_cells_start_first(tmp_path, monkeypatch):
-    monkeypatch.setattr(Capacity, "of_cluster", lambda: Capacity([CPU]))
     methods = ["finetune", {"name": "finetune", "as": "long"}, "freelb++", "pgd"]
     longer = [{"where": {"method": "long"}, "training": {"epochs": 60}}]
     study = prepare(toy_grid(tmp_path, methods=methods, overrides=longer), tmp_path / "out")
     started = []
-    monkeypatch.setattr(driver, "train_all", lambda orders, *_: started.extend(orders))
+    monkeypatch.setattr(
+        InProcessExecutor, "train", lambda _self, orders, *_: started.extend(orders)
+    )
     driver_of(study).run()
     names = {cell.key: cell.cell.method.display for cell in study.cells}
     assert [names[order.unit.key] for order in started] == ["freelb++", "long", "pgd", "finetune"]
@@ -216,8 +216,8 @@ def test_a_ray_that_does_not_start_is_named_with_the_cure(tmp_path, capsys):
     grid = toy_grid(tmp_path, methods=["finetune", "flooding_x"], seeds=[0], search=search)
     late = Exception("The current node timed out during startup.")
     with (
-        mock.patch("orchestrator.execution.cluster._is_connected", return_value=False),
-        mock.patch("orchestrator.execution.cluster.embedded_ray", side_effect=late),
+        mock.patch("orchestrator.execution.ray_executor.is_connected", return_value=False),
+        mock.patch("orchestrator.execution.ray_executor.embedded_ray", side_effect=late),
         pytest.raises(InputError, match=r"Ray did not start: The current node .* again"),
     ):
         orchestrator.run(grid, tmp_path / "out")
