@@ -4,6 +4,7 @@ from evaluators.attacks import ATTACKS, Attack, Attacker, Recipe, Resources
 from evaluators.bounds import BOUNDS, Certificate, S2R2Score
 from evaluators.clean import classify, summarise
 from evaluators.defences import DEFENCES, Defence
+from evaluators.evaluation import Evaluation, Metric
 from evaluators.inference.victim import Victim
 from evaluators.perturbations import PERTURBATIONS, Perturbation, Perturber
 from evaluators.protocols import Classifier, Document, Example, Record, Summariser
@@ -19,7 +20,9 @@ __all__ = [
     "Classifier",
     "Defence",
     "Document",
+    "Evaluation",
     "Example",
+    "Metric",
     "Perturbation",
     "Perturber",
     "Recipe",
