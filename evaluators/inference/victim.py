@@ -116,16 +116,19 @@ class Victim:
 
     def logits(self, texts: Sequence[Text]) -> Tensor:
         """One row per text. A victim that gives labels has 1 at its answer and 0 elsewhere."""
+        return self.logits_of(self.inputs(texts))
+
+    def inputs(self, texts: Sequence[Text]) -> Sequence[Hashable]:
+        """What the model gets for each text. Texts with equal inputs have equal logits."""
         if self.is_packed:
-            logits = np.stack(self.model(_tokens(self.classifier, texts)))
+            return _tokens(self.classifier, texts)
+        return [text if isinstance(text, str) else (text[0], text[1]) for text in texts]
+
+    def logits_of(self, inputs: Sequence[Any]) -> Tensor:
+        if self._fixed_draws:
+            logits = self._fixed_draws.logits(inputs)
         else:
-            texts = [text if isinstance(text, str) else (text[0], text[1]) for text in texts]
-            if self._fixed_draws:
-                logits = self._fixed_draws.logits(texts)
-            else:
-                logits = (
-                    self._random.predict(texts) if self._random else np.stack(self.model(texts))
-                )
+            logits = self._random.predict(inputs) if self._random else np.stack(self.model(inputs))
         return torch.from_numpy(finite(logits)) / self._temperature
 
     def tokens_read(self, text: Text) -> Sequence[Hashable]:
