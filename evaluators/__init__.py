@@ -1,6 +1,7 @@
 """Score a predictor, one plain record per example. Needs neither Ray nor a grid."""
 
 from evaluators.attacks import ATTACKS, Attack, Attacker, Recipe, Resources
+from evaluators.attacks.word_lists import synonym_lookup
 from evaluators.bounds import BOUNDS, Certificate, S2R2Score
 from evaluators.clean import classify, summarise
 from evaluators.defences import DEFENCES, Defence
@@ -33,4 +34,5 @@ __all__ = [
     "Victim",
     "classify",
     "summarise",
+    "synonym_lookup",
 ]

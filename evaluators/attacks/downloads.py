@@ -3,24 +3,31 @@
 import hashlib
 import importlib.util
 import os
-import shutil
 import socket
 import tempfile
-import urllib.request
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, ResourceError
-from evaluators.inference.sentence_encoder import USE, USE_HANDLE
+from evaluators.inference.sentence_encoder import USE, fetch_use, use_folder
 
 COUNTER_FITTED_URL = "https://textattack.s3.amazonaws.com/word_embeddings/paragramcf"
 COUNTER_FITTED_FILES = ("paragram.npy", "wordlist.pickle", "nn.npy")
+HASHES_FILE = "SHA256SUMS"
 NLTK_INDEX_URL = "https://raw.githubusercontent.com/nltk/nltk_data/gh-pages/index.xml"
-NLTK_TAGGER_PACKAGES = ("averaged_perceptron_tagger_eng", "universal_tagset")
+NLTK_TAGGER_PACKAGES = ("averaged_perceptron_tagger_eng",)
 SYSTEM_WORDNET = "/usr/share/wordnet"
+WORDNET_FILES = tuple(
+    form.format(part)
+    for form in ("data.{}", "index.{}", "{}.exc")
+    for part in ("adj", "adv", "noun", "verb")
+)
+NLTK_PERMISSIONS = "NLTK ignores data that other accounts can write to; `chmod -R go-w` cures that."
 TIMEOUT = 30
 
 
@@ -30,6 +37,16 @@ class Download:
     alternatives: str
     is_present: Callable[[], bool]
     fetch: Callable[[], None]
+    locate: Callable[[], list[Path]] = list
+
+    def files(self) -> list[Path]:
+        """The files on this machine that results depend on. Empty if it is not here."""
+        return sorted(self.locate()) if self.is_present() else []
+
+    def digest(self) -> str | None:
+        """A SHA-256 of the names and content of `files`, wherever they lie. None without any."""
+        listing = _hashes(self.files())
+        return hashlib.sha256(listing.encode()).hexdigest() if listing else None
 
     def check(self) -> bool:
         """Whether it is here. Raises if it is not, and may not be downloaded."""
@@ -78,24 +95,53 @@ def counter_fitted_folder() -> Path:
     return textattack_cache() / "word_embeddings" / "paragramcf"
 
 
+def _counter_fitted_files() -> list[Path]:
+    return [counter_fitted_folder() / name for name in COUNTER_FITTED_FILES]
+
+
+def _hashes(files: list[Path]) -> str:
+    """In the format of `sha256sum`."""
+    lines = []
+    for path in files:
+        with path.open("rb") as file:
+            lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n")
+    return "".join(lines)
+
+
 def _fetch_counter_fitted() -> None:
     # TextAttack's own downloader has no time limit, and takes a half-unpacked folder for whole.
+    import pooch
+
     folder = counter_fitted_folder()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
-        tempfile.TemporaryFile() as file,
-    ):
-        with urllib.request.urlopen(COUNTER_FITTED_URL, timeout=TIMEOUT) as response:
-            shutil.copyfileobj(response, file)
-        with zipfile.ZipFile(file) as archive:
-            archive.extractall(scratch)
-        unpacked = Path(scratch, folder.name)
-        if not all((unpacked / name).exists() for name in COUNTER_FITTED_FILES):
+    with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        if COUNTER_FITTED_VECTORS.is_present():  # another process fetched it while this one waited
+            return
+        pooch.retrieve(
+            COUNTER_FITTED_URL,
+            known_hash=None,  # none is published
+            path=scratch,
+            downloader=pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT),
+            processor=pooch.Unzip(extract_dir="unpacked"),
+        )
+        unpacked = Path(scratch, "unpacked", folder.name)
+        vectors = [unpacked / name for name in COUNTER_FITTED_FILES]
+        if not all(path.exists() for path in vectors):
             raise ValueError("the archive lacks the vectors")
+        (unpacked / HASHES_FILE).write_text(_hashes(vectors))
         folder.mkdir(exist_ok=True)
-        for path in unpacked.iterdir():
+        for path in sorted(unpacked.iterdir(), key=lambda path: path in vectors):
             path.replace(folder / path.name)
+
+
+def verify_counter_fitted() -> None:
+    """Compare the files with the hashes recorded at their download. TextAttack records none."""
+    record = counter_fitted_folder() / HASHES_FILE
+    if record.exists() and record.read_text() != _hashes(_counter_fitted_files()):
+        raise ResourceError(
+            f"The counter-fitted vectors have changed since they were downloaded. Delete "
+            f"{record.parent} to download them again."
+        )
 
 
 def _find_nltk(*resources: str) -> Any:
@@ -128,39 +174,49 @@ def wordnet_root() -> Any:
     return found or (str(system) if (system / "data.noun").exists() else None)
 
 
-def _use_is_cached() -> bool:
-    default = Path(tempfile.gettempdir(), "tfhub_modules")
-    cache = Path(os.environ.get("TFHUB_CACHE_DIR", default))
-    return (cache / hashlib.sha1(USE_HANDLE.encode()).hexdigest() / "saved_model.pb").exists()
+def _files_under(root: Any) -> list[Path]:
+    """The files of a folder, or the archive that NLTK reads it from."""
+    if hasattr(root, "zipfile"):
+        return [Path(root.zipfile.filename)]
+    return [path for path in Path(str(root)).rglob("*") if path.is_file()]
 
 
-def _fetch_use() -> None:
-    import tensorflow_hub
+def _wordnet_files() -> list[Path]:
+    files = _files_under(wordnet_root())
+    return [path for path in files if path.name in WORDNET_FILES or path.suffix == ".zip"]
 
-    tensorflow_hub.resolve(USE_HANDLE)
+
+def _tagger_files() -> list[Path]:
+    roots = (_find_nltk(f"taggers/{package}/") for package in NLTK_TAGGER_PACKAGES)
+    return [path for root in roots for path in _files_under(root)]
 
 
 COUNTER_FITTED_VECTORS = Download(
     "the counter-fitted word vectors",
     "Set evaluation.synonyms to wordnet, or to a JSON file of word → neighbours.",
-    lambda: all((counter_fitted_folder() / name).exists() for name in COUNTER_FITTED_FILES),
+    lambda: all(path.exists() for path in _counter_fitted_files()),
     _fetch_counter_fitted,
+    _counter_fitted_files,
 )
 WORDNET_DATA = Download(
     "WordNet",
-    "Install Debian's wordnet-base, or point WNSEARCHDIR at WordNet 3.0's dict folder.",
+    "Install Debian's wordnet-base, or point WNSEARCHDIR at WordNet 3.0's dict folder. "
+    + NLTK_PERMISSIONS,
     lambda: wordnet_root() is not None,
     lambda: _fetch_nltk("wordnet"),
+    _wordnet_files,
 )
 NLTK_TAGGER = Download(
     "NLTK's part-of-speech tagger",
-    "Set evaluation.tagger to textblob, which needs no download.",
+    f"Set evaluation.tagger to textblob, which needs no download. {NLTK_PERMISSIONS}",
     lambda: all(_find_nltk(f"taggers/{package}/") for package in NLTK_TAGGER_PACKAGES),
     lambda: _fetch_nltk(*NLTK_TAGGER_PACKAGES),
+    _tagger_files,
 )
 USE_MODEL = Download(
     "the Universal Sentence Encoder",
     "Leave evaluation.encoder out to get MiniLM.",
-    _use_is_cached,
-    _fetch_use,
+    lambda: (use_folder() / "saved_model.pb").exists(),
+    fetch_use,
+    lambda: _files_under(use_folder()),
 )

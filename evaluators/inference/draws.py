@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.random.mtrand import get_bit_generator, set_bit_generator
+from numpy.random import get_bit_generator, set_bit_generator
 
 from evaluators.inference.declarations import Scores, declared, finite
 from evaluators.inference.shared_model import SharedModel

@@ -1,6 +1,7 @@
 """A frozen linear layer on the fastest kernel at hand."""
 
 import platform
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +13,23 @@ HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x8
 
 def pad_rows(rows: Tensor) -> Tensor:
     """Round the row count up. Kernels for a few rows sum in another order, so a row's result would
-    depend on its company; and oneDNN compiles a kernel for every shape that it meets."""
+    depend on its batch; and oneDNN compiles a kernel for every shape that it meets."""
     spare = -len(rows) % ROW_MULTIPLE
     return functional.pad(rows, (0, 0, 0, spare)) if spare else rows
+
+
+@cache
+def onednn_works() -> bool:
+    """Whether torch's private oneDNN operators still exist, and compute what they did."""
+    rows = torch.linspace(-1, 1, ROW_MULTIPLE * 8, dtype=torch.float32).reshape(-1, 8)
+    weight, bias = rows[:4].clone(), rows[0, :4].clone()
+    try:
+        reordered = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
+        result = torch.ops.mkldnn._linear_pointwise(rows, reordered, bias, "gelu", [], "none")
+        expected = functional.gelu(functional.linear(rows, weight, bias))
+        return torch.allclose(result, expected, atol=1e-5)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 class FrozenLinear:
@@ -23,7 +38,7 @@ class FrozenLinear:
     def __init__(self, *layers: nn.Linear) -> None:
         self._weight = torch.cat([layer.weight.detach() for layer in layers])
         self._bias = torch.cat([layer.bias.detach() for layer in layers])
-        self._onednn = HAS_ONEDNN and self._weight.device.type == "cpu"
+        self._onednn = HAS_ONEDNN and self._weight.device.type == "cpu" and onednn_works()
         if self._onednn:
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 256)
 

@@ -1,8 +1,8 @@
 """A BERT-family forward pass without any padding.
 
 All texts' tokens are stacked into one matrix for the linear layers, and attention runs once per
-length. On a CPU a text's result is the same to the last bit whatever it is batched with, which is
-what makes it safe to share batches and caches between examples.
+length. On one CPU thread a text's result is the same to the last bit whatever it is batched with.
+With more threads, torch's attention kernel may sum in another order, which moves the last bits.
 """
 
 import copy

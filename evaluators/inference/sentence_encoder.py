@@ -1,6 +1,9 @@
 """Sentence embeddings, for the similarity constraint."""
 
+import hashlib
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -73,11 +76,26 @@ def _as_numpy(pool: Callable[[Sequence[Tokens]], Tensor]) -> Callable[[Any], np.
     return lambda texts: pool(texts).cpu().numpy()
 
 
+def use_folder() -> Path:
+    """Where TensorFlow Hub keeps the model. Its own default is under TMPDIR, which workers do not
+    share."""
+    cache = Path(os.environ.get("TFHUB_CACHE_DIR") or "~/.cache/tfhub_modules").expanduser()
+    return cache / hashlib.sha1(USE_HANDLE.encode()).hexdigest()
+
+
+def fetch_use() -> None:
+    import tensorflow_hub
+
+    os.environ["TFHUB_CACHE_DIR"] = str(use_folder().parent)
+    tensorflow_hub.resolve(USE_HANDLE)
+
+
 def _load_use() -> Callable[[Sequence[str]], np.ndarray]:
     import tensorflow
     import tensorflow_hub
 
     tensorflow.config.set_visible_devices([], "GPU")  # it would take the victim's memory
+    fetch_use()
     model = tensorflow_hub.load(USE_HANDLE)
 
     def encode(texts: Sequence[str]) -> np.ndarray:

@@ -24,8 +24,8 @@ class Pausable(greenlet):
 class SharedModel(Generic[Input, Result]):
     """`shareable` says that results may be batched and cached across searches.
 
-    The packed pass on a CPU gives the same bits in any batch. Other models may round differently
-    from batch to batch, so a near tie between two candidates can then depend on the sharding.
+    The packed pass on one CPU thread gives the same bits in any batch. Anything else may round
+    differently from batch to batch, so a near tie between candidates can depend on the sharding.
     """
 
     def __init__(

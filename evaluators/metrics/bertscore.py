@@ -2,9 +2,11 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 BERTSCORE_MODEL = "FacebookAI/roberta-large"
 MAX_TOKENS = 512
+T5_TYPES = ("t5", "mt5")
 TUNED_LAYERS = {
     "roberta-large": 17,
     "roberta-base": 10,
@@ -34,15 +36,39 @@ def baseline_file(model: str) -> Path | None:
     return path if path.is_file() and not Path(model).is_absolute() else None
 
 
+def was_misread(source: str, model_type: str) -> bool:
+    """Whether version 0.1.0 scored with a random T5 in this model's place.
+
+    `source` is the folder that it was loaded from, and `model_type` is from its configuration.
+    """
+    return "t5" in source and model_type not in T5_TYPES
+
+
+class _Source(str):
+    """bert-score picks an architecture by `"t5" in name` and `name.startswith("scibert")`. This
+    name answers from the model's configuration instead of its spelling."""
+
+    is_t5 = False
+
+    def __contains__(self, part: object) -> bool:
+        return self.is_t5 if part == "t5" else str(part) in str(self)
+
+    def startswith(self, prefix: Any, *bounds: Any) -> bool:
+        return prefix != "scibert" and super().startswith(prefix, *bounds)
+
+
 class BertScore:
     def __init__(
         self, source: str, layer: int, baseline: Path | None = None, device: str = "cpu"
     ) -> None:
         """With a `baseline_file`, scores are rescaled."""
         from bert_score import BERTScorer
+        from transformers import AutoConfig
 
+        name = _Source(source)
+        name.is_t5 = AutoConfig.from_pretrained(source).model_type in T5_TYPES
         self._scorer = BERTScorer(
-            model_type=source,
+            model_type=name,
             num_layers=layer,
             device=device,
             lang="en",

@@ -22,14 +22,12 @@ class Typo(Perturbation):
     delete: float = Field(default=0.10, ge=0, le=1, description="Chance of deletion, per word.")
 
     def apply(self, text: str, random: Random, perturber: Perturber) -> str:
-        from evaluators.attacks.parts.swaps import neighbour_swaps
-
         def misspelt(match: re.Match[str]) -> str:
             chance, choice = random.random(), random.random()
             if chance >= self.swap:
                 return match[0]
             word, rest = match[0][:LONGEST_WORD], match[0][LONGEST_WORD:]
-            swaps = [other for other in neighbour_swaps(word) if other != word] or [word]
+            swaps = [other for other in _neighbour_swaps(word) if other != word] or [word]
             return swaps[int(choice * len(swaps))] + rest
 
         def unless_deleted(match: re.Match[str]) -> str:
@@ -39,3 +37,7 @@ class Typo(Perturbation):
             return match[0]
 
         return re.sub(r"(\S+)(\s*)", unless_deleted, WORD.sub(misspelt, text)).strip()
+
+
+def _neighbour_swaps(word: str) -> list[str]:
+    return [word[:i] + word[i + 1] + word[i] + word[i + 2 :] for i in range(len(word) - 1)]

@@ -6,11 +6,13 @@ import http.server
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
 import zipfile
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +21,7 @@ import numpy as np
 import pytest
 
 from benchmarks import stock
-from evaluators import Attacker, Resources
+from evaluators import Attacker, Resources, synonym_lookup
 from evaluators.attacks import ResourceError, TextFooler, downloads
 from evaluators.attacks.parts import stopwords, synonyms
 from evaluators.attacks.parts.constraints import load_tagger
@@ -93,6 +95,54 @@ def test_a_failed_download_names_the_alternatives_and_leaves_nothing(server, con
     assert not downloads.counter_fitted_folder().exists()
 
 
+def test_two_fetches_at_once_download_once(server, capsys):
+    write_counter_fitted(server / "paragramcf", ["good", "fine"])
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: downloads.COUNTER_FITTED_VECTORS.fetch(), range(2)))
+    shown = capsys.readouterr().err
+    assert shown.count("GET /paragramcf") == 1
+    assert "100%" in shown
+
+
+def test_changed_vectors_are_noticed_and_a_pickle_runs_no_code(server, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    write_counter_fitted(server / "paragramcf", ["good", "fine"])
+    vectors, folder = downloads.COUNTER_FITTED_VECTORS, downloads.counter_fitted_folder()
+    assert (vectors.files(), vectors.digest()) == ([], None)
+    vectors.ensure()
+    before = vectors.digest()
+    (folder / "wordlist.pickle").write_bytes(pickle.dumps({"good": Trap()}))
+    assert vectors.digest() != before
+    with pytest.raises(ResourceError, match="changed since they were downloaded"):
+        synonyms.counter_fitted()
+    (folder / downloads.HASHES_FILE).unlink()
+    with pytest.raises(ResourceError, match="no plain list of words"):
+        synonyms.counter_fitted()
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_lookup_gives_near_words_and_spares_stopwords(server, tmp_path):
+    words = ["very", *(f"w{n}" for n in range(30))]
+    write_counter_fitted(server / "paragramcf", words)
+    lookup = synonym_lookup(Resources())
+    vectors = np.load(downloads.counter_fitted_folder() / "paragram.npy")
+    near = sorted(zip(-vectors @ vectors[1], words, strict=True))[1:]
+    assert lookup("w0") == [word for negated, word in near if negated <= -0.5] != []
+    assert lookup("very") == lookup("unknown") == []
+    (tmp_path / "list.json").write_text('{"very": ["quite"], "good": ["fine"]}')
+    lookup = synonym_lookup(Resources(synonyms=str(tmp_path / "list.json")))
+    assert (lookup("very"), lookup("Good")) == ([], ["fine"])
+
+
+def test_the_universal_sentence_encoder_is_not_kept_under_tmpdir(tmp_path, monkeypatch):
+    monkeypatch.delenv("TFHUB_CACHE_DIR", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert sentence_encoder.use_folder().parent == tmp_path / ".cache/tfhub_modules"
+
+
 def test_offline_nothing_is_tried(server, monkeypatch):
     write_counter_fitted(server / "paragramcf", ["good", "fine"])
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
@@ -119,9 +169,9 @@ def test_nltks_tagger_is_read_from_its_own_layout(nltk_data):
         (nltk_data / "taggers" / package).mkdir(parents=True)
     for part, content in parts.items():
         (nltk_data / "taggers" / name / f"{name}.{part}.json").write_text(json.dumps(content))
-    (nltk_data / "taggers/universal_tagset/en-ptb.map").write_text("NN\tNOUN\nJJ\tADJ\n")
     downloads.NLTK_TAGGER.ensure()
     assert load_tagger("nltk")(("dull", "film")) == ["ADJ", "NOUN"]
+    assert len(downloads.NLTK_TAGGER.files()) == 3
 
 
 def test_nltks_packages_are_asked_of_its_downloader(nltk_data, monkeypatch):
@@ -210,16 +260,25 @@ def test_a_faulty_synonym_file_is_refused(tmp_path, content):
 
 
 def test_importing_textattack_opens_no_connection_and_leaves_no_trace(tmp_path):
+    """From a copy of the package that its group may write to, as under umask 002."""
+    shutil.copytree(Path(downloads.__file__).parent.parent, tmp_path / "evaluators")
+    for path in (tmp_path / "evaluators").rglob("*"):
+        path.chmod(path.stat().st_mode | 0o020)
     script = (
         "import os, sys\n"
         "def refuse(event, arguments):\n"
         "    if event in ('socket.connect', 'socket.getaddrinfo'): os._exit(9)\n"
         "sys.addaudithook(refuse)\n"
         "before = os.environ.get('HF_HOME')\n"
+        "from evaluators import PERTURBATIONS, Perturber\n"
+        "Perturber().load(PERTURBATIONS['typo'](swap=1))\n"
+        "assert 'textattack' not in sys.modules\n"
         "import evaluators.attacks.parts\n"
+        "assert evaluators.__file__.startswith(os.getcwd())\n"
         "assert os.environ.get('HF_HOME') == before\n"
+        "from textattack.constraints.pre_transformation import StopwordModification\n"
+        "assert 'very' in StopwordModification().stopwords\n"
     )
-    subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | {"TA_CACHE_DIR": str(tmp_path)}, check=True
-    )
+    environment = os.environ | {"TA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, cwd=tmp_path, check=True)
     assert not (tmp_path / "post_install_check_3").exists()

@@ -80,7 +80,8 @@ def load_tagger(name: str) -> Tagger:
 
 
 def _tag_with_nltk(words: tuple[str, ...]) -> list[str]:
-    return [tag for _, tag in nltk.pos_tag(list(words), tagset="universal", lang="eng")]
+    tags = [tag for _, tag in nltk.pos_tag(list(words), lang="eng")]
+    return [UNIVERSAL_TAGS.get(tag, "X" if tag.isalpha() else ".") for tag in tags]
 
 
 def _tag_with_textblob(words: tuple[str, ...]) -> list[str]:

@@ -5,12 +5,34 @@ import logging
 import os
 import sys
 import warnings
-from pathlib import Path
-from unittest import mock
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from evaluators.attacks.downloads import textattack_cache
+from evaluators.attacks.word_lists import NLTK_DATA, english_stopwords
 
-NLTK_DATA = Path(__file__).parent.parent / "nltk_data"
+
+class PackagedStopwords:
+    """NLTK's stopwords corpus, with this package's English list where NLTK has none to read.
+
+    TextAttack asks for that list at import. NLTK does not read files that their group may write
+    to, which all of an installed package's are under umask 002.
+    """
+
+    def __init__(self, corpus: Any) -> None:
+        self._corpus = corpus
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._corpus, name)
+
+    def words(self, fileids: Any = None, *arguments: Any, **options: Any) -> list[str]:
+        try:
+            return self._corpus.words(fileids, *arguments, **options)
+        except (LookupError, OSError):
+            if fileids != "english":
+                raise
+            return sorted(english_stopwords())
 
 
 def import_textattack() -> None:
@@ -23,13 +45,27 @@ def import_textattack() -> None:
         marker = textattack_cache() / "post_install_check_3"
         was_marked = marker.exists()
         nltk.data.path.append(str(NLTK_DATA))
-        with mock.patch.dict(os.environ), mock.patch("nltk.download"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            logging.disable(logging.INFO)
-            try:
-                importlib.import_module("textattack")
-            finally:
-                logging.disable(logging.NOTSET)
+        corpora: Any = importlib.import_module("nltk.corpus")
+        corpora.stopwords = nltk.corpus.stopwords = PackagedStopwords(corpora.stopwords)
+        with _contained(nltk):
+            importlib.import_module("textattack")
         if not was_marked:  # or TextAttack, used on its own later, would skip its downloads
             marker.unlink(missing_ok=True)
     sys.modules["textattack"].shared.logger.setLevel(logging.ERROR)
+
+
+@contextmanager
+def _contained(nltk: Any) -> Iterator[None]:
+    """No NLTK download, no output, and no lasting change to the environment."""
+    environment, download = dict(os.environ), nltk.download
+    nltk.download = lambda *arguments, **options: True
+    logging.disable(logging.INFO)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+        nltk.download = download
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)

@@ -11,7 +11,8 @@ import numpy as np
 from nltk.corpus.reader import WordNetCorpusReader
 from textattack.shared import WordEmbedding
 
-from evaluators.attacks.downloads import counter_fitted_folder, wordnet_root
+from evaluators.attacks.downloads import wordnet_root
+from evaluators.attacks.word_lists import read_counter_fitted
 from evaluators.inference.sentence_encoder import SentenceEmbedder, unit_rows
 
 LEXICOGRAPHER_FILES = 45
@@ -26,15 +27,7 @@ class CounterFittedVectors(WordEmbedding):
 
 
 def counter_fitted() -> CounterFittedVectors:
-    """TextAttack's files, mapped into memory so that the actors of a node share them."""
-    folder = counter_fitted_folder()
-    indices = np.load(folder / "wordlist.pickle", allow_pickle=True)
-    return CounterFittedVectors(
-        np.load(folder / "paragram.npy", mmap_mode="r"),
-        indices,
-        {index: word for word, index in indices.items()},
-        np.load(folder / "nn.npy", mmap_mode="r"),
-    )
+    return CounterFittedVectors(*read_counter_fitted())
 
 
 class EnglishWordNet(WordNetCorpusReader):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from unittest import mock
 
 from textattack.shared import attacked_text
 from textattack.shared.utils import words_from_text
@@ -25,5 +24,8 @@ def split_words(text: str) -> list[str]:
 
 @contextmanager
 def remembered_word_splits() -> Iterator[None]:
-    with mock.patch.object(attacked_text, "words_from_text", split_words):
+    previous, attacked_text.words_from_text = attacked_text.words_from_text, split_words
+    try:
         yield
+    finally:
+        attacked_text.words_from_text = previous
