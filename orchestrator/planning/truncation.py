@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.data.rows import Rows
+from orchestrator.models import hub
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.planning.study import Study
 
@@ -55,11 +56,6 @@ def _tokenizer(model: Pretrained) -> Any:
 
 
 def _file(model: Pretrained, name: str) -> Path | None:
-    from huggingface_hub import hf_hub_download
-
     if model.revision is None:
         return path if (path := Path(model.source, name)).exists() else None
-    try:
-        return Path(hf_hub_download(model.source, name, revision=model.revision))
-    except (OSError, ValueError):
-        return None
+    return hub.optional_file(model.source, model.revision, name)
