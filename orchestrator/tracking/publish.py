@@ -3,30 +3,32 @@
 import json
 import logging
 import os
-import sqlite3
 import time
-import uuid
 from collections.abc import Iterator
-from contextlib import closing
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
-from unittest import mock
+from urllib.parse import unquote, urlparse
 
 from orchestrator.common.errors import first_line
+from orchestrator.common.global_state import environment
 from orchestrator.common.keys import file_hash, key_of
 from orchestrator.common.redaction import without_secrets
 from orchestrator.report.results import Results
 from orchestrator.tracking import location
+from orchestrator.tracking.database import ensure_database, follow_folder
 from orchestrator.tracking.runs import PARENT, ChildRun, Point, child_runs
 
 ARTIFACTS = (
     *("tables.md", "tables.tex", "report.html", "results.csv", "statistics.csv", "trials.csv"),
     *("grid.yaml", "provenance.json", "figures/*.png", "figures/*.pdf", "tables/*.table.csv"),
+    *("tables/*.tex", "references.bib"),
 )
 # By default one call to a server that is down blocks for minutes.
 PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 STUDY_TAG, IDENTITY_TAG, DIGEST_TAG = (f"orchestrator.{n}" for n in ("study", "run", "digest"))
 IN_GRID_TAG = "orchestrator.in_grid"
+LEFT_THE_GRID = " (no longer in the grid)"
 MAX_COLUMNS, MAX_TAG = 12, 5000
 
 
@@ -35,37 +37,51 @@ def publish(results: Results, rebuild: bool = False) -> str | None:
 
     With `rebuild`, MLflow is checked even if nothing has changed since it was last written.
     """
-    out, study_id = results.out, results.study.pins.study
+    out, pinned = results.out, results.study.pins.study
     server = None if results.study.grid.is_smoke else location.server_uri()
     shown = server and without_secrets(server)
+    shared_id = location.id_on_servers(out, pinned)
+    study_id, database = shared_id if server else pinned, out / location.DATABASE
     children = child_runs(results)
     files = [file for pattern in ARTIFACTS for file in sorted(out.glob(pattern))]
     digest = key_of(
         runs=[_digest(child) for child in children], files=[file_hash(f) for f in files]
     )
-    state = location.read_state(out)
-    is_current = (state.get("server"), state.get("digest")) == (shown, digest)
-    if is_current and not rebuild and (server or (out / "mlflow.db").exists()):
+    state = {"server": shown, "digest": digest, "folder": str(out), "study": shared_id}
+    is_current = state.items() <= location.read_state(out).items()
+    if is_current and not rebuild and (server or database.exists()):
         return None
-    environment = PATIENCE | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"} | dict(os.environ)
+    defaults = PATIENCE | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+    unset = {name: value for name, value in defaults.items() if name not in os.environ}
     try:
-        with mock.patch.dict(os.environ, environment | location.NO_OUTSIDE_CALLS):
+        with environment(unset | location.NO_OUTSIDE_CALLS):
             writer = _Writer(server, results, study_id)
             writer.write(children, files)
     except Exception as error:
         cause = without_secrets(first_line(error))[:300]
         return (
-            f"MLflow at {shown or out / 'mlflow.db'} was not updated: {cause} The results are "
+            f"MLflow at {shown or database} was not updated: {cause} The results are "
             f"safe, and the next run will send them."
         )
-    location.write_state(
-        out, server=shown, experiment=writer.experiment, view=study_id, digest=digest
-    )
+    location.write_state(out, experiment=writer.experiment, view=study_id, **state)
     return None
 
 
 def _digest(child: ChildRun) -> str:
-    return key_of(run=repr(child))
+    return key_of(run=repr(child), duration=_duration(child))
+
+
+def _duration(child: ChildRun) -> int:
+    """The milliseconds that its cell trained for. MLflow would show how long publishing took."""
+    seconds = child.results.get("training/seconds", child.results.get("trial/training/seconds", 0))
+    return round(1000 * seconds)
+
+
+def _is_abandoned(artifacts: str) -> bool:
+    """Whether this address lies in an output folder that has since been moved or deleted."""
+    folder = Path(unquote(urlparse(artifacts).path))
+    is_ours = artifacts.startswith("file:") and folder.name == location.ARTIFACTS_FOLDER
+    return is_ours and not folder.parent.exists()
 
 
 def _side_by_side(children: list[ChildRun], parent_id: str, study_id: str) -> dict[str, Any]:
@@ -85,14 +101,6 @@ def _side_by_side(children: list[ChildRun], parent_id: str, study_id: str) -> di
     }
 
 
-def _is_sound(database: Path) -> bool:
-    try:
-        with closing(sqlite3.connect(database)) as connection:
-            return bool(connection.execute("select * from alembic_version").fetchall())
-    except sqlite3.DatabaseError as error:
-        return "locked" in str(error)  # by a reader, which is no damage
-
-
 def _of_study(study_id: str) -> str:
     return f"tags.`{STUDY_TAG}` = '{study_id}'"
 
@@ -103,32 +111,29 @@ class _Writer:
 
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         self._results, self._study_id = results, study_id
-        database = results.out / "mlflow.db"
-        if not server and database.exists() and not _is_sound(database):
-            database.replace(database.with_name(f"mlflow-damaged-{int(time.time())}.db"))
-        if not server and not database.exists():
-            # Killed while being created, a database never opens again; so it is named last.
-            partial = database.with_name(f".{uuid.uuid4().hex}.db")
-            MlflowClient(location.database_uri(partial)).search_experiments()
-            partial.replace(database)
-        self._client = MlflowClient(server or location.database_uri(database))
+        if not server:
+            ensure_database(results.out)
+            follow_folder(results.out)
+        self._client = MlflowClient(
+            server or location.database_uri(results.out / location.DATABASE)
+        )
         is_remote = bool(server and server.startswith(("http", "databricks")))
-        self.experiment = self._experiment(None if is_remote else results.out / "mlflow-artifacts")
+        self.experiment = self._experiment(
+            None if is_remote else results.out / location.ARTIFACTS_FOLDER
+        )
 
     def write(self, children: list[ChildRun], files: list[Path]) -> None:
         existing = {run.data.tags.get(IDENTITY_TAG): run for run in self._existing()}
-        parent = existing.get(PARENT) or self._create(PARENT, self._results.name)
+        total = sum(map(_duration, children))
+        parent = existing.get(PARENT) or self._create(PARENT, self._results.name, total)
         in_grid = {PARENT, *(child.identity for child in children)}
         for identity, run in existing.items():
-            if run.data.tags.get(IN_GRID_TAG) != str(identity in in_grid):
-                self._client.set_tag(run.info.run_id, IN_GRID_TAG, str(identity in in_grid))
+            self._mark(run, identity in in_grid)
         ids = {PARENT: parent.info.run_id}
         for child in children:
             held = existing.get(child.identity)
             ids[child.identity] = self._write_child(child, held, ids[child.parent])
-        for file in files:
-            folder = None if file.parent == self._results.out else file.parent.name
-            self._client.log_artifact(parent.info.run_id, str(file), folder)
+        self._write_artifacts(parent, files)
         tables = (self._results.out / "tables.md").read_text(encoding="utf-8").partition("\n\n")[2]
         if len(tables) > MAX_TAG:
             whole = tables[: MAX_TAG - 100].rpartition("|\n\n")[0]
@@ -142,7 +147,27 @@ class _Writer:
         status = (
             "FAILED" if summary["failed"] else "RUNNING" if summary["unfinished"] else "FINISHED"
         )
-        self._client.set_terminated(parent.info.run_id, status)
+        self._client.set_terminated(parent.info.run_id, status, parent.info.start_time + total)
+
+    def _mark(self, run: Any, is_in_grid: bool) -> None:
+        name = run.info.run_name.removesuffix(LEFT_THE_GRID) + ("" if is_in_grid else LEFT_THE_GRID)
+        if run.info.run_name != name:
+            self._client.set_tag(run.info.run_id, "mlflow.runName", name)
+        if run.data.tags.get(IN_GRID_TAG) != str(is_in_grid):
+            self._client.set_tag(run.info.run_id, IN_GRID_TAG, str(is_in_grid))
+
+    def _write_artifacts(self, parent: Any, files: list[Path]) -> None:
+        """Replace the study's files. What the user has added under other names stays."""
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        repository = get_artifact_repository(parent.info.artifact_uri, self._client.tracking_uri)
+        names = {file.relative_to(self._results.out).as_posix(): file for file in files}
+        for name, file in names.items():
+            repository.log_artifact(str(file), name.rpartition("/")[0] or None)
+        for folder in {pattern.rpartition("/")[0] or None for pattern in ARTIFACTS}:
+            for held in repository.list_artifacts(folder):
+                if held.path not in names and any(fnmatch(held.path, p) for p in ARTIFACTS):
+                    repository.delete_artifacts(held.path)
 
     def _write_child(self, child: ChildRun, run: Any, parent_id: str) -> str:
         from mlflow.entities import Metric, Param, RunTag
@@ -157,7 +182,8 @@ class _Writer:
         if run and (outdated or DIGEST_TAG not in held):
             self._client.delete_run(run.info.run_id)
             run, logged = None, {}
-        run_id = (run or self._create(child.identity, child.name)).info.run_id
+        run = run or self._create(child.identity, child.name, _duration(child))
+        run_id = run.info.run_id
         points = [*child.curves, *(Point(*item) for item in child.results.items())]
         now = int(time.time() * 1000)
         tags = {name: value for name, value in child.tags.items() if value or name in held}
@@ -170,16 +196,17 @@ class _Writer:
             params=[Param(*item) for item in child.parameters.items()],
             tags=[RunTag(*item) for item in tags.items()],
         )
-        self._client.set_terminated(run_id, child.status)
+        self._client.set_terminated(run_id, child.status, run.info.start_time + _duration(child))
         self._client.set_tag(run_id, DIGEST_TAG, _digest(child))
         return run_id
 
     def _experiment(self, artifacts: Path | None) -> str:
         name = self._results.name
         while (found := self._client.get_experiment_by_name(name)) is not None:
-            if found.lifecycle_stage == "active":
+            is_lost = artifacts and _is_abandoned(found.artifact_location)
+            if found.lifecycle_stage == "active" and not is_lost:
                 return found.experiment_id
-            name += " (again)"  # a deleted experiment keeps its name
+            name += " (again)"  # an experiment that cannot be used keeps its name
         tags = {"mlflow.experimentKind": "custom_model_development"}  # not the GenAI view
         return self._client.create_experiment(name, artifacts and artifacts.as_uri(), tags)
 
@@ -191,6 +218,7 @@ class _Writer:
             if not (token := page.token):
                 return
 
-    def _create(self, identity: str, name: str) -> Any:
+    def _create(self, identity: str, name: str, duration: int) -> Any:
         tags = {STUDY_TAG: self._study_id, IDENTITY_TAG: identity, IN_GRID_TAG: "True"}
-        return self._client.create_run(self.experiment, tags=tags, run_name=name)
+        start = int(time.time() * 1000) - duration
+        return self._client.create_run(self.experiment, start, tags, name)

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from pathlib import Path
 from orchestrator.common.errors import InputError
 from orchestrator.common.redaction import without_secrets
 from orchestrator.tracking import location
+from orchestrator.tracking.database import follow_folder
 
 HOST = "127.0.0.1"
 START_TIMEOUT = 120
@@ -22,7 +24,7 @@ START_TIMEOUT = 120
 def open_ui(out: Path, port: int | None, browser: bool, say: Callable[[str], None]) -> None:
     """Serves the study's own database until interrupted; for a server, only gives the address."""
     state = location.read_state(out)
-    if not state or not (state["server"] or (out / "mlflow.db").exists()):
+    if not state or not (state["server"] or (out / location.DATABASE).exists()):
         raise InputError(f"{out} has no MLflow runs. Give the output folder of `orchestrator run`.")
     query = f"workflowType=machine_learning&viewStateShareKey={state['view']}"
     page = f"#/experiments/{state['experiment']}/runs?{query}"
@@ -35,9 +37,17 @@ def open_ui(out: Path, port: int | None, browser: bool, say: Callable[[str], Non
     if (state["server"] or "").startswith("http"):
         show(state["server"].rstrip("/"))
         return
-    backend = location.database_uri(out / "mlflow.db")
     if state["server"]:
         backend = location.server_uri() or state["server"]
+    else:
+        backend = location.database_uri(out.resolve() / location.DATABASE)
+        try:
+            follow_folder(out.resolve())
+        except sqlite3.Error as error:
+            raise InputError(
+                f"Cannot use {out / location.DATABASE} ({error}). If the folder is read-only, open "
+                "a copy; if the file is damaged, `orchestrator report` makes it again."
+            ) from None
     port = _free_port(port)
     command = [sys.executable, "-P", "-m", "mlflow", "ui", "--backend-store-uri", backend]
     command += ["--host", HOST, "--port", str(port), "--workers", "1"]
