@@ -9,14 +9,13 @@ from typing import Any
 
 from orchestrator.common.errors import InputError, first_line, suggest
 from orchestrator.common.escaping import markdown
-from orchestrator.evaluations.flags import UNRANKED
 from orchestrator.grid.cells import settings_json
 from orchestrator.models.loading import LoadedTargets
 from orchestrator.planning.names import cell_names, method_names
 from orchestrator.report.formats.text import table_lines
 from orchestrator.report.results import Results, metric_groups
 from orchestrator.report.tables.table import Table
-from orchestrator.results.groups import ComparisonGroup, Row
+from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.scores import CellScores
 from trainers import Decoding, TrainingError
 from trainers.settings import CLASSIFICATION
@@ -113,13 +112,12 @@ def export_cell(results: Results, scores: CellScores, how: str, destination: Pat
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _best(rows: list[tuple[ComparisonGroup, Row]]) -> tuple[ComparisonGroup, Row]:
-    barred = UNRANKED | {"masked"}
+def _best(rows: list[tuple[ComparisonGroup, GroupRow]]) -> tuple[ComparisonGroup, GroupRow]:
     means = {
         (block, row): fmean(numbers)
         for block, row in rows
         if (numbers := block.numbers(row, block.headline))
-        and not any(flag.name in barred for _, flag in block.flags(row))
+        and not any(flag.unranks or flag.name == "masked" for _, flag in block.flags(row))
     }
     if not means:
         raise InputError(

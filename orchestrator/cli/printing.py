@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from orchestrator.common.escaping import printable
-from orchestrator.planning.names import spelt
+from orchestrator.evaluations.display import spelt
 from orchestrator.report.formats.text import print_table
 from orchestrator.report.tables.table import Table
 

@@ -4,42 +4,61 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from evaluators import Record
+from evaluators import Example, Metric, Record, Resources
+from evaluators.attacks.attacker import undecided_record
 from evaluators.attacks.base import ATTACKER_VERSION
-from evaluators.attacks.outcome import SURVIVED, Outcome
+from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Outcome
 from evaluators.metrics import all_attacks_metrics, attack_metrics
-from orchestrator.common.keys import flat_settings, key_of
-from orchestrator.evaluations import flags
+from orchestrator.common.keys import changed_settings, flat_settings, key_of
+from orchestrator.data.tables import fold
 from orchestrator.evaluations.base import (
-    HIGHER,
-    LOWER,
     Evaluation,
     Item,
     Job,
     Reader,
+    Sampled,
     Score,
     Unfinished,
     Unscorable,
 )
+from orchestrator.evaluations.clean import ACCURACY
+from orchestrator.evaluations.context import EvaluationContext
+from orchestrator.evaluations.display import Column, Flag, Group, Layout, Plot
+from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
 from orchestrator.models.units import ModelRef, Named, identities
 
-if TYPE_CHECKING:
-    from orchestrator.evaluations.context import EvaluationContext
+BUDGET_POINTS = 60
+DSRM_COLUMNS = {"accuracy": "Aua%", "success_rate": "Suc%", "queries": "#Query"}
 
 
 @dataclass(frozen=True, eq=False)
-class AttackEvaluation(Evaluation):
+class RunsAttacks(Evaluation):
+    runs_attacks = True
+
+    def crash_record(self, target: ModelRef, example_id: str, cause: str) -> Record:
+        row = next(row for row in self.part.rows.rows if row.id == example_id)
+        example = Example(row.id, row.text, [*map(fold, target.labels)].index(fold(row.label)))
+        return undecided_record(example, Outcome.ERRORED, cause)
+
+
+@dataclass(frozen=True, eq=False)
+class AttackEvaluation(RunsAttacks):
     attack: Component
     toolkit: Named
     """The resources of all the cell's attacks, which an actor loads once for them all."""
 
-    runs_attacks = shows_examples = True
-    objectives: ClassVar = {"accuracy": HIGHER, "success_rate": LOWER, "queries": HIGHER}
+    shows_examples = steers_by_scores = True
+    hardness = 3
+    metrics: ClassVar = {
+        "accuracy": ACCURACY,
+        "success_rate": Metric("success rate", "lower"),
+        "queries": Metric("queries", "higher", ".1f"),
+    }
 
     @cached_property
     def fingerprint(self) -> str:
@@ -55,21 +74,26 @@ class AttackEvaluation(Evaluation):
         return flat_settings(self.attack.instance) | super().described
 
     @property
+    def timed_as(self) -> str:
+        """A shard's attacks are timed together. This is the spelling in `costs.json`."""
+        return "Attacked "
+
+    @property
     def batch_key(self) -> Hashable:
         """All attacks on an example travel together, so that they share the victim's logits."""
         return self.part.digest, self.toolkit
 
-    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
-        bench.attacker(self.toolkit).prepare(bench.models.victim(target), self.attack.instance)
+    def prepare(self, context: EvaluationContext, target: ModelRef) -> None:
+        context.attacker(self.toolkit).prepare(context.models.victim(target), self.attack.instance)
 
     def run(
-        self, bench: "EvaluationContext", target: ModelRef, items: Sequence[Item]
+        self, context: EvaluationContext, target: ModelRef, items: Sequence[Item]
     ) -> Iterator[tuple[Evaluation, Record]]:
         attacks = [e.attack.instance for e, _ in items if isinstance(e, AttackEvaluation)]
-        examples = bench.examples(Job(target, self, [item.id for item in items]))
-        victim, work = bench.models.victim(target), zip(attacks, examples, strict=True)
-        with bench.watched(attacks) as heartbeat:
-            for index, record in bench.attacker(self.toolkit).attack_all(victim, work, heartbeat):
+        examples = context.examples(Job(target, self, [item.id for item in items]))
+        victim, work = context.models.victim(target), zip(attacks, examples, strict=True)
+        with context.watched(attacks) as heartbeat:
+            for index, record in context.attacker(self.toolkit).attack_all(victim, work, heartbeat):
                 yield items[index].evaluation, record
         victim.model.clear()
 
@@ -81,8 +105,46 @@ class AttackEvaluation(Evaluation):
             "accuracy": survival([records]),
             "broken_at": np.array([_broken_at(record) for record in records]),
         }
-        found = list(flags.of_outcomes(self.name, records))
-        return Score(attack_metrics(records), values, found, records)
+        flags = list(undecided_flags(self.name, records))
+        return Score(attack_metrics(records), values, flags, records)
+
+    def tables(self, group: Group) -> Iterator[Layout]:
+        name, clean = group.name(self), group.clean._replace(label="Clean%", spread=False)
+        columns = [group.column(self, m, label, name, False) for m, label in DSRM_COLUMNS.items()]
+        caption = "Attacks, as in the DSRM paper's Table 1"
+        yield Layout(caption, [clean, *columns], across_datasets=True)
+
+    def plots(self, group: Group) -> Iterator[Plot]:
+        queries = {
+            row: np.concatenate([values.ravel() for values in seeds])
+            for row in group.rows
+            if (seeds := group.per_checkpoint(row, group.column(self, "broken_at")))
+        }
+        most = max((q[np.isfinite(q)].max(initial=2) for q in queries.values()), default=2)
+        budgets = np.unique(np.geomspace(1, most, BUDGET_POINTS).round()).tolist()
+        yield Plot(
+            name="query-budget",
+            title="accuracy against query budget",
+            caption="The share of examples that the attack had not broken after so many queries.",
+            panel=group.name(self),
+            x_label="queries",
+            y_label="accuracy, %",
+            lines={
+                row: (budgets, [100 * float((needed > budget).mean()) for budget in budgets])
+                for row, needed in queries.items()
+            },
+            log_x=True,
+        )
+
+    def notes(self, group: Group) -> Iterator[str]:
+        yield from super().notes(group)
+        name, spent = group.name(self), group.column(self, "out_of_budget")
+        if count := sum(sum(group.numbers(row, spent)) for row in group.rows):
+            yield f"{name} ran out of queries {count:,.0f} time(s), which counts as survived."
+
+    def spelt_settings(self) -> list[str]:
+        has_fields = self.part.source is None or self.part.source.is_pairs
+        return [s for s in super().spelt_settings() if has_fields or not s.startswith("field=")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +152,16 @@ class AllAttacks(Evaluation):
     attacks: tuple[AttackEvaluation, ...]
 
     is_stored = False
-    objectives: ClassVar = {"accuracy": HIGHER}
+    steers_by_scores, hardness, phrase = True, 4, "{metric} under all attacks"
+    metrics: ClassVar = {"accuracy": ACCURACY}
 
     @cached_property
     def fingerprint(self) -> str:
         return key_of(attacks=sorted({attack.fingerprint for attack in self.attacks}))
+
+    @property
+    def threat(self) -> str:
+        return self.fingerprint
 
     def inputs(self, job: Job) -> list[Job]:
         return [job.of(attack) for attack in self.attacks]
@@ -108,6 +175,54 @@ class AllAttacks(Evaluation):
     def score(self, job: Job, read: Reader) -> Score:
         by_attack = self.outcomes(job, read)
         return Score(all_attacks_metrics(by_attack), {"accuracy": survival(by_attack)})
+
+    def columns(self, group: Group) -> list[Column]:
+        """With one attack it would repeat that attack's."""
+        return super().columns(group) if len(group.named(AttackEvaluation)) > 1 else []
+
+    def notes(self, group: Group) -> Iterator[str]:
+        if self.columns(group):
+            yield f"{self.name}: the share of examples that survive every one of the attacks."
+
+
+def plan(request: Request) -> Iterator[Sampled]:
+    entries, settings, part = request.scoring.attacks, request.settings, request.part
+    if not entries:
+        return
+    if request.summarises:
+        request.report(
+            "attacks",
+            f"attacks need classes, and {part.dataset} has summaries. Set `attacks: []` for it "
+            "under `overrides`.",
+        )
+        return
+    named = Resources(settings.synonyms, settings.tagger, settings.encoder, settings.masked_lm)
+    uses = [named.used_by(entry.value.instance) for entry in entries]
+    toolkit = request.resources({kind: name for used in uses for kind, name in used.items()})
+    attacks = []
+    for entry, used in zip(entries, uses, strict=True):
+        if entry.value.instance.field == "text_pair" and not request.dataset.is_pairs:
+            request.checker.report(
+                (*entry.location, "field"),
+                f"{part.dataset} has single texts, so nothing could change. Set this attack for "
+                "the datasets of pairs alone, under `overrides`.",
+            )
+        changed = changed_settings(entry.value.instance) | request.changed(used)
+        needed = tuple((kind, resource) for kind, resource in toolkit if kind in used)
+        attacks.append(
+            AttackEvaluation(entry.display, changed, part, entry.value, toolkit, resources=needed)
+        )
+    for evaluation in (*attacks, AllAttacks("all_attacks", {}, part, tuple(attacks))):
+        yield Sampled(evaluation, request.sample)
+
+
+def undecided_flags(name: str, records: Sequence[Record]) -> Iterator[Flag]:
+    if undecided := [record for record in records if record["outcome"] in UNDECIDED]:
+        yield Flag(
+            "undecided",
+            f"{name} left {len(undecided)} example(s) undecided, which count against accuracy "
+            f"until a later run decides them. The first: {undecided[0]['error']}",
+        )
 
 
 def survival(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:

@@ -1,19 +1,20 @@
 """How far a perturbation moves a summariser's attention."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from evaluators import Record
+from evaluators import Metric, Record
 from evaluators.metrics.attention import attention_shift
 from orchestrator.common.keys import key_of
-from orchestrator.evaluations.base import LOWER, Evaluation, Job, Reader, Score
-from orchestrator.evaluations.perturbed import Consistency
-
-if TYPE_CHECKING:
-    from orchestrator.evaluations.context import EvaluationContext
+from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score
+from orchestrator.evaluations.consistency import ConsistencyEvaluation
+from orchestrator.evaluations.context import EvaluationContext
+from orchestrator.evaluations.display import Column, Group, Layout
+from orchestrator.evaluations.perturbed import changes_table
+from orchestrator.evaluations.request import Request
 
 ATTENTION_VERSION = 1
 
@@ -22,9 +23,9 @@ ATTENTION_VERSION = 1
 class AttentionShift(Evaluation):
     """One more metric under the perturbation's name."""
 
-    consistency: Consistency
+    consistency: ConsistencyEvaluation
 
-    objectives: ClassVar = {"attention_shift": LOWER}
+    metrics: ClassVar = {"attention_shift": Metric("|ζ′−ζ|", "lower", ".4f")}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -37,13 +38,38 @@ class AttentionShift(Evaluation):
     def inputs(self, job: Job) -> list[Job]:
         return self.consistency.summaries.inputs(job)
 
-    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
+    def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         summaries = self.consistency.summaries
-        model = bench.models.summariser(job.target, summaries.clean.decoding)
-        for own, text in zip(bench.documents(job), summaries.texts.read(bench, job), strict=True):
-            shift = attention_shift(*(model.attention(t, own.target) for t in (own.text, text)))
-            yield {"id": own.id, "attention_shift": shift}
+        model = context.models.summariser(job.target, summaries.clean.decoding)
+        for document, text in zip(
+            context.documents(job), summaries.texts.read(context, job), strict=True
+        ):
+            shift = attention_shift(
+                *(model.attention(t, document.target) for t in (document.text, text))
+            )
+            yield {"id": document.id, "attention_shift": shift}
 
     def score(self, job: Job, read: Reader) -> Score:
         shifts = [r["attention_shift"] for r in read(job) if r["attention_shift"] is not None]
         return Score({"attention_shift": fmean(shifts)} if shifts else {})
+
+    def columns(self, group: Group) -> list[Column]:
+        return []
+
+    def tables(self, group: Group) -> Iterator[Layout]:
+        yield changes_table(group, self, self.metrics)
+
+    def notes(self, group: Group) -> Iterator[str]:
+        yield "|ζ′−ζ| is how far a perturbation moves the summariser's attention."
+
+
+def plan(request: Request) -> Iterator[Sampled]:
+    if not request.settings.attention_shift:
+        return
+    if not request.summarises:
+        request.report(
+            "attention_shift", f"is for summaries, and {request.train.dataset} has classes."
+        )
+    for consistency in request.earlier(ConsistencyEvaluation):
+        shift = AttentionShift(consistency.name, consistency.settings, request.part, consistency)
+        yield Sampled(shift, request.sample)

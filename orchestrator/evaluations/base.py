@@ -1,45 +1,18 @@
 """What all evaluations have in common."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from evaluators import Record
+from evaluators import Metric, Record
 from orchestrator.common.keys import key_of
-from orchestrator.data.dataset import Dataset
-from orchestrator.data.rows import Rows
-from orchestrator.grid.schema import Split
-from orchestrator.models.units import ModelRef, Named
+from orchestrator.evaluations.context import EvaluationContext
+from orchestrator.evaluations.display import Column, Flag, Group, Layout, Plot, spelt
+from orchestrator.evaluations.splits import SplitRef
+from orchestrator.models.units import ModelRef, Named, Resource
 from orchestrator.store.store import Store, TrainedCell
-
-if TYPE_CHECKING:
-    from orchestrator.evaluations.context import EvaluationContext
-
-HIGHER, LOWER = "maximize", "minimize"
-
-
-@dataclass(frozen=True)
-class SplitRef:
-    """One split of a dataset. It travels without its rows, which workers read from the store."""
-
-    dataset: str
-    split: Split
-    digest: str
-    source: Dataset | None = field(default=None, compare=False, repr=False)
-
-    @classmethod
-    def of(cls, name: str, dataset: Dataset, split: Split) -> "SplitRef":
-        return cls(name, split, dataset.splits[split].digest, dataset)
-
-    @property
-    def rows(self) -> Rows:
-        assert self.source is not None, "only the driver has the rows"
-        return self.source.splits[self.split]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SplitRef, (self.dataset, self.split, self.digest)
 
 
 class Sampled(NamedTuple):
@@ -58,6 +31,10 @@ class Job(NamedTuple):
     def key(self) -> str:
         return self.evaluation.key(self.target)
 
+    @property
+    def part(self) -> SplitRef:
+        return self.evaluation.part
+
     def of(self, evaluation: "Evaluation") -> "Job":
         """Another evaluation of the same weights and examples."""
         return self._replace(evaluation=evaluation)
@@ -73,7 +50,7 @@ class Score:
     metrics: dict[str, float]
     values: dict[str, np.ndarray] = field(default_factory=dict)
     """One number per example, in the sample's order, for statistics and figures."""
-    flags: list[tuple[str, str]] = field(default_factory=list)
+    flags: list[Flag] = field(default_factory=list)
     examples: list[Record] = field(default_factory=list)
 
 
@@ -97,19 +74,15 @@ class Reader:
         key = job.key
         if key not in self._held:
             self._held[key] = self._store.records(key)
-        return self.ordered(self._held[key], job)
-
-    @staticmethod
-    def ordered(records: dict[str, Record], job: Job) -> list[Record]:
         try:
-            return [records[example_id] for example_id in job.ids]
+            return [self._held[key][example_id] for example_id in job.ids]
         except KeyError:
             raise Unfinished(f"The store lacks records of {job.evaluation.name}.") from None
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """What to do to each example of a split."""
+    """What to do to each example of a split, and how to report it."""
 
     name: str
     settings: dict[str, Any]
@@ -127,8 +100,23 @@ class Evaluation:
     """Then victims share much of the work on an example, and one example may kill an actor."""
     shows_examples: ClassVar[bool] = False
     """Whether its examples have an altered text, for the report's page."""
-    objectives: ClassVar[dict[str, str]] = {}
-    """The metrics that a search may aim at, each with its direction."""
+    costs_name: ClassVar[str] = ""
+    """Its spelling in `costs.json`, where that is not the name of the class."""
+
+    metrics: ClassVar[Mapping[str, Metric]] = {}
+    """The first is the main one. `score` may give others, which only `results.csv` then shows."""
+    derived: ClassVar[Mapping[str, tuple[str, Callable[[float], float]]]] = {}
+    """Metrics that only tables show, each as a function of one that `score` gives."""
+    is_clean: ClassVar[bool] = False
+    """It scores unaltered text, so a defence's cost is measured on it."""
+    hardness: ClassVar[int] = 0
+    """The verdict rests on the hardest evaluations that have a column, averaged; never on 0."""
+    all_together: ClassVar[str] = ""
+    """The label of that average. Without one, the first of them is taken."""
+    phrase: ClassVar[str] = "{metric} under {name}"
+    """How the verdict speaks of the main metric."""
+    steers_by_scores: ClassVar[bool] = False
+    """Then a model with misleading scores may look more robust than it is."""
 
     def key(self, target: ModelRef) -> str:
         return key_of(unit="evaluation", target=target.key, procedure=self.fingerprint)
@@ -144,9 +132,47 @@ class Evaluation:
         return {kind: resource.name for kind, resource in self.resources}
 
     @property
+    def declared(self) -> Mapping[str, Metric]:
+        """Its metrics. Override this where they depend on its settings."""
+        return self.metrics
+
+    @property
+    def main_metric(self) -> str:
+        return next(iter(self.declared))
+
+    @property
+    def objectives(self) -> dict[str, str]:
+        """The metrics that a search may aim at, each with Optuna's word for its direction."""
+        return {
+            name: "maximize" if metric.better == "higher" else "minimize"
+            for name, metric in self.declared.items()
+            if metric.better and name not in self.derived
+        }
+
+    @property
+    def threat(self) -> str | None:
+        """Rows share a ranking only if this is equal. Needed where `described` does not tell."""
+        return None
+
+    @property
     def batch_key(self) -> Hashable:
-        """Evaluations with the same company share their shards, and one call of `run`."""
+        """Evaluations with equal batch keys share their shards, and one call of `run`."""
         return self
+
+    @property
+    def timed_as(self) -> str:
+        """Evaluations with the same one are expected to take as long for each example."""
+        return f"{self.costs_name or type(self).__name__} {self.name}"
+
+    def resource(self, kind: str) -> Resource:
+        return dict(self.resources)[kind]
+
+    @classmethod
+    def completed(
+        cls, evaluations: Sequence[Self], jobs: Sequence[Job], store: Store
+    ) -> Mapping[Self, Self]:
+        """For a late kind: what replaces each as planned, given all the study's reported jobs."""
+        return {}
 
     def shard_size(self, on_gpu: bool) -> int:
         return 4096 if self.is_quick else 64 if on_gpu else 16
@@ -154,20 +180,55 @@ class Evaluation:
     def inputs(self, job: Job) -> list[Job]:
         return []
 
-    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
-        """Load what is needed: apart, so that it is not timed and a fault spares the company."""
+    def prepare(self, context: EvaluationContext, target: ModelRef) -> None:
+        """Load models and resources.
+
+        Separate from `run`, so that loading is not timed and a failure here does not fail the
+        other evaluations in the shard.
+        """
 
     def run(
-        self, bench: "EvaluationContext", target: ModelRef, items: Sequence[Item]
+        self, context: EvaluationContext, target: ModelRef, items: Sequence[Item]
     ) -> Iterator[tuple["Evaluation", Record]]:
-        for record in self.records(bench, Job(target, self, [item.id for item in items])):
+        for record in self.records(context, Job(target, self, [item.id for item in items])):
             yield self, record
 
-    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
+    def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
+        raise NotImplementedError
+
+    def crash_record(self, target: ModelRef, example_id: str, cause: str) -> Record:
+        """With `runs_attacks`, the undecided record of an example that keeps killing its actor."""
         raise NotImplementedError
 
     def score(self, job: Job, read: Reader) -> Score:
         raise NotImplementedError
+
+    # The report calls the rest for each evaluation of a group, and drops what is repeated.
+
+    def columns(self, group: Group) -> list[Column]:
+        """Its columns in the main table, which also get intervals and tests."""
+        return [group.column(self, self.main_metric)]
+
+    def swept(self, group: Group) -> list[Column]:
+        """What is plotted against a swept setting."""
+        return self.columns(group)
+
+    def tables(self, group: Group) -> Iterable[Layout]:
+        return ()
+
+    def plots(self, group: Group) -> Iterable[Plot]:
+        return ()
+
+    def notes(self, group: Group) -> Iterable[str]:
+        facts = [group.examples(self), *self.spelt_settings()]
+        yield f"{group.name(self)}: {', '.join(facts)}."
+
+    def row_flags(self, group: Group) -> Iterable[tuple[Any, Flag]]:
+        """Flags that come from comparing the rows, each with its row."""
+        return ()
+
+    def spelt_settings(self) -> list[str]:
+        return spelt({name: value for name, value in self.described.items() if value is not None})
 
 
 def column(records: Iterable[Record], name: str) -> np.ndarray:

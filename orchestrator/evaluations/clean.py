@@ -1,53 +1,92 @@
 """Predictions on unaltered text."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from statistics import fmean
+from typing import Any, ClassVar
 
 import numpy as np
 
-from evaluators import Record, classify, summarise
+from evaluators import Metric, Record, classify, summarise
 from evaluators.clean import CLEAN_VERSION, SUMMARIES_VERSION
 from evaluators.metrics import classification_metrics, summarisation_metrics
 from evaluators.metrics.calibration import calibration_metrics
-from orchestrator.common.keys import flat_settings, key_of
-from orchestrator.evaluations import flags
-from orchestrator.evaluations.base import HIGHER, Evaluation, Job, Reader, Score, column
+from orchestrator.common.keys import changed_settings, flat_settings, key_of
+from orchestrator.data.rows import Rows
+from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score, column
+from orchestrator.evaluations.context import EvaluationContext
+from orchestrator.evaluations.display import Flag, Group, Layout
+from orchestrator.evaluations.request import Request
+from orchestrator.evaluations.splits import SplitRef
 from orchestrator.models.units import ModelRef
 from trainers import Decoding
+from trainers.tasks.summarisation import COUNTED
 
-if TYPE_CHECKING:
-    from orchestrator.evaluations.context import EvaluationContext
+COLLAPSED_SHARE = 0.99
+ONE_SIDED_95 = 1.645
+MAX_CALIBRATION_ERROR = 0.1
+MAX_SATURATED = 0.1
+ACCURACY, ROUGE_L = Metric("accuracy", "higher"), Metric("ROUGE-L", "higher")
 
 
 @dataclass(frozen=True, eq=False)
-class CleanEvaluation(Evaluation):
-    is_quick = True
-    objectives: ClassVar = {"accuracy": HIGHER, "macro_f1": HIGHER}
+class OnCleanText(Evaluation):
+    trained_on: SplitRef | None = field(default=None, kw_only=True)
+
+    is_clean, hardness, phrase = True, 1, "clean {metric}"
+
+    def tables(self, group: Group) -> Iterator[Layout]:
+        heading = group.name(self) if len(group.named(OnCleanText)) > 1 else ""
+        others = [metric for metric in self.metrics if metric != self.main_metric]
+        columns = [group.column(self, m, self.metrics[m].label, heading) for m in others]
+        yield Layout("Clean scores, %", columns, in_terminal=not self.is_quick)
+
+    def leakage(self) -> Iterator[Flag]:
+        if self.trained_on and (count := _repeated(self.trained_on.rows, self.part.rows)):
+            rows = f"{count:,} of {len(self.part.rows):,} {self.part.split} rows"
+            yield Flag("leakage", f"{rows} repeat a training text.", is_about_data=True)
+
+
+@dataclass(frozen=True, eq=False)
+class CleanEvaluation(OnCleanText):
+    is_quick, costs_name = True, "Classified"
+    metrics: ClassVar = {
+        "accuracy": ACCURACY,
+        "macro_f1": Metric("macro F1", "higher"),
+        "calibration_error": Metric("calibration error"),
+        "saturated": Metric("saturated scores"),
+    }
 
     @cached_property
     def fingerprint(self) -> str:
         return key_of(rows=self.part.digest, clean=CLEAN_VERSION)
 
-    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
-        bench.models.victim(target)
+    def prepare(self, context: EvaluationContext, target: ModelRef) -> None:
+        context.models.victim(target)
 
-    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
-        return classify(bench.models.victim(job.target), bench.examples(job))
+    def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
+        return classify(context.models.victim(job.target), context.examples(job))
 
     def score(self, job: Job, read: Reader) -> Score:
         records = read(job)
         metrics = classification_metrics(records) | calibration_metrics(records)
-        found = flags.of_classes(records, job.target.labels, metrics)
-        return Score(metrics, {"accuracy": correctness(records)}, list(found))
+        flags = [*_class_flags(records, job.target.labels, metrics), *self.leakage()]
+        return Score(metrics, {"accuracy": correctness(records)}, flags)
 
 
 @dataclass(frozen=True, eq=False)
-class Summarised(Evaluation):
+class Summarised(OnCleanText):
     decoding: Decoding
 
-    objectives: ClassVar = {"rouge_l": HIGHER, "rouge_lsum": HIGHER}
+    metrics: ClassVar = {
+        "rouge_l": ROUGE_L,
+        "rouge_lsum": Metric("ROUGE-Lsum", "higher"),
+        "lead_3": Metric("ROUGE-L of the first three sentences"),
+        "distinct": Metric("distinct summaries"),
+    }
 
     @cached_property
     def fingerprint(self) -> str:
@@ -57,18 +96,94 @@ class Summarised(Evaluation):
     def described(self) -> dict[str, Any]:
         return flat_settings(self.decoding)
 
-    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
-        bench.models.summariser(target, self.decoding)
+    def prepare(self, context: EvaluationContext, target: ModelRef) -> None:
+        context.models.summariser(target, self.decoding)
 
-    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
-        return summarise(bench.models.summariser(job.target, self.decoding), bench.documents(job))
+    def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
+        return summarise(
+            context.models.summariser(job.target, self.decoding), context.documents(job)
+        )
 
     def score(self, job: Job, read: Reader) -> Score:
         records = read(job)
         values = {name: column(records, name) for name in self.objectives}
-        found = list(flags.of_summaries(records))
-        return Score(summarisation_metrics(records), values, found, records)
+        flags = [*_summary_flags(records), *self.leakage()]
+        return Score(summarisation_metrics(records), values, flags, records)
+
+    def notes(self, group: Group) -> Iterator[str]:
+        yield from super().notes(group)
+        weak = []
+        for row in group.rows:
+            means = {
+                metric: fmean(group.numbers(row, group.column(self, metric)) or [0])
+                for metric in (*COUNTED, "examples", "rouge_l", "lead_3")
+            }
+            if counts := [f"{n.replace('_', ' ')} {means[n]:g}" for n in COUNTED if means[n]]:
+                yield f"Test, of {means['examples']:g}: {', '.join(counts)}."
+            if means["examples"] and means["rouge_l"] <= means["lead_3"]:
+                weak.append(row.name)
+        if weak:
+            yield f"No better than the document's first three sentences: {', '.join(weak)}."
+
+
+def plan(request: Request) -> Iterator[Sampled]:
+    yield Sampled(clean_evaluation(request), request.whole)
+
+
+def clean_evaluation(request: Request) -> CleanEvaluation | Summarised:
+    train, decoding = request.train if request.trained else None, request.settings.decoding
+    if not request.summarises:
+        return CleanEvaluation("clean", {}, request.part, trained_on=train)
+    return Summarised("clean", changed_settings(decoding), request.part, decoding, trained_on=train)
 
 
 def correctness(records: Iterable[Record]) -> np.ndarray:
     return np.array([record["prediction"] == record["label"] for record in records], float)
+
+
+def _class_flags(
+    records: Sequence[Record], labels: Sequence[str], metrics: Mapping[str, float]
+) -> Iterator[Flag]:
+    count, classes = len(records), Counter(record["label"] for record in records)
+    ((prediction, times),) = Counter(record["prediction"] for record in records).most_common(1)
+    predicted, labelled = times / count, classes[prediction] / count
+    # Where the data itself is nearly all one class, only a constant answer is suspect.
+    if predicted >= COLLAPSED_SHARE > labelled or predicted == 1 > labelled:
+        yield Flag(
+            "collapsed",
+            f"It predicts {labels[prediction]!r} for {predicted:.0%} of the examples, so its "
+            "accuracy under attack means nothing.",
+            unranks=True,
+        )
+    majority = max(classes.values()) / count
+    chance = ONE_SIDED_95 * math.sqrt(majority * (1 - majority) / count)
+    if metrics["accuracy"] <= majority + chance and metrics["accuracy"] < 1:
+        yield Flag(
+            "no_better_than_trivial",
+            f"Its {metrics['accuracy']:.1%} is not clearly above the {majority:.1%} of always "
+            "answering the commonest class.",
+            unranks=True,
+        )
+    error, saturated = metrics["calibration_error"], metrics["saturated"]
+    # A sample shows some calibration error even where there is none.
+    if error > MAX_CALIBRATION_ERROR + 0.5 / math.sqrt(count) or saturated > MAX_SATURATED:
+        yield Flag(
+            "miscalibrated",
+            f"Its calibration error is {error:.2f}, and {saturated:.0%} of its scores are "
+            "saturated. Attacks steer by scores, so its robustness may be an illusion, which "
+            "`evaluation.audit` tests.",
+        )
+
+
+def _summary_flags(records: Sequence[Record]) -> Iterator[Flag]:
+    ((summary, count),) = Counter(record["summary"] for record in records).most_common(1)
+    if 2 * count > len(records) and (count > 1 or not summary):
+        shown = f"{summary!r:.60}" if summary else "empty"
+        message = f"{count / len(records):.0%} of its summaries are {shown}."
+        yield Flag("collapsed", message, unranks=True)
+
+
+@lru_cache(maxsize=32)
+def _repeated(trained: Rows, scored: Rows) -> int:
+    texts = {row.text for row in trained.rows}
+    return sum(row.text in texts for row in scored.rows)

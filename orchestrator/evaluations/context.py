@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 from cachetools import LRUCache
 
@@ -14,16 +14,29 @@ from evaluators import Attack, Attacker, Document, Example, Perturber, Record, R
 from evaluators.metrics.bertscore import BertScore, baseline_file
 from orchestrator.data.rows import Row, Rows
 from orchestrator.data.tables import fold
-from orchestrator.evaluations.base import Job, Reader, SplitRef
+from orchestrator.evaluations.splits import SplitRef
 from orchestrator.models.loading import LoadedTargets
 from orchestrator.models.shipping import located
-from orchestrator.models.units import Named, Resource
+from orchestrator.models.units import ModelRef, Named, Resource
 from orchestrator.store.store import Store
 from trainers.segments import ModelSegmenter
 from trainers.stages import prior_split
 
 WATCHDOG_GRACE = 20
 """Seconds past an attack's timeout after which an actor that is stuck in native code ends."""
+
+
+class Job(Protocol):
+    """What the context reads of `base.Job`, whose module imports this one."""
+
+    @property
+    def target(self) -> ModelRef: ...
+    @property
+    def part(self) -> SplitRef: ...
+    @property
+    def ids(self) -> Sequence[str]: ...
+    @property
+    def key(self) -> str: ...
 
 
 class EvaluationContext:
@@ -39,16 +52,16 @@ class EvaluationContext:
         self._records: LRUCache[str, dict[str, Record]] = LRUCache(16)
 
     def examples(self, job: Job) -> list[Example]:
-        rows = self.rows(job.evaluation.part)
+        rows = self.rows(job.part)
         outputs = {fold(label): index for index, label in enumerate(job.target.labels)}
         return [Example(i, rows[i].text, outputs[fold(rows[i].label)]) for i in job.ids]
 
     def documents(self, job: Job) -> list[Document]:
-        rows = self.rows(job.evaluation.part)
+        rows = self.rows(job.part)
         return [Document(i, str(rows[i].text), rows[i].label) for i in job.ids]
 
     def sampling_order(self, part: SplitRef) -> list[str]:
-        """Of a split with classes."""
+        """The ids of a split with classes, in the order in which they are sampled."""
         return Rows.of(self.rows(part).values()).sampling_order
 
     def read(self, job: Job) -> list[Record]:
@@ -56,7 +69,7 @@ class EvaluationContext:
         held = self._records.get(job.key, {})
         if not all(example_id in held for example_id in job.ids):
             held = self._records[job.key] = self.store.records(job.key)
-        return Reader.ordered(held, job)
+        return [held[example_id] for example_id in job.ids]
 
     def watched(self, attacks: Sequence[Attack]) -> AbstractContextManager[Callable[[], None]]:
         return watchdog(max(attack.timeout for attack in attacks) + WATCHDOG_GRACE, self.pulse)

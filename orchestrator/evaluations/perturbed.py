@@ -1,27 +1,33 @@
 """Perturbed texts, made once per dataset, and what each model makes of them."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from evaluators import Record, classify
-from evaluators.metrics.perturbed import consistency_metrics, edit_rate, flip_metrics, share_changed
+from evaluators import Metric, Record, classify
+from evaluators.metrics.perturbed import flip_metrics, share_changed
 from evaluators.metrics.rouge import rouge
 from evaluators.protocols import Text
-from orchestrator.common.keys import flat_settings, key_of
+from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.data.rows import text_from_json
-from orchestrator.evaluations import flags
-from orchestrator.evaluations.base import HIGHER, LOWER, Evaluation, Job, Reader, Score, column
-from orchestrator.evaluations.clean import CleanEvaluation, Summarised, correctness
+from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score
+from orchestrator.evaluations.clean import (
+    ACCURACY,
+    CleanEvaluation,
+    Summarised,
+    clean_evaluation,
+    correctness,
+)
+from orchestrator.evaluations.context import EvaluationContext
+from orchestrator.evaluations.display import Flag, Group, Layout
+from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
+from orchestrator.grid.entries import Entry
 from orchestrator.models.units import NO_MODEL, ModelRef, identities
 
-if TYPE_CHECKING:
-    from orchestrator.evaluations.context import EvaluationContext
-
-CONSISTENCY_VERSION = 1
+MAX_UNCHANGED = 0.5
+CHANGES = {"input_changed": Metric("input changed"), "inputs_unchanged": Metric("untouched")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,18 +46,18 @@ class PerturbedTexts(Evaluation):
     def described(self) -> dict[str, Any]:
         return flat_settings(self.perturbation.instance) | super().described
 
-    def apply(self, bench: "EvaluationContext", text: Text, seed: str) -> Text:
-        return bench.perturber(self.resources).perturb(self.perturbation.instance, text, seed)
+    def apply(self, context: EvaluationContext, text: Text, seed: str) -> Text:
+        return context.perturber(self.resources).perturb(self.perturbation.instance, text, seed)
 
-    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
-        bench.perturber(self.resources).load(self.perturbation.instance)
+    def prepare(self, context: EvaluationContext, target: ModelRef) -> None:
+        context.perturber(self.resources).load(self.perturbation.instance)
 
-    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
-        rows = bench.rows(self.part)
-        return ({"id": i, "text": self.apply(bench, rows[i].text, i)} for i in job.ids)
+    def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
+        rows = context.rows(self.part)
+        return ({"id": i, "text": self.apply(context, rows[i].text, i)} for i in job.ids)
 
-    def read(self, bench: "EvaluationContext", job: Job) -> list[Any]:
-        return [text_from_json(r["text"]) for r in bench.read(Job(NO_MODEL, self, job.ids))]
+    def read(self, context: EvaluationContext, job: Job) -> list[Any]:
+        return [text_from_json(r["text"]) for r in context.read(Job(NO_MODEL, self, job.ids))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +66,8 @@ class PerturbedClasses(Evaluation):
     texts: PerturbedTexts
 
     is_quick = shows_examples = True
-    objectives: ClassVar = {"accuracy": HIGHER, "flip_rate": LOWER}
+    hardness, all_together = 2, "all perturbations"
+    metrics: ClassVar = {"accuracy": ACCURACY, **CHANGES, "flip_rate": Metric("flipped", "lower")}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -73,12 +80,12 @@ class PerturbedClasses(Evaluation):
     def inputs(self, job: Job) -> list[Job]:
         return [Job(NO_MODEL, self.texts, job.ids)]
 
-    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
-        victim = bench.models.victim(job.target)
-        pairs = list(zip(bench.examples(job), self.texts.read(bench, job), strict=True))
+    def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
+        victim = context.models.victim(job.target)
+        pairs = list(zip(context.examples(job), self.texts.read(context, job), strict=True))
         predicted = classify(victim, [example._replace(text=text) for example, text in pairs])
         for (example, text), record in zip(pairs, predicted, strict=True):
-            yield record | _edited(victim.classifier, example.text, text)
+            yield record | _edited(victim, example.text, text)
 
     def score(self, job: Job, read: Reader) -> Score:
         clean, records = read(job.of(self.clean)), read(job)
@@ -88,8 +95,11 @@ class PerturbedClasses(Evaluation):
             | {"prediction": before["prediction"], "perturbed_prediction": record["prediction"]}
             for before, record in zip(clean, records, strict=True)
         ]
-        found = list(flags.of_reach(self.name, metrics))
-        return Score(metrics, {"accuracy": correctness(records)}, found, examples)
+        flags = list(missed_flags(self.name, metrics))
+        return Score(metrics, {"accuracy": correctness(records)}, flags, examples)
+
+    def tables(self, group: Group) -> Iterator[Layout]:
+        yield changes_table(group, self, [*CHANGES, "flip_rate"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,12 +114,12 @@ class PerturbedSummaries(Evaluation):
     def inputs(self, job: Job) -> list[Job]:
         return [Job(NO_MODEL, self.texts, job.ids)]
 
-    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
-        self.clean.prepare(bench, target)
+    def prepare(self, context: EvaluationContext, target: ModelRef) -> None:
+        self.clean.prepare(context, target)
 
-    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
-        model = bench.models.summariser(job.target, self.clean.decoding)
-        documents, texts = bench.documents(job), self.texts.read(bench, job)
+    def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
+        model = context.models.summariser(job.target, self.clean.decoding)
+        documents, texts = context.documents(job), self.texts.read(context, job)
         for document, text, summary in zip(documents, texts, model.summarise(texts), strict=True):
             yield {
                 "id": document.id,
@@ -118,65 +128,35 @@ class PerturbedSummaries(Evaluation):
             } | _edited(model, document.text, text)
 
 
-@dataclass(frozen=True, eq=False)
-class Consistency(Evaluation):
-    """Apart from generation, so that another BERTScore model costs no new summaries."""
+def plan(request: Request) -> Iterator[Sampled]:
+    for entry in () if request.summarises else request.scoring.perturbations:
+        yield Sampled(outputs_on(request, entry), request.sample)
 
-    summaries: PerturbedSummaries
-    layer: int
-    rescaled: bool
 
-    shows_examples = True
-    objectives: ClassVar = {
-        "rouge_l": HIGHER,
-        "self_bertscore": HIGHER,
-        "pdr": LOWER,
-        "edit_rate": LOWER,
-    }
+def outputs_on(request: Request, entry: Entry[Component]) -> PerturbedClasses | PerturbedSummaries:
+    perturbation, clean = entry.value.instance, clean_evaluation(request)
+    # WordNet has no setting; its name is its version.
+    used = {kind: getattr(request.settings, kind, "3.0") for kind in sorted(perturbation.uses)}
+    named = (entry.display, changed_settings(perturbation) | request.changed(used), request.part)
+    texts = PerturbedTexts(*named, entry.value, resources=request.resources(used))
+    if isinstance(clean, Summarised):
+        return PerturbedSummaries(*named, clean, texts)
+    return PerturbedClasses(*named, clean, texts)
 
-    @cached_property
-    def fingerprint(self) -> str:
-        return key_of(
-            consistency=CONSISTENCY_VERSION,
-            summaries=self.summaries.fingerprint,
-            bertscore=[identities(self.resources), self.layer, self.rescaled],
+
+def changes_table(group: Group, evaluation: Evaluation, metrics: Iterable[str]) -> Layout:
+    name, declared = group.name(evaluation), evaluation.declared
+    columns = [group.column(evaluation, m, declared[m].label, name, False) for m in metrics]
+    return Layout("What the perturbations change of the tokens read, %", columns)
+
+
+def missed_flags(name: str, metrics: Mapping[str, float]) -> Iterator[Flag]:
+    if metrics["inputs_unchanged"] > MAX_UNCHANGED:
+        yield Flag(
+            "perturbation_missed",
+            f"{name} left {metrics['inputs_unchanged']:.0%} of the inputs as they were, in the "
+            "part that the model reads. Raise its rate or training.max_length.",
         )
-
-    @property
-    def described(self) -> dict[str, Any]:
-        scorer = {"bertscore_layer": self.layer, "bertscore_rescale": self.rescaled}
-        decoding = self.summaries.clean.settings
-        return self.summaries.texts.described | decoding | super().described | scorer
-
-    def inputs(self, job: Job) -> list[Job]:
-        return [job.of(self.summaries.clean), job.of(self.summaries)]
-
-    def prepare(self, bench: "EvaluationContext", target: ModelRef) -> None:
-        bench.bertscore(self.resources[0][1], self.layer, self.rescaled)
-
-    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
-        scorer = bench.bertscore(self.resources[0][1], self.layer, self.rescaled)
-        for clean, perturbed in zip(*map(bench.read, self.inputs(job)), strict=True):
-            outputs = clean["summary"], perturbed["perturbed_summary"]
-            yield {
-                "id": clean["id"],
-                "self_bertscore": scorer(*outputs),
-                "edit_rate": edit_rate(*outputs),
-            }
-
-    def score(self, job: Job, read: Reader) -> Score:
-        records = [
-            {"summary": clean["summary"], "clean_rouge_l": clean["rouge_l"]} | perturbed | own
-            for clean, perturbed, own in zip(*map(read, [*self.inputs(job), job]), strict=True)
-        ]
-        metrics = consistency_metrics(records)
-        values = {name: column(records, name) for name in ("rouge_l", "edit_rate")}
-        values["unlikeness"] = 1 - column(records, "self_bertscore")
-        if "pdr" in metrics:  # a ratio of means, so each example gets its first-order share
-            clean, kept = column(records, "clean_rouge_l"), 1 - metrics["pdr"]
-            shares = metrics["pdr"] - (values["rouge_l"] - kept * clean) / clean.mean()
-            values["abs_pdr"] = math.copysign(1, metrics["pdr"]) * shares
-        return Score(metrics, values, list(flags.of_reach(self.name, metrics)), records)
 
 
 def _edited(model: Any, text: Text, perturbed: Text) -> Record:

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from evaluators import Record
 from orchestrator.common.keys import key_of
 from orchestrator.evaluations.base import Evaluation, Job
-from orchestrator.models.units import identities
+from orchestrator.evaluations.context import EvaluationContext
+from orchestrator.evaluations.splits import SplitRef
+from orchestrator.models.units import NO_MODEL, Resource, identities
+from trainers import Example, TrainingSettings
 from trainers.segments import SEGMENTER_VERSION
-
-if TYPE_CHECKING:
-    from orchestrator.evaluations.context import EvaluationContext
+from trainers.stages import plan_stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,17 @@ class Segmented(Evaluation):
             rows=self.part.digest, segmenter=SEGMENTER_VERSION, model=identities(self.resources)
         )
 
-    def records(self, bench: "EvaluationContext", job: Job) -> Iterable[Record]:
-        cuts = bench.segmenter(self.resources[0][1]).cuts([d.target for d in bench.documents(job)])
-        return [{"id": i, "cuts": own} for i, own in zip(job.ids, cuts, strict=True)]
+    def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
+        cuts = context.segmenter(self.resource("segmenter")).cuts(
+            [d.target for d in context.documents(job)]
+        )
+        return [{"id": i, "cuts": cut} for i, cut in zip(job.ids, cuts, strict=True)]
+
+
+def segmentation(segmenter: Resource, train: SplitRef, sampling: TrainingSettings) -> Job:
+    """For the rows that training with these settings will see."""
+    rows = train.rows.rows
+    stages = plan_stages([Example(row.text, row.label) for row in rows], sampling)
+    ids = [rows[index].id for stage in stages for index in stage.indices]
+    resources = (("segmenter", segmenter),)
+    return Job(NO_MODEL, Segmented("segmentation", {}, train, resources=resources), ids)

@@ -14,7 +14,7 @@ from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.execution.shards import ActorKind, Shard, cut_shards
 from orchestrator.execution.worker import IN_PROCESS, LESS_FOR_EVALUATION, claim_device, logged
 from orchestrator.models.units import ModelRef
-from orchestrator.planning.pending import Ledger
+from orchestrator.planning.pending import OpenJobFinder
 from orchestrator.store.store import Failure, Store
 
 SECONDS_BETWEEN_SAVES = 60
@@ -69,7 +69,7 @@ class Evaluator:
         """For a worker that has just trained the model. An actor retries whatever fails here."""
         job = Job(target, evaluation, self._context.sampling_order(evaluation.part))
         kind = ActorKind(self._request, silence_seconds=0)
-        for shard in cut_shards(list(Ledger(self._store).open_among([job])), kind):
+        for shard in cut_shards(list(OpenJobFinder(self._store).open_among([job])), kind):
             self.run(shard)
 
     def _evaluate(self, target: ModelRef, items: list[Item]) -> None:

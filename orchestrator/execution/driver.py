@@ -14,7 +14,7 @@ from orchestrator.execution.shards import ActorKind
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.estimates import Costs, training_work
 from orchestrator.planning.names import study_names
-from orchestrator.planning.pending import Ledger, OpenJob, PendingWork
+from orchestrator.planning.pending import OpenJob, OpenJobFinder, PendingWork
 from orchestrator.planning.study import Study
 from orchestrator.store.store import Failure
 
@@ -39,7 +39,7 @@ class Driver:
         self._executor, self._attempts, self._on_tick = executor, attempts, on_tick
         self._names = study_names(study)
         self._scratch = f"scratch/{uuid.uuid4().hex[:12]}"
-        self._ledger = Ledger(study.store, attempts.tried)
+        self._ledger = OpenJobFinder(study.store, attempts.tried)
         self._scheduler = EvaluationScheduler(study.store, progress, attempts, costs)
         self._pool = executor.pool(study.store, self._scratch, self._scheduler)
         self._capacity, self._capacity_time = self._executor.capacity(), time.monotonic()
@@ -122,7 +122,7 @@ class Driver:
 
     def _order(self, cell: PlannedCell) -> TrainingJob:
         assert cell.training is not None
-        resources, clean = cell.cell.resources, cell.evaluations[0].evaluation
+        resources, clean = cell.cell.resources, cell.clean.evaluation
         training, evaluation = self._capacity.requests(resources)
         is_alike = resources.workers == 1 and bool(training.gpus) == bool(evaluation.gpus)
         quick = (cell.untrained, clean) if clean.is_quick and is_alike else None

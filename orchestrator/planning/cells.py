@@ -1,27 +1,28 @@
 """A cell with its units: what to train, and what to do with the weights."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from orchestrator.common.errors import InputError
 from orchestrator.data.dataset import Dataset
-from orchestrator.evaluations.base import Job, Sampled, SplitRef, with_inputs
-from orchestrator.evaluations.segments import Segmented
+from orchestrator.evaluations.base import Evaluation, Job, Sampled, with_inputs
+from orchestrator.evaluations.kinds import plan_evaluations
+from orchestrator.evaluations.request import Request, Trained
+from orchestrator.evaluations.segments import segmentation
+from orchestrator.evaluations.splits import SplitRef
 from orchestrator.grid.cells import Cell, Scoring
 from orchestrator.grid.checker import Checker
 from orchestrator.grid.schema import Split
 from orchestrator.models.pretrained import Pretrained
-from orchestrator.models.units import NO_MODEL, ModelRef, Training
-from orchestrator.planning.bounds import certificates, paper_scores
-from orchestrator.planning.evaluations import EvaluationPlanner
+from orchestrator.models.units import ModelRef, Resource, Training
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.model_checks import check_fit, check_transfer, output_labels
 from orchestrator.planning.resources import find_resource
 from orchestrator.store.store import Store, TrainedCell
-from trainers import Example, TrainingSettings
+from trainers import TrainingSettings
 from trainers.settings import SUMMARISATION
-from trainers.stages import plan_stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +34,20 @@ class PlannedCell:
     """None where the model is scored as it is."""
     evaluations: list[Sampled]
     segmentation: Job | None
-    audit: Sampled | None
-    """The part of the audit that does not depend on other cells."""
 
     @cached_property
     def key(self) -> str:
         return (self.training or self.untrained).key
+
+    @property
+    def clean(self) -> Sampled:
+        """Its evaluation on the unaltered text of its own dataset."""
+        name = self.cell.dataset.display
+        return next(
+            s
+            for s in self.evaluations
+            if s.evaluation.is_clean and s.evaluation.part.dataset == name
+        )
 
     def trained(self, store: Store) -> TrainedCell | None:
         return store.cell(self.key) if self.training and not self.cell.awaits_search else None
@@ -71,7 +80,6 @@ class CellPlanner:
     ) -> None:
         self.datasets, self.models = datasets, models
         self._checker, self._inputs, self._gpu_precision = checker, inputs, gpu_precision
-        self._testbed = cache(self._plan_testbed)
         self._evaluations = cache(self._plan_evaluations)
         self._segmentation = cache(self._plan_segmentation)
         self._first_seeds: dict[tuple[object, ...], PlannedCell] = {}
@@ -115,54 +123,58 @@ class CellPlanner:
             bf16 = settings.precision == "bf16"
             untrained = replace(untrained, task=task, instruction=settings.instruction, bf16=bf16)
 
-        trained_with = (bool(settings.lora), settings.prior_fraction, cell.trials or 1)
+        trained = Trained(bool(settings.lora), settings.prior_fraction, cell.trials or 1)
         evaluations = self._evaluations(
-            cell.scoring, name, split, trained_with if cell.trains else None
+            cell.scoring, name, split, untrained, trained if cell.trains else None
         )
-        audit = self._testbed(cell.scoring, name, split).audit if split == "test" else None
         return PlannedCell(
-            cell, dataset, untrained, training if cell.trains else None, evaluations, cuts, audit
+            cell, dataset, untrained, training if cell.trains else None, evaluations, cuts
         )
-
-    def _plan_testbed(self, scoring: Scoring, name: str, split: Split) -> EvaluationPlanner:
-        part = SplitRef.of(name, self.datasets[name], split)
-        return EvaluationPlanner(scoring, part, self._checker, self._inputs)
 
     def _plan_evaluations(
-        self,
-        scoring: Scoring,
-        name: str,
-        split: Split,
-        trained_with: tuple[bool, float | None, int] | None,
+        self, scoring: Scoring, name: str, split: Split, target: ModelRef, trained: Trained | None
     ) -> list[Sampled]:
-        own = self._testbed(scoring, name, split)
-        if scoring.settings.attention_shift and not own.summarises:
-            own.report("attention_shift", f"is for summaries, and {name} has classes.")
         others = [e.display for e in scoring.transfers if e.display != name and split == "test"]
         for other in others:
             check_transfer(name, self.datasets[name], other, self.datasets[other])
+        train, evaluations = SplitRef.of(name, self.datasets[name], "train"), []
+        for scored in (name, *others):
+            part = SplitRef.of(scored, self.datasets[scored], split)
+            request = Request(scoring, part, train, target, trained, self._checker, self._resource)
+            evaluations += plan_evaluations(request)
+        return evaluations
 
-        def of(testbed: EvaluationPlanner) -> Iterator[Sampled]:
-            yield from testbed.evaluations
-            if trained_with:
-                has_lora, prior_fraction, trials = trained_with
-                yield from paper_scores(testbed, has_lora)
-                if testbed is own and split == "test":
-                    yield from certificates(own, prior_fraction, trials)
-
-        testbeds = [own, *(self._testbed(scoring, other, split) for other in others)]
-        return [sampled for testbed in testbeds for sampled in of(testbed)]
+    def _resource(self, kind: str, name: str, allow_pickle: bool = False) -> Resource:
+        return find_resource(kind, name, self._inputs, allow_pickle)
 
     def _plan_segmentation(
         self, segmenter: str, name: str, max_examples: int | None, prior_fraction: float | None
     ) -> Job:
         try:
-            resources = (("segmenter", find_resource("segmenter", segmenter, self._inputs)),)
+            model = self._resource("segmenter", segmenter)
         except InputError as error:
             raise InputError(f"the segmenter is `punctuation` or a T5 model. {error}") from None
-        part = SplitRef.of(name, self.datasets[name], "train")
-        rows = part.rows.rows
         sampling = TrainingSettings(max_examples=max_examples, prior_fraction=prior_fraction)
-        stages = plan_stages([Example(row.text, row.label) for row in rows], sampling)
-        ids = [rows[index].id for stage in stages for index in stage.indices]
-        return Job(NO_MODEL, Segmented("segmentation", {}, part, resources=resources), ids)
+        return segmentation(model, SplitRef.of(name, self.datasets[name], "train"), sampling)
+
+
+def with_late_evaluations(cells: list[PlannedCell], store: Store) -> list[PlannedCell]:
+    """Completes the evaluations whose keys depend on what other cells have stored."""
+    late: dict[type[Evaluation], list[Evaluation]] = defaultdict(list)
+    for evaluation in dict.fromkeys(e for cell in cells for e, _ in cell.evaluations if e.is_late):
+        late[type(evaluation)].append(evaluation)
+    if not late:
+        return cells
+    jobs = [
+        Job(target, *sampled)
+        for cell in cells
+        for target in cell.targets(cell.trained(store))
+        for sampled in cell.evaluations
+    ]
+    completed: dict[Evaluation, Evaluation] = {}
+    for kind, evaluations in late.items():
+        completed.update(kind.completed(evaluations, jobs, store))
+    return [
+        replace(c, evaluations=[Sampled(completed.get(e, e), ids) for e, ids in c.evaluations])
+        for c in cells
+    ]

@@ -13,9 +13,9 @@ from orchestrator.planning.truncation import truncated_shares
 
 
 def describe_plan(study: Study) -> dict[str, Any]:
-    backlog = PendingWork.of(study)
-    states = dict.fromkeys(backlog.untrained, "missing") | dict.fromkeys(
-        backlog.unevaluated, "trained"
+    pending = PendingWork.of(study)
+    states = dict.fromkeys(pending.untrained, "missing") | dict.fromkeys(
+        pending.unevaluated, "trained"
     )
     states |= {cell: "missing" for cell in study.cells if cell.cell.awaits_search}
     truncated = truncated_shares(study)
@@ -33,7 +33,7 @@ def describe_plan(study: Study) -> dict[str, Any]:
             for name, dataset in study.datasets.items()
         },
         "trials": study.trial_count,
-        "estimate": estimate(study, backlog),
+        "estimate": estimate(study, pending),
         "downloads": downloads_of([c for c in study.cells if c in states], fetch=False),
         "notes": study.notes,
     }
@@ -46,7 +46,10 @@ def _described(dataset: Dataset) -> Iterator[tuple[str, Any]]:
     yield "rows", {split: len(rows) for split, rows in splits.items()}
     yield "labels", dataset.label_counts()
     counts = {s: Counter(row.label for row in rows) for s, rows in splits.items() if dataset.labels}
-    yield "labels_by_split", {s: {n: own[n] for n in dataset.labels} for s, own in counts.items()}
+    yield (
+        "labels_by_split",
+        {s: {n: counted[n] for n in dataset.labels} for s, counted in counts.items()},
+    )
     is_whole = all if dataset.is_pairs else bool
     yield "empty", {s: sum(not is_whole(row.text) for row in rows) for s, rows in splits.items()}
     yield "duplicates", {split: len(rows) - len(texts[split]) for split, rows in splits.items()}

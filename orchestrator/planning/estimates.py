@@ -74,25 +74,25 @@ class Costs:
         _add(self.evaluation, _evaluation_kind(target, items[0].evaluation), seconds, len(items))
 
 
-def estimate(study: Study, backlog: PendingWork) -> dict[str, Any]:
+def estimate(study: Study, pending: PendingWork) -> dict[str, Any]:
     """Seconds of one worker, for the cells that something like has been timed for."""
-    own, smoke = Costs.read(study.out), Costs.read(study.out / SMOKE_FOLDER)
-    own.add_cells(study)
+    measured, smoke = Costs.read(study.out), Costs.read(study.out / SMOKE_FOLDER)
+    measured.add_cells(study)
 
     def rate(table: str, kinds: Iterable[str]) -> float | None:
-        found = (getattr(costs, table).get(kind) for kind in kinds for costs in (own, smoke))
-        return next((amount / count for amount, count in filter(None, found)), None)
+        timed = (getattr(costs, table).get(kind) for kind in kinds for costs in (measured, smoke))
+        return next((amount / count for amount, count in filter(None, timed)), None)
 
-    counts = dict.fromkeys(backlog.untrained, 1)
+    counts = dict.fromkeys(pending.untrained, 1)
     firsts = {search.template: search for search in study.searches}
     for cell in study.cells:
-        if cell.cell.awaits_search:  # the open batch is in the backlog already
+        if cell.cell.awaits_search:  # the open batch is in the pending already
             search = firsts.get(cell.cell)
             counts[cell] = 1 + (cell.cell.trials - len(search.trials) if search else 0)
 
     totals = {"training_seconds": 0.0, "evaluation_seconds": 0.0, "bytes": 0.0}
     unknown, shared = set(), set()
-    jobs = dict(backlog.unevaluated)
+    jobs = dict(pending.unevaluated)
     for cell, count in counts.items():
         seconds, size = rate("training", _training_kinds(cell)), rate("bytes", [_size_kind(cell)])
         checkpoints = cell.cell.training.keep_best
@@ -101,11 +101,11 @@ def estimate(study: Study, backlog: PendingWork) -> dict[str, Any]:
         else:
             totals["training_seconds"] += count * seconds * example_passes(cell)
             totals["bytes"] += count * size * checkpoints
-        if own.evaluation or smoke.evaluation:
+        if measured.evaluation or smoke.evaluation:
             jobs[cell] = [OpenJob(job, range(len(job.ids))) for job in cell.jobs(cell.untrained)]
-    for cell, found in jobs.items():
+    for cell, open_jobs in jobs.items():
         repeats = counts[cell] * cell.cell.training.keep_best if cell in counts else 1
-        for job, positions in found:
+        for job, positions in open_jobs:
             seconds = rate("evaluation", [_evaluation_kind(job.target, job.evaluation)])
             if seconds is None:
                 unknown.add(cell)
@@ -134,6 +134,4 @@ def _training_kinds(cell: PlannedCell) -> list[str]:
 
 
 def _evaluation_kind(target: ModelRef, evaluation: Evaluation) -> str:
-    """A shard's attacks are timed together."""
-    name = "" if evaluation.batch_key is not evaluation else evaluation.name
-    return f"{target.model.identity} {evaluation.part.dataset} {type(evaluation).__name__} {name}"
+    return f"{target.model.identity} {evaluation.part.dataset} {evaluation.timed_as}"

@@ -1,11 +1,11 @@
 """Short names for people: a name, and only those settings that tell it from its namesakes."""
 
-import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from orchestrator.evaluations.base import Evaluation
+from orchestrator.evaluations.display import spelt
 from orchestrator.grid.cells import TRAINING
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.searches import Search
@@ -64,14 +64,6 @@ def evaluation_names(cells: Iterable[PlannedCell]) -> dict[Evaluation, str]:
     for evaluation in dict.fromkeys(s.evaluation for cell in cells for s in cell.evaluations):
         groups[evaluation.part.dataset, evaluation.name][evaluation] = evaluation.described
     return {k: n for (_, own), group in groups.items() for k, n in _told_apart(own, group).items()}
-
-
-def spelt(settings: Mapping[str, Any]) -> list[str]:
-    return [f"{name}={plain(value)}" for name, value in settings.items()]
-
-
-def plain(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
 
 
 def varying(members: Iterable[Mapping[str, Any]]) -> list[str]:

@@ -23,7 +23,7 @@ class OpenJob(NamedTuple):
         return f"{self.job.key}/{len(self.job.ids)}"
 
 
-class Ledger:
+class OpenJobFinder:
     """Finds what is open. Work that all cells share is looked up until it is found done."""
 
     def __init__(self, store: Store, attempted: Collection[str] = ()) -> None:
@@ -32,17 +32,17 @@ class Ledger:
 
     def open_among(self, jobs: Iterable[Job]) -> Iterator[OpenJob]:
         for job in jobs:
-            found = OpenJob(job, [])
-            if found.name in self._done or found.name in self._attempted:
+            name = OpenJob(job, []).name
+            if name in self._done or name in self._attempted:
                 continue
             records = self._store.records(job.key)
             if positions := [n for n, i in enumerate(job.ids) if not is_decided(records.get(i))]:
                 yield OpenJob(job, positions)
             elif job.target is NO_MODEL:
-                self._done.add(found.name)
+                self._done.add(name)
 
     def open_jobs(self, cell: PlannedCell, targets: Iterable[ModelRef]) -> list[OpenJob]:
-        return [found for target in targets for found in self.open_among(cell.jobs(target))]
+        return [job for target in targets for job in self.open_among(cell.jobs(target))]
 
 
 @dataclass(frozen=True)
@@ -54,16 +54,16 @@ class PendingWork:
     @classmethod
     def of(cls, study: Study, attempted: Collection[str] = ()) -> "PendingWork":
         """`attempted` names what this run has tried already, and does not try again."""
-        backlog, ledger = cls(), Ledger(study.store, attempted)
+        pending, finder = cls(), OpenJobFinder(study.store, attempted)
         for cell in [*study.open_trials, *study.cells]:
             if cell.cell.awaits_search:
                 continue
             if not (targets := cell.targets(cell.trained(study.store))):
                 if cell.key not in attempted:
-                    backlog.untrained.append(cell)
-            elif jobs := ledger.open_jobs(cell, targets):
-                backlog.unevaluated[cell] = jobs
-        return backlog
+                    pending.untrained.append(cell)
+            elif jobs := finder.open_jobs(cell, targets):
+                pending.unevaluated[cell] = jobs
+        return pending
 
     def __bool__(self) -> bool:
         return bool(self.untrained or self.unevaluated)
@@ -74,7 +74,7 @@ class PendingWork:
 
     @property
     def jobs(self) -> list[Job]:
-        return [found.job for jobs in self.unevaluated.values() for found in jobs]
+        return [job for jobs in self.unevaluated.values() for job, _ in jobs]
 
     @property
     def is_only_late(self) -> bool:

@@ -8,10 +8,9 @@ from evaluators.attacks.downloads import downloads_for
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET
 from evaluators.inference.masked_lm import WORD_PIECE_STYLES
 from evaluators.inference.sentence_encoder import USE
-from evaluators.metrics import bertscore
 from orchestrator.common.errors import InputError
 from orchestrator.evaluations.base import Evaluation
-from orchestrator.grid.schema import EvaluationSettings, ModelEntry
+from orchestrator.grid.schema import ModelEntry
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.units import Resource
 from orchestrator.planning.inputs import Inputs
@@ -49,26 +48,6 @@ def _check_model(kind: str, name: str, model: Pretrained) -> None:
         raise InputError(f"the segmenter {name} is no T5 model. Try google/flan-t5-base.")
     if model.base:
         raise InputError(f"{name} is an adapter. Merge it into its model first.")
-
-
-def bertscore_layer(settings: EvaluationSettings, resource: Resource) -> int:
-    """The grid's, else bert-score's choice for this model, else the last."""
-    assert isinstance(resource.source, Pretrained)
-    if settings.bertscore_rescale and not bertscore.baseline_file(resource.name):
-        raise InputError(
-            f"bert-score has no baseline for {resource.name}. Use one of its models by Hub id, "
-            "such as FacebookAI/roberta-base, or leave `bertscore_rescale` off."
-        )
-    config = resource.source.config
-    last = config.get("num_hidden_layers") or config.get("n_layers") or config.get("num_layers")
-    layer = settings.bertscore_layer or bertscore.TUNED_LAYERS.get(
-        bertscore.library_name(resource.name), last
-    )
-    if not layer or layer > (last or layer):
-        raise InputError(
-            f"set `bertscore_layer` to one of the {last or ''} layers of {resource.name}."
-        )
-    return layer
 
 
 def check_downloads(evaluations: Iterable[Evaluation], fetch: bool) -> list[str]:

@@ -1,5 +1,6 @@
 """Each method's search, replayed against the store as far as its trials have ended."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,14 +9,13 @@ from pydantic import ValidationError
 
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.evaluations.base import Sampled
-from orchestrator.evaluations.flags import UNRANKED
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.components import Component
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.schema import SearchSettings
 from orchestrator.planning.cells import CellPlanner, PlannedCell
-from orchestrator.results.scores import CellScores, score_cell
-from orchestrator.store.store import Store
+from orchestrator.planning.scores import Scores, score_cell
+from orchestrator.store.store import Failure, Store
 from search_spaces import NoResult, Result, Tuning, tune
 
 
@@ -26,10 +26,10 @@ class Search:
     template: Cell
     settings: SearchSettings
     direction: str
-    reference: CellScores | None = None
+    reference: Scores | None = None
     """The untuned baseline, from which the floor is measured."""
     floor: float | None = None
-    trials: dict[int, CellScores] = field(default_factory=dict)
+    trials: dict[int, Scores] = field(default_factory=dict)
     causes: dict[int, str] = field(default_factory=dict)
     """Why each failed trial failed."""
     tuning: Tuning | None = None
@@ -51,17 +51,40 @@ class Search:
     @property
     def edges(self) -> dict[str, str]:
         space = self.template.space
-        found = {name: space[name].edge(value) for name, value in (self.winner or {}).items()}
-        return {name: edge for name, edge in found.items() if edge}
+        edges = {name: space[name].edge(value) for name, value in (self.winner or {}).items()}
+        return {name: edge for name, edge in edges.items() if edge}
 
-    def objective_of(self, scores: CellScores) -> float | None:
-        objective = scores.planned.evaluations[-1].evaluation
-        return scores.metrics.get(objective, {}).get(self.settings.metric)
+    @property
+    def failure(self) -> Failure | None:
+        """Why it has ended without a winner, or cannot go on."""
+        if not self.is_finished:
+            ended = [self.reference, *(s for n, s in self.trials.items() if n not in self.causes)]
+            return next((f for s in ended if s for f in s.failures.values()), None)
+        if self.winner is not None:
+            return None
+        trials, causes = self.settings.trials, Counter(self.causes.values())
+        failed = "".join(f", {n} of them with: {cause}" for cause, n in causes.most_common(1))
+        if causes.total() == trials:
+            return Failure(f"All of its {trials} trials failed{failed} Change its ranges.")
+        setting = "raise search.max_clean_drop" if self.reference else "lower search.min_clean"
+        return Failure(
+            f"None of its {trials} trials kept a clean score of {self.floor:.3f} on validation "
+            f"without collapsing. Give it gentler ranges or more trials, or {setting}. "
+            f"{causes.total()} failed{failed or '.'}"
+        )
+
+    def objective_of(self, scores: Scores) -> float | None:
+        aims = _aims(scores.planned, self.settings)
+        return next((scores.metrics.get(e, {}).get(self.settings.metric) for e, _ in aims), None)
 
 
-def clean_quality(scores: CellScores) -> float | None:
-    metrics = scores.metrics.get(scores.planned.evaluations[0].evaluation, {})
-    return metrics.get("accuracy", metrics.get("rouge_l"))
+def _aims(cell: PlannedCell, settings: SearchSettings) -> list[Sampled]:
+    """The evaluations that the objective names."""
+    return [
+        Sampled(evaluation, ids)
+        for evaluation, ids in cell.evaluations
+        if evaluation.name == settings.evaluation and settings.metric in evaluation.objectives
+    ]
 
 
 class SearchPlanner:
@@ -79,25 +102,20 @@ class SearchPlanner:
 
     def objective(self, template: Cell) -> Sampled:
         settings, where = self._settings, f"{template.method.display} on {template.dataset.display}"
-        evaluations = self._planner.plan(template, "validation").evaluations
+        cell = self._planner.plan(template, "validation")
         valid = dict.fromkeys(
-            f"{e.name}/{metric}" for e, _ in evaluations for metric in e.objectives
+            f"{e.name}/{metric}" for e, _ in cell.evaluations for metric in e.objectives
         )
-        found = [
-            sampled
-            for sampled in evaluations
-            if sampled.evaluation.name == settings.evaluation
-            and settings.metric in sampled.evaluation.objectives
-        ]
-        if not found:
+        aims = _aims(cell, settings)
+        if not aims:
             hint = suggest(settings.objective, valid)
             raise InputError(f"{settings.objective!r} is no objective for {where}. {hint}")
-        if len(found) > 1:
+        if len(aims) > 1:
             raise InputError(
-                f"{settings.evaluation} is swept or listed twice, so it names {len(found)} "
+                f"{settings.evaluation} is swept or listed twice, so it names {len(aims)} "
                 "evaluations. List the one to aim at on its own, and name it with `as`."
             )
-        return found[0]
+        return aims[0]
 
     def replay(self, template: Cell, baselines: Sequence[Cell]) -> Search:
         settings = self._settings
@@ -106,9 +124,9 @@ class SearchPlanner:
         if search.floor is None:
             planned = self._planner.plan(_reference(template, baselines), "validation")
             search.reference = score_cell(
-                replace(planned, evaluations=planned.evaluations[:1]), self._store
+                replace(planned, evaluations=[planned.clean]), self._store
             )
-            if (clean := clean_quality(search.reference)) is not None:
+            if (clean := search.reference.clean_quality) is not None:
                 search.floor = clean - settings.max_clean_drop
         search.tuning = tune(
             template.space,
@@ -130,8 +148,8 @@ class SearchPlanner:
         except InputError as error:
             search.causes[number] = str(error)
             return NoResult.FAILED
-        clean, objective = planned.evaluations[0], self.objective(cell)
-        aimed = [clean] if objective is clean else [clean, objective]
+        clean, objective = planned.clean, self.objective(cell)
+        aimed = [clean] if objective.evaluation.is_clean else [clean, objective]
         scores = search.trials[number] = score_cell(
             replace(planned, evaluations=aimed), self._store
         )
@@ -141,15 +159,13 @@ class SearchPlanner:
             return NoResult.FAILED
         if not scores.is_complete or search.floor is None:
             return NoResult.PENDING
-        value, quality = search.objective_of(scores), clean_quality(scores)
+        value, quality = search.objective_of(scores), scores.clean_quality
         if value is None or quality is None:
             search.causes[number] = f"It has no {self._settings.objective}."
             return NoResult.FAILED
         shortfall = search.floor - quality - 1e-9
         # A floor of 0 lets anything win, as a smoke run needs.
-        is_unranked = self._settings.min_clean != 0 and any(
-            f.name in UNRANKED for f in scores.flags
-        )
+        is_unranked = self._settings.min_clean != 0 and any(f.unranks for f in scores.flags)
         return Result(value, max(shortfall, 1e-6) if is_unranked else shortfall)
 
 

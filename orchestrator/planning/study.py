@@ -13,9 +13,8 @@ from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry
 from orchestrator.models.pretrained import Pretrained
-from orchestrator.planning.cells import CellPlanner, PlannedCell
+from orchestrator.planning.cells import CellPlanner, PlannedCell, with_late_evaluations
 from orchestrator.planning.inputs import Inputs
-from orchestrator.planning.replays import with_audits
 from orchestrator.planning.searches import Search, SearchPlanner
 from orchestrator.store.store import Store
 
@@ -85,7 +84,9 @@ class Study:
             with checker.at(cell.method.location):
                 cells.append(self.planner.plan(cell))
         checker.stop_if_faulty()
-        return replace(self, cells=with_audits(cells, self.store), searches=[*searches.values()])
+        return replace(
+            self, cells=with_late_evaluations(cells, self.store), searches=[*searches.values()]
+        )
 
     def _searches(self) -> dict[object, Search]:
         grid, checker = self.grid, self.grid.checker

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from evaluators import Record
+from orchestrator.common.errors import first_line
 from orchestrator.common.escaping import file_name, spreadsheet
 from orchestrator.common.files import write_local
 from orchestrator.common.redaction import without_secrets
@@ -33,6 +34,7 @@ def write_outputs(study: Study, newly_trained: Collection[str] = ()) -> Results:
     out, examples = study.out, _Examples(study)
     results = Results(study, newly_trained, examples.add)
     examples.close()
+    charts = _write_figures(results)  # first, so that every table can say which of them failed
     write_local(out / "results.csv", _csv(COLUMNS, (row.values() for row in results.rows)))
     write_local(out / "summary.json", json.dumps(results.summary, indent=2) + "\n")
     _write_tables(results)
@@ -44,7 +46,7 @@ def write_outputs(study: Study, newly_trained: Collection[str] = ()) -> Results:
         write_local(out / "grid.yaml", grid)
     origin = provenance(study, results.cells)
     write_local(out / "provenance.json", json.dumps(origin, indent=2) + "\n")
-    page = to_html(results, _write_figures(results), examples.browser, origin, grid)
+    page = to_html(results, charts, examples.browser, origin, grid)
     write_local(out / "report.html", page.encode(errors="replace"))
     return results
 
@@ -53,7 +55,7 @@ def _write_tables(results: Results) -> None:
     out, sections = results.out, results.sections
     write_local(out / "tables.md", to_markdown(results.name, sections))
     write_local(out / "tables.tex", to_latex(sections))
-    rows = (row.values() for block in results.blocks for row in statistics_rows(block))
+    rows = (row.values() for group in results.groups for row in statistics_rows(group))
     write_local(out / "statistics.csv", _csv(STATISTICS_COLUMNS, rows))
     written: set[str] = set()
     for section in sections:
@@ -78,12 +80,22 @@ def _write_trials(results: Results) -> None:
 
 
 def _write_figures(results: Results) -> dict[str, dict[str, Chart]]:
-    colours, stems = method_colours(results.blocks), set[str]()
-    charts = {
-        block.title: {_unique(f"{block.title} {n}", stems): c for n, c in charts_of(block, colours)}
-        for block in results.blocks
-    }
-    write_charts(results.out / "figures", {n: c for own in charts.values() for n, c in own.items()})
+    """The charts that were drawn, by section and file name. A failure costs only that chart."""
+    colours, stems, failures = method_colours(results.groups), set[str](), results.figure_failures
+    charts: dict[str, dict[str, Chart]] = {group.title: {} for group in results.groups}
+    for group in results.groups:
+        try:
+            for name, chart in charts_of(group, colours):
+                charts[group.title][_unique(f"{group.title} {name}", stems)] = chart
+        except Exception as error:
+            cause = f"{type(error).__name__}: {first_line(error)}"
+            failures[group.title].append(f"The figures could not be made. {cause}")
+    everything = {stem: chart for by_stem in charts.values() for stem, chart in by_stem.items()}
+    causes = write_charts(results.out / "figures", everything)
+    for title, by_stem in charts.items():
+        for stem in sorted(by_stem.keys() & causes.keys()):
+            failures[title].append(f"The figure {stem} could not be drawn. {causes[stem]}")
+            del by_stem[stem]
     return charts
 
 

@@ -11,11 +11,11 @@ from orchestrator.results.scores import CellScores
 def provenance(study: Study, cells: Sequence[CellScores]) -> dict[str, dict[str, str]]:
     stored = [scores.trained.provenance for scores in cells if scores.trained]
     trained_with = defaultdict(set)
-    for own in stored:
-        for library, version in own.get("versions", {}).items():
+    for cell in stored:
+        for library, version in cell.get("versions", {}).items():
             trained_with[library].add(version)
-    devices = Counter(own.get("device", "unknown") for own in stored)
-    found = {
+    devices = Counter(cell.get("device", "unknown") for cell in stored)
+    sections = {
         "data": {
             f"{name}, {split}": f"{len(rows):,} rows, hash {rows.digest}"
             for name, dataset in study.datasets.items()
@@ -25,15 +25,17 @@ def provenance(study: Study, cells: Sequence[CellScores]) -> dict[str, dict[str,
             model.source: f"revision {model.revision}"
             if model.revision
             else f"hash {model.identity}"
-            for own in study.inputs.of_type(Pretrained)
-            for model in filter(None, (own, own.base))
+            for named in study.inputs.of_type(Pretrained)
+            for model in filter(None, (named, named.base))
         },
         "files": {
             file.source: f"SHA-256 {file.identity}" for file in study.inputs.of_type(LocalFile)
         }
         | {plugin.path: f"SHA-256 {plugin.digest}" for plugin in study.grid.plugins.values()},
         "hardware": {name: f"trained {count} cell(s)" for name, count in devices.items()},
-        "trained with": {library: ", ".join(sorted(own)) for library, own in trained_with.items()},
+        "trained with": {
+            library: ", ".join(sorted(seen)) for library, seen in trained_with.items()
+        },
         "the latest run's driver": study.pins.machine,
     }
-    return {heading: facts for heading, facts in found.items() if facts}
+    return {heading: facts for heading, facts in sections.items() if facts}

@@ -1,6 +1,6 @@
 """A study's results: one number a row, and the tables made of them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -10,14 +10,14 @@ from orchestrator.evaluations.base import Evaluation
 from orchestrator.grid.cells import settings_json
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.names import cell_names, search_names
+from orchestrator.planning.scores import Scores, score_cell
 from orchestrator.planning.searches import Search
 from orchestrator.planning.study import Study
-from orchestrator.report.tables.searches import annotate, trial_states
+from orchestrator.report.tables.searches import trial_states
 from orchestrator.report.tables.sections import combined_section, section_of
 from orchestrator.report.tables.table import Section
-from orchestrator.results.groups import build_blocks
-from orchestrator.results.ranking import flag_masked
-from orchestrator.results.scores import CellScores, score_cell
+from orchestrator.results.groups import build_groups
+from orchestrator.results.scores import CellScores
 
 if TYPE_CHECKING:
     import pandas
@@ -41,16 +41,17 @@ class Results:
         """`newly_trained` are the keys of the cells that had no weights when this run began."""
         self.study, self.name, self.out = study, study.grid.name, study.out
         self._newly_trained = frozenset(newly_trained)
+        searches = {cell: search for search in study.searches for cell in study.cells_of(search)}
         self.cells = [
-            score_cell(cell, study.store, on_examples and partial(on_examples, cell))
+            CellScores.of(
+                score_cell(cell, study.store, on_examples and partial(on_examples, cell)),
+                searches.get(cell),
+            )
             for cell in study.cells
         ]
-        by_cell = {scores.planned: scores for scores in self.cells}
-        for search in study.searches:
-            annotate(search, [by_cell[cell] for cell in study.cells_of(search)])
-        self.blocks = build_blocks(self.cells, study.grid)
-        for block in self.blocks:
-            flag_masked(block)
+        self.groups = self.blocks = build_groups(self.cells, study.grid)  # `blocks` was released
+        self.figure_failures: dict[str, list[str]] = defaultdict(list)
+        """By section, what could not be drawn and why."""
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{self.summary[n]} {n}" for n in ("trained", "reused", "failed"))
@@ -74,7 +75,7 @@ class Results:
 
     @cached_property
     def sections(self) -> list[Section]:
-        sections = [section_of(block) for block in self.blocks]
+        sections = [section_of(group, self.figure_failures[group.title]) for group in self.groups]
         return [*sections, *combined_section(sections)]
 
     @cached_property
@@ -89,9 +90,9 @@ class Results:
             else:
                 counts["trained" if scores.planned.key in self._newly_trained else "reused"] += 1
             where = scores.planned.cell.columns
-            for flag, message, dataset in scores.flags:
-                scored_on = {"eval_dataset": dataset or where["dataset"]}
-                flags.append({"flag": flag, **where, **scored_on, "message": message})
+            for flag in scores.flags:
+                scored_on = {"eval_dataset": flag.dataset or where["dataset"]}
+                flags.append({"flag": flag.name, **where, **scored_on, "message": flag.message})
             failures += [
                 {
                     "name": names[scores.planned],
@@ -109,25 +110,25 @@ class Results:
             for search, name in search_names(self.study).items()
         ]
         verdicts = {section.title: section.verdict for section in self.sections if section.verdict}
-        found = {"flags": flags, "failures": failures, "searches": searches, "verdicts": verdicts}
-        return {"name": self.name, **counts, **found}
+        details = {"flags": flags, "failures": failures, "searches": searches, "verdicts": verdicts}
+        return {"name": self.name, **counts, **details}
 
     @property
     def ok(self) -> bool:
         return all(scores.is_complete for scores in self.cells)
 
 
-def metric_groups(scores: CellScores) -> Iterator[Group]:
+def metric_groups(scores: Scores) -> Iterator[Group]:
     dataset = scores.planned.cell.dataset.display
     yield dataset, "train", "training", {}, scores.training
     for evaluation, metrics in scores.metrics.items():
         part = evaluation.part
         yield part.dataset, part.split, evaluation.name, evaluation.settings, metrics
-    if (search := scores.search) and search.winner:
+    if isinstance(scores, CellScores) and (search := scores.search) and search.winner:
         yield dataset, "validation", "search", {}, {"trials": search.settings.trials}
 
 
-def _rows(scores: CellScores, groups: Iterable[Group]) -> Iterator[dict[str, Any]]:
+def _rows(scores: Scores, groups: Iterable[Group]) -> Iterator[dict[str, Any]]:
     start = (*scores.planned.cell.columns.values(), scores.planned.key)
     for *where, settings, metrics in groups:
         named = (*start, *where, settings_json(settings))
@@ -138,10 +139,16 @@ def _rows(scores: CellScores, groups: Iterable[Group]) -> Iterator[dict[str, Any
 def _trial_rows(search: Search) -> Iterator[dict[str, Any]]:
     template = search.template
     for number, values, state in trial_states(search):
-        own: Group = (template.dataset.display, "validation", "search", {"trial": number}, state)
+        outcome: Group = (
+            template.dataset.display,
+            "validation",
+            "search",
+            {"trial": number},
+            state,
+        )
         if scores := search.trials.get(number):
-            yield from _rows(scores, [*metric_groups(scores), own])
+            yield from _rows(scores, [*metric_groups(scores), outcome])
         else:  # its values did not go together, so there is no cell
             named = template.columns | {"settings": settings_json(template.settings | values)}
-            row = (*named.values(), "", *own[:3], settings_json(own[3]), "failed", 1)
+            row = (*named.values(), "", *outcome[:3], settings_json(outcome[3]), "failed", 1)
             yield dict(zip(COLUMNS, row, strict=True))

@@ -104,7 +104,7 @@ def _runs_of_search(search: Search, name: str) -> Iterator[ChildRun]:
     for number, values, state in trial_states(search):
         own = ChildRun("", "", "FAILED", {safe_name(n): str(v) for n, v in values.items()})
         if scores := search.trials.get(number):
-            own = _run_of(scores, "", {})
+            own = _run_of(CellScores.of(scores), "", {})
         yield replace(
             own,
             identity=key_of(search=identity, trial=number, cell=own.identity),

@@ -20,7 +20,7 @@ from orchestrator.execution.scheduler import Attempts, EvaluationScheduler
 from orchestrator.execution.shards import ActorKind, ShardQueue, cut_shards
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.planning.estimates import Costs
-from orchestrator.planning.pending import Ledger, OpenJob, PendingWork
+from orchestrator.planning.pending import OpenJob, OpenJobFinder, PendingWork
 from orchestrator.store.store import Failure, TrainedCell
 from tests.helpers import toy_grid, write_toy_data
 
@@ -118,7 +118,8 @@ def audit_jobs(tmp_path, victims):
     study = prepare(grid | {"evaluation": evaluation}, tmp_path / "out")
     (cell,) = study.cells
     targets = [replace(cell.untrained, weights=victim) for victim in victims]
-    return study, [OpenJob(Job(target, *cell.audit), range(40)) for target in targets]
+    audit, ids = next(s for s in cell.evaluations if s.evaluation.name == "audited")
+    return study, [OpenJob(Job(target, audit.again, ids), range(40)) for target in targets]
 
 
 def test_the_audit_too_takes_the_same_examples_for_every_victim(tmp_path):
@@ -154,7 +155,8 @@ def test_a_job_waits_for_its_inputs_and_is_dropped_if_one_fails(tmp_path):
     scheduler = EvaluationScheduler(study.store, progress, Attempts(), Costs())
     for weights in "xy":
         scheduler.add(
-            Ledger(study.store).open_jobs(cell, [replace(cell.untrained, weights=weights)]), ACTOR
+            OpenJobFinder(study.store).open_jobs(cell, [replace(cell.untrained, weights=weights)]),
+            ACTOR,
         )
     ran = []
     while shard := scheduler.queue.take(ACTOR, None, ()):

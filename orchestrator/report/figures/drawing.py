@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import textwrap
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,12 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from orchestrator.common.errors import first_line
 from orchestrator.common.escaping import printable
 from orchestrator.common.files import write_local
 
 DRAWING_VERSION = 1
 INDEX_FILE = ".drawn.json"
 PANEL_INCHES, PANELS_PER_ROW, DPI = (3.7, 2.9), 3, 110
+TITLE_CHARACTERS_PER_INCH = 12
 MAX_LEGEND, FLOOR_MARGIN = 24, 0.01
 DASHES = ("-", "--", "-.", ":", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1)), (0, (1, 3)))
 STYLE = {
@@ -61,23 +64,31 @@ class Chart:
     caption: str = ""
 
 
-def write_charts(folder: Path, charts: dict[str, Chart]) -> None:
-    """By file name. Only those that changed are drawn, and only ours are ever removed."""
+def write_charts(folder: Path, charts: dict[str, Chart]) -> dict[str, str]:
+    """By file name. Only those that changed are drawn, and only ours are ever removed.
+
+    Returns the cause for each chart that could not be drawn; the others are written all the same.
+    """
     try:
         drawn = dict(json.loads((folder / INDEX_FILE).read_bytes()))
     except (OSError, ValueError, TypeError):
         drawn = {}
-    digests = {}
+    digests, failures = {}, {}
     for stem, chart in charts.items():
         digests[stem] = hashlib.sha256(repr((DRAWING_VERSION, chart)).encode()).hexdigest()
         paths = {kind: folder / f"{stem}.{kind}" for kind in ("png", "pdf")}
         if drawn.get(stem) != digests[stem] or not all(path.exists() for path in paths.values()):
-            for kind, content in draw(chart).items():
-                write_local(paths[kind], content)
-    for stem in drawn.keys() - charts.keys():
+            try:
+                for kind, content in draw(chart).items():
+                    write_local(paths[kind], content)
+            except Exception as error:
+                failures[stem] = f"{type(error).__name__}: {first_line(error)}"
+                del digests[stem]
+    for stem in drawn.keys() - digests.keys():
         for kind in ("png", "pdf"):
             (folder / f"{Path(stem).name}.{kind}").unlink(missing_ok=True)
     write_local(folder / INDEX_FILE, json.dumps(digests, indent=1) + "\n")
+    return failures
 
 
 def draw(chart: Chart) -> dict[str, bytes]:
@@ -96,7 +107,9 @@ def draw(chart: Chart) -> dict[str, bytes]:
         figure.set_size_inches(max(4.5, columns * PANEL_INCHES[0]) + legend_inches, height)
         if labels:
             figure.legend(list(handles.values())[:MAX_LEGEND], labels, loc="outside right center")
-        figure.suptitle(printable(chart.title), fontsize=10, wrap=True)
+        # Not matplotlib's `wrap`, which reads text between dollar signs as a formula regardless.
+        width = int(TITLE_CHARACTERS_PER_INCH * figure.get_figwidth())
+        figure.suptitle(textwrap.fill(printable(chart.title), width), fontsize=10)
         files = {}
         for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             buffer = io.BytesIO()

@@ -7,13 +7,13 @@ from dataclasses import replace
 from statistics import fmean, stdev
 from typing import Any
 
-from orchestrator.planning.names import plain
+from orchestrator.evaluations.display import plain
 from orchestrator.report.figures.drawing import Chart, Panel, Series
 from orchestrator.report.tables.sweeps import Point, Sweep
-from orchestrator.results.groups import Row
+from orchestrator.results.groups import GroupRow
 
 LOG_RATIO = 20
-Styles = Mapping[Row, tuple[str, int]]
+Styles = Mapping[GroupRow, tuple[str, int]]
 """Each row's colour, and its number among the rows of that colour."""
 
 
@@ -22,7 +22,7 @@ def sweep_charts(sweep: Sweep, styles: Styles) -> Iterator[tuple[str, Chart]]:
         yield f"sweep-{sweep.subject}-{'-'.join(sweep.settings)}", _heat_maps(sweep)
         return
     for axis, setting in enumerate(sweep.settings):
-        panels = [_lines(sweep, axis, measure, styles) for measure in sweep.scales]
+        panels = [_lines(sweep, axis, measure, styles) for measure in sweep.measures]
         caption = "Bands are one standard deviation over the seeds."
         yield (
             f"sweep-{sweep.subject}-{setting}",
@@ -47,7 +47,7 @@ def axis_of(values: Sequence[Any]) -> tuple[dict[str, float], bool]:
 
 def _lines(sweep: Sweep, axis: int, measure: str, styles: Styles) -> Panel:
     places, is_log = axis_of([point.values[axis] for point in sweep.points])
-    scale = sweep.scales[measure]
+    scale = sweep.measures[measure].scale
     lines: dict[str, list[Point]] = defaultdict(list)
     for point in sorted(sweep.points, key=lambda point: places[plain(point.values[axis])]):
         pairs = enumerate(zip(sweep.settings, point.values, strict=True))
@@ -78,7 +78,7 @@ def _heat_maps(sweep: Sweep) -> Chart:
     xs, ys = (list(axis_of([point.values[n] for point in sweep.points])[0]) for n in (0, 1))
     lines = list(dict.fromkeys(point.line for point in sweep.points))
     # An attack's or a perturbation's settings leave the clean score as it is.
-    measures = list(sweep.scales)[1:2] if len(lines) > 1 else sweep.scales
+    measures = list(sweep.measures)[1:2] if len(lines) > 1 else sweep.measures
     x_ticks, y_ticks = ({float(n): _short(name) for n, name in enumerate(own)} for own in (xs, ys))
     blank = Panel(sweep.settings[0], sweep.settings[1], x_ticks=x_ticks, y_ticks=y_ticks)
     panels = []
@@ -88,7 +88,7 @@ def _heat_maps(sweep: Sweep) -> Chart:
             for point in sweep.points:
                 if point.line == line and (seeds := point.numbers[measure]):
                     x, y = map(plain, point.values)
-                    heat[ys.index(y)][xs.index(x)] = sweep.scales[measure] * fmean(seeds)
+                    heat[ys.index(y)][xs.index(x)] = sweep.measures[measure].scale * fmean(seeds)
             title = f"{line}: {measure}" if len(lines) > 1 else measure
             if not all(math.isnan(value) for row in heat for value in row):
                 panels.append(replace(blank, title=title, heat=heat))

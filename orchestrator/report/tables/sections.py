@@ -1,28 +1,26 @@
-"""From blocks to the sections that every format prints."""
+"""From groups to the sections that every format prints."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from orchestrator.report.tables.comparisons import comparison_tables
-from orchestrator.report.tables.layouts import layout_tables
-from orchestrator.report.tables.notes import block_notes
+from orchestrator.report.tables.layouts import detail_tables, overview
+from orchestrator.report.tables.notes import group_notes
 from orchestrator.report.tables.searches import search_notes, search_table, searches_in
 from orchestrator.report.tables.sweeps import find_sweeps
 from orchestrator.report.tables.table import Section, Table
 from orchestrator.report.tables.verdict import verdict
 from orchestrator.results.groups import ComparisonGroup
 
-PAPERS = ("Attacks, as in", "Consistency, as in")
 
-
-def section_of(block: ComparisonGroup) -> Section:
-    overview, *details = layout_tables(block)
-    searches = searches_in(block)
-    tables = [overview, *comparison_tables(block), *details]
+def section_of(group: ComparisonGroup, warnings: Sequence[str] = ()) -> Section:
+    details = sorted(detail_tables(group), key=lambda table: not table.in_terminal)
+    searches = searches_in(group)
+    tables = [overview(group), *comparison_tables(group), *details]
     tables += [search_table(searches)] if searches else []
-    tables += [sweep.table() for sweep in find_sweeps(block)]
-    notes = [*block_notes(block, tables), *search_notes(searches)]
-    return Section(block.title, tables, sorted(notes, key=lambda n: n[0] == "!"), verdict(block))
+    tables += [sweep.table() for sweep in find_sweeps(group)]
+    notes = [*group_notes(group, tables), *search_notes(searches), *(f"! {w}" for w in warnings)]
+    return Section(group.title, tables, sorted(notes, key=lambda n: n[0] == "!"), verdict(group))
 
 
 def combined_section(sections: Sequence[Section]) -> list[Section]:
@@ -30,7 +28,7 @@ def combined_section(sections: Sequence[Section]) -> list[Section]:
     alike: dict[tuple[str, ...], list[tuple[str, Table]]] = defaultdict(list)
     for section in sections:
         for table in section.tables:
-            if table.caption.startswith(PAPERS):
+            if table.across_datasets:
                 alike[table.caption, *table.flat_header].append((section.title, table))
     tables = []
     for parts in (parts for parts in alike.values() if len(parts) > 1):

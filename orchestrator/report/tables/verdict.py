@@ -1,38 +1,37 @@
-"""What a block's numbers allow one to say, in a few sentences."""
+"""What a group's numbers allow one to say, in a few sentences."""
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from orchestrator.evaluations.audit import Audited
-from orchestrator.report.tables.comparisons import p_value, points, rate_interval
+from orchestrator.report.tables.comparisons import interval_of, p_value, points
 from orchestrator.report.tables.layouts import SECONDS
-from orchestrator.results.groups import ComparisonGroup, Row
+from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import Ranking, rank
 from orchestrator.results.statistics import ALPHA, Sample, difference
 
 MAX_NAMED = 6
 
 
-def verdict(block: ComparisonGroup) -> str:
-    return " ".join(_sentences(block, rank(block, block.headline)))
+def verdict(group: ComparisonGroup) -> str:
+    return " ".join(_sentences(group, rank(group, group.headline)))
 
 
-def leader(block: ComparisonGroup) -> Row | None:
+def leader(group: ComparisonGroup) -> GroupRow | None:
     """The best by the headline. A masked model leads only if no honest one is tied with it."""
-    top = rank(block, block.headline).top
-    return next((row for row in top if not _has(block, row, "masked")), next(iter(top), None))
+    top = rank(group, group.headline).top
+    return next((row for row in top if not _has(group, row, "masked")), next(iter(top), None))
 
 
-def _sentences(block: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
-    measure, best = _measure(block), leader(block)
-    if not all(scores.is_complete for scores in block.cells):
+def _sentences(group: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
+    measure, best = _measure(group), leader(group)
+    if not all(scores.is_complete for scores in group.cells):
         yield "Some results are missing, so this is provisional."
     if best:
-        yield from _about_the_best(block, ranking, best, measure)
+        yield from _about_the_best(group, ranking, best, measure)
     elif len(ranking.ranked) == 1:
         (row,) = ranking.ranked
         sample = ranking.samples[row]
-        yield f"{row.name} has {measure} of {_per_cent(sample)}."
+        yield f"{row.name} has {measure} of {_per_cent(group, sample)}."
     elif ranking.ranked:
         means = [100 * ranking.samples[row].mean for row in ranking.ranked]
         yield (
@@ -42,15 +41,15 @@ def _sentences(block: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
     if ranking.excluded:
         barred = [f"{row.name} ({flag})" for row, flag in ranking.excluded.items()]
         yield f"Not ranked: {_listed(barred)}."
-    if masked := [row.name for row in block.rows if _has(block, row, "masked")]:
+    if masked := [row.name for row in group.rows if _has(group, row, "masked")]:
         yield f"The audit found that {_listed(masked)} looked more robust than is so."
 
 
 def _about_the_best(
-    block: ComparisonGroup, ranking: Ranking, best: Row, measure: str
+    group: ComparisonGroup, ranking: Ranking, best: GroupRow, measure: str
 ) -> Iterator[str]:
     sample, tied = ranking.samples[best], [row.name for row in ranking.top if row is not best]
-    value = f"{measure} of {_per_cent(sample)}"
+    value = f"{measure} of {_per_cent(group, sample)}"
     if not tied:
         yield f"{best.name} is best, with {value}."
     else:
@@ -67,41 +66,41 @@ def _about_the_best(
         if found and found.p is not None:
             judged = "more than chance" if found.p < ALPHA else "which may be chance"
             test = f", {judged} (p {'' if found.p < 0.001 else '= '}{p_value(found.p)})"
-        margin = points(gain.value, gain.interval, signed=True)
+        margin = points(group.headline.style, gain.value, gain.interval, signed=True)
         yield f"That is {margin} points against {other.name}{test}."
-        if costs := list(_costs(block, best, other)):
+        if costs := list(_costs(group, best, other)):
             yield f"It comes with {' and '.join(costs)}."
-    if block.attack_names and not block.named(Audited) and _has(block, best, "miscalibrated"):
+    if group.hardest.steers_by_scores and _has(group, best, "miscalibrated"):
         yield f"{best.name} is miscalibrated and was not audited, so this may be an illusion."
 
 
-def _costs(block: ComparisonGroup, best: Row, other: Row) -> Iterator[str]:
-    clean = block.clean_columns[0]
-    own, theirs = block.sample(best, clean), block.sample(other, clean)
-    if own and theirs and clean != block.headline:
+def _costs(group: ComparisonGroup, best: GroupRow, other: GroupRow) -> Iterator[str]:
+    clean = group.clean
+    own, theirs = group.sample(best, clean), group.sample(other, clean)
+    if own and theirs and clean != group.headline:
         change = difference(own, theirs)
-        yield f"{points(change.value, change.interval, True)} points of clean {block.quality}"
-    seconds = [block.numbers(row, SECONDS) for row in (best, other)]
+        shown = points(clean.style, change.value, change.interval, True)
+        yield f"{shown} points of clean {clean.style.label}"
+    seconds = [group.numbers(row, SECONDS) for row in (best, other)]
     if all(seconds) and fmean(seconds[1]):
         yield f"{fmean(seconds[0]) / fmean(seconds[1]):.1f} times the training time"
 
 
-def _measure(block: ComparisonGroup) -> str:
-    label, quality = block.headline.label, block.quality
-    if block.headline in block.clean_columns:
-        return f"a clean {quality}"
-    if label == "audited":
-        return "an audited accuracy"
-    article = "a" if block.summarises else "an"
-    return f"{article} {quality} under {label.replace('all_attacks', 'all attacks')}"
+def _measure(group: ComparisonGroup) -> str:
+    phrase = group.hardest.phrase.format(
+        metric=group.headline.style.label, name=group.headline.label
+    )
+    return f"{'an' if phrase[0] in 'aeiou' else 'a'} {phrase}"
 
 
-def _per_cent(sample: Sample) -> str:
-    return points(sample.mean, rate_interval(sample)).replace(" [", "% [")
+def _per_cent(group: ComparisonGroup, sample: Sample) -> str:
+    return points(
+        group.headline.style, sample.mean, interval_of(group, group.headline, sample)
+    ).replace(" [", "% [")
 
 
-def _has(block: ComparisonGroup, row: Row, name: str) -> bool:
-    return any(flag.name == name for _, flag in block.flags(row))
+def _has(group: ComparisonGroup, row: GroupRow, name: str) -> bool:
+    return any(flag.name == name for _, flag in group.flags(row))
 
 
 def _listed(names: Sequence[str]) -> str:

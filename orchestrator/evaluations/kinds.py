@@ -1,0 +1,35 @@
+"""The kinds of evaluation, in the order of their columns. A new one is a file and a line here."""
+
+from orchestrator.common.errors import InputError
+from orchestrator.evaluations import (
+    attacks,
+    attention,
+    audit,
+    certificate,
+    clean,
+    consistency,
+    paper_score,
+    perturbed,
+)
+from orchestrator.evaluations.base import Sampled
+from orchestrator.evaluations.request import Request
+
+KINDS = (
+    clean.plan,
+    attacks.plan,
+    audit.plan,
+    perturbed.plan,
+    consistency.plan,
+    attention.plan,
+    paper_score.plan,
+    certificate.plan,
+)
+
+
+def plan_evaluations(request: Request) -> list[Sampled]:
+    for plan in KINDS:
+        request.planned += list(plan(request))
+    for entry in request.scoring.bounds:
+        if entry.name not in request.claimed_bounds:
+            raise InputError(f"no kind of evaluation computes the bound {entry.name!r}.")
+    return request.planned

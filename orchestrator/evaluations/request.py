@@ -1,0 +1,109 @@
+"""What a kind of evaluation is told when it plans its part of a cell."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from orchestrator.data.dataset import Dataset
+from orchestrator.evaluations.base import Sampled
+from orchestrator.evaluations.display import Kind
+from orchestrator.evaluations.splits import SplitRef
+from orchestrator.grid.cells import Scoring
+from orchestrator.grid.checker import Checker, locate
+from orchestrator.grid.components import Component
+from orchestrator.grid.entries import Entry
+from orchestrator.grid.schema import EvaluationSettings
+from orchestrator.models.units import ModelRef, Named, Resource
+from trainers.settings import SUMMARISATION
+
+
+class Trained(NamedTuple):
+    """What evaluations need to know of a cell's training."""
+
+    has_lora: bool
+    prior_fraction: float | None
+    trials: int
+    """The number of trials among which a search chose its settings; 1 without a search."""
+
+
+@dataclass(eq=False)
+class Request:
+    """One cell's `evaluation` section, on one split of one dataset.
+
+    Faults of the grid go to `report`, or are raised as InputError to be shown at the method.
+    """
+
+    scoring: Scoring
+    part: SplitRef
+    """The split to score: `validation` for a search's trial, else `test`."""
+    train: SplitRef
+    """The training split of the cell's own dataset."""
+    target: ModelRef
+    """The cell's model, before training."""
+    trained: Trained | None
+    """None where the model is scored as it is."""
+    checker: Checker
+    find: Callable[[str, str, bool], Resource]
+    """Finds a resource by its kind and name. The flag allows pickled weights."""
+    planned: list[Sampled] = field(default_factory=list)
+    claimed_bounds: set[str] = field(default_factory=set)
+
+    @property
+    def settings(self) -> EvaluationSettings:
+        return self.scoring.settings
+
+    @property
+    def dataset(self) -> Dataset:
+        assert self.part.source is not None
+        return self.part.source
+
+    @property
+    def summarises(self) -> bool:
+        return self.dataset.task == SUMMARISATION
+
+    @property
+    def is_own_test(self) -> bool:
+        """False for a search's trial, and for a dataset that the model is transferred to."""
+        return self.part.split == "test" and self.part.dataset == self.train.dataset
+
+    @cached_property
+    def sample(self) -> list[str]:
+        """The ids of the `evaluation.examples` examples."""
+        return self.part.rows.sampling_order[: self.settings.examples]
+
+    @property
+    def whole(self) -> list[str]:
+        """All ids for classes, which are quick to predict, and the sample for summaries."""
+        return self.sample if self.summarises else self.part.rows.sampling_order
+
+    def earlier(self, kind: type[Kind]) -> list[Kind]:
+        """The evaluations of this class that the kinds before it have planned."""
+        return [evaluation for evaluation, _ in self.planned if isinstance(evaluation, kind)]
+
+    def bounds(self, name: str) -> list[Entry[Component]]:
+        """The grid's entries for this bound. One that no kind asks for is an error."""
+        self.claimed_bounds.add(name)
+        return [entry for entry in self.scoring.bounds if entry.name == name]
+
+    def report(self, setting: str, message: str) -> None:
+        self.checker.report(locate(self.scoring.layers, (setting,)), message)
+
+    def at(self, setting: str) -> AbstractContextManager[None]:
+        """Reports an InputError as a fault of this setting."""
+        return self.checker.at(locate(self.scoring.layers, (setting,)))
+
+    def resources(self, names: Mapping[str, str]) -> Named:
+        """By the setting that names each. One that cannot be found is reported and left out."""
+        resources = []
+        for kind, name in names.items():
+            with self.at(kind):
+                resources.append((kind, self.find(kind, name, self.settings.allow_pickle)))
+        return tuple(resources)
+
+    def changed(self, names: Iterable[str]) -> dict[str, Any]:
+        """Those of these settings that differ from their defaults."""
+        fields = EvaluationSettings.model_fields
+        values = {name: getattr(self.settings, name) for name in names if name in fields}
+        return {name: value for name, value in values.items() if value != fields[name].default}
