@@ -31,6 +31,9 @@ DEFAULT_SPACES: dict[str, dict[str, Range]] = {
     "r3f": {"sigma": _log(1e-5, 1), "lambda": _log(0.1, 10)},
     "smart": {"epsilon": _log(0.005, 0.5), "lambda": _log(0.1, 10)},
     "s2r2": {"eta": _log(1e-3, 10), "lambda": _log(0.1, 100)},
+    "augment": {"rate": Range(low=0.05, high=0.6), "consistency": Range(low=0, high=6)},
+    "adversarial_training": {"fraction": _log(0.05, 1)},
+    "ascc": {"beta": _log(0.25, 8)},
     "label_smoothing": {"smoothing": _log(0.01, 0.5)},
 }
 

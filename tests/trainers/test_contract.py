@@ -59,6 +59,18 @@ class TestS2R2(MethodContract):
     method = methods.S2R2(steps=2)
 
 
+class TestAugment(MethodContract):
+    method = methods.Augment(edits="both", rate=0.8, worst_of=2, consistency=1.0)
+
+
+class TestAdversarialTraining(MethodContract):
+    method = methods.AdversarialTraining(clean_epochs=0, max_attempts=16)
+
+
+class TestASCC(MethodContract):
+    method = methods.ASCC(steps=2)
+
+
 class TestLabelSmoothing(MethodContract):
     method = methods.LabelSmoothing()
 

@@ -24,6 +24,9 @@ CASES = {
     "r3f": (methods.R3F(sigma=0.05), {}),
     "smart": (methods.SMART(), {}),
     "s2r2": (methods.S2R2(eta=1), {"architecture": "bart", "task": "summarisation", "lora": {}}),
+    "augment": (methods.Augment(edits="both", rate=0.8, consistency=1), {"pairs": True}),
+    "adversarial_training": (methods.AdversarialTraining(clean_epochs=0), {"architecture": "gpt2"}),
+    "ascc": (methods.ASCC(steps=2), {"gradient_accumulation": 2}),
     "label_smoothing": (methods.LabelSmoothing(), {}),
     "infobert": (methods.InfoBERT(), {}),
 }

@@ -1,5 +1,8 @@
 """The built-in methods, one file each."""
 
+from trainers.methods.adversarial_training import AdversarialTraining
+from trainers.methods.ascc import ASCC
+from trainers.methods.augment import Augment
 from trainers.methods.base import Method, Numbers, Setup
 from trainers.methods.dsrm import DSRM
 from trainers.methods.finetune import FineTune
@@ -29,12 +32,16 @@ METHODS: dict[str, type[Method]] = {
         R3F,
         SMART,
         S2R2,
+        Augment,
+        AdversarialTraining,
+        ASCC,
         LabelSmoothing,
         NoTraining,
     )
 }
 
 __all__ = [
+    "ASCC",
     "DSRM",
     "METHODS",
     "PGD",
@@ -42,6 +49,8 @@ __all__ = [
     "S2R2",
     "SMART",
     "TAVAT",
+    "AdversarialTraining",
+    "Augment",
     "FineTune",
     "FloodingX",
     "FreeLB",

@@ -1,4 +1,4 @@
-"""Keeping a model's output the same on perturbed embeddings: what R3F, SMART and S²R² share."""
+"""Keeping the output the same on perturbed embeddings: what R3F, SMART, S²R² and ASCC share."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +20,21 @@ def symmetric_kl(batch: Batch, first: Tensor, second: Tensor) -> Tensor:
     """KL(p‖q) + KL(q‖p) from logits, per example; for a summary, the mean over its tokens."""
     log_p, log_q = first.log_softmax(-1), second.log_softmax(-1)
     return batch.per_example(((log_p.exp() - log_q.exp()) * (log_p - log_q)).sum(-1))
+
+
+def kl_divergence(batch: Batch, first: Tensor, second: Tensor) -> Tensor:
+    """KL(p‖q) from logits, per example; for a summary, the mean over its tokens."""
+    log_p, log_q = first.log_softmax(-1), second.log_softmax(-1)
+    return batch.per_example((log_p.exp() * (log_p - log_q)).sum(-1))
+
+
+@torch.no_grad()
+def embedding_rms(task: Task) -> Tensor:
+    """The root mean square of the word embeddings, through their module: BART's scales them."""
+    words, width = task.word_embeddings.weight.shape
+    chunks = torch.arange(words, device=task.device).split(4096)
+    squares = torch.stack([task.word_embeddings(ids).float().square().sum() for ids in chunks])
+    return (squares.sum() / (words * width)).sqrt()
 
 
 class Consistency(Method):
@@ -61,14 +76,8 @@ class BoxAscent(Consistency):
         return self.steps + 2
 
     def create_state(self, task: Task) -> nn.Module:
-        words, width = task.word_embeddings.weight.shape
-        with torch.no_grad():  # through the module, which for BART applies a scale
-            chunks = torch.arange(words, device=task.device).split(4096)
-            squares = torch.stack(
-                [task.word_embeddings(ids).float().square().sum() for ids in chunks]
-            )
         state = nn.Module()
-        state.register_buffer("embedding_rms", (squares.sum() / (words * width)).sqrt())
+        state.register_buffer("embedding_rms", embedding_rms(task))
         return state
 
     def worst_delta(

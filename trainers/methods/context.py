@@ -11,7 +11,7 @@ from trainers.lora import adapter_pairs
 from trainers.optimiser import OptimiserView
 from trainers.settings import TrainingSettings
 from trainers.tasks.base import Batch, Encoded, Task, examples_of
-from trainers.tasks.live import LiveClassifier, score_rows
+from trainers.tasks.live import LiveClassifier, row_losses
 from trainers.team import ALONE, Team, even_parts
 
 
@@ -110,10 +110,8 @@ class StepContext:
 
     def losses(self, examples: Sequence[Example]) -> Tensor:
         """Each example's loss under the current weights, without dropout or gradients."""
-        if not examples:
-            return torch.zeros(0, dtype=self.task.dtype, device=self.task.device)
         size = -(-self.training.micro_batch_size // self.team.size)
-        return score_rows(self.task, self.task.encode(examples), size, lambda out: out.losses)
+        return row_losses(self.task, self.task.encode(examples), size)
 
     def classifier(self) -> LiveClassifier:
         """The model that is being trained, as something to query or attack."""

@@ -2,13 +2,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
+from torch import nn
 
 from trainers.methods.ascent import token_noise
 from trainers.methods.base import Numbers, Space, log_range
-from trainers.methods.consistency import Consistency, symmetric_kl
+from trainers.methods.consistency import Consistency, embedding_rms, symmetric_kl
 from trainers.methods.context import StepContext
 from trainers.settings import SUMMARISATION
-from trainers.tasks.base import Batch
+from trainers.tasks.base import Batch, Task
+
+SMALLEST_IN_BF16 = 0.05
+"""The weakest noise, relative to the embeddings' RMS, whose effect stands out from rounding."""
 
 
 class R3F(Consistency):
@@ -26,9 +30,14 @@ class R3F(Consistency):
     positions, so its λ is stronger than ours by the padded target length; and the passes share
     their dropout masks. At σ = 1e-5 the term is then all but zero, and R3F all but fine-tuning:
     raise σ, or set `share_dropout: false` for fairseq's behaviour, where S measures dropout.
+
+    Under bf16 the last layer runs in float32. Noise under 5% of the embeddings' RMS would still be
+    lost in rounding, so it is amplified to that size by a factor a. S grows with the square of a
+    small δ, and is divided by a² again.
     """
 
     name = "r3f"
+    bf16_version = 2
 
     sigma: float = Field(default=1e-5, ge=0, description="σ, in the embeddings' own units.")
     weight: float = Field(default=1.0, ge=0, alias="lambda", description="λ, the weight of S.")
@@ -38,13 +47,30 @@ class R3F(Consistency):
     def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
         return {"sigma": log_range(1e-5, 1), "lambda": log_range(0.1, 10)}
 
+    def create_state(self, task: Task) -> nn.Module:
+        state = nn.Module()
+        if task.bf16:
+            state.register_buffer("embedding_rms", embedding_rms(task))
+        return state
+
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         summarises = context.task.name == SUMMARISATION
         normal = summarises if self.noise == "auto" else self.noise == "normal"
+        gain = self._amplification(context, self.sigma if normal else self.sigma / 3**0.5)
         divergences = []
         for batch in batches:
             forward = self.passes(batch, context)
-            clean, noisy = forward(None), forward(self.sigma * token_noise(batch, context, normal))
-            divergences.append(symmetric_kl(batch, clean.logits, noisy.logits))
+            with context.task.unrounded_logits():
+                clean = forward(None)
+                noisy = forward(gain * self.sigma * token_noise(batch, context, normal))
+            divergences.append(symmetric_kl(batch, clean.logits, noisy.logits) / gain**2)
             context.backward(clean.losses + self.weight * divergences[-1])
         return {"divergence": context.mean(divergences)}
+
+    def _amplification(self, context: StepContext, deviation: float) -> float:
+        # With independent dropout, S measures the masks, which no rounding hides.
+        if not (context.task.bf16 and self.share_dropout and deviation):
+            return 1.0
+        rms = getattr(context.state, "embedding_rms", None)  # a subclass may have another state
+        rms = embedding_rms(context.task) if rms is None else rms
+        return max(1.0, SMALLEST_IN_BF16 * rms.item() / deviation)

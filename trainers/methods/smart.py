@@ -25,9 +25,12 @@ class SMART(BoxAscent):
     Departures: there is no proximal term, as in the authors' mt-dnn; the radii are relative, not
     absolute; the first δ is clipped too; the passes share their dropout masks. Unlike mt-dnn, it
     perturbs the word embeddings, keeps δ within ε and detaches neither side of S.
+
+    Under bf16 the last layer runs in float32: rounded logits would often be equal, and g zero.
     """
 
     name = "smart"
+    bf16_version = 2
 
     weight: float = Field(default=1.0, ge=0, alias="lambda", description="λ, the weight of S.")
 
@@ -36,7 +39,9 @@ class SMART(BoxAscent):
         return {"epsilon": log_range(0.005, 0.5), "lambda": log_range(0.1, 10)}
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
-        return {"divergence": context.mean([self._train_on(batch, context) for batch in batches])}
+        with context.task.unrounded_logits():
+            divergences = [self._train_on(batch, context) for batch in batches]
+        return {"divergence": context.mean(divergences)}
 
     def _train_on(self, batch: Batch, context: StepContext) -> Tensor:
         forward = self.passes(batch, context)

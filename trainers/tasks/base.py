@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from trainers.examples import Example
+from trainers.tasks.precision import in_float32
 
 Encoded = dict[str, Any]
 IGNORED = -100
@@ -113,13 +114,16 @@ class Task(ABC):
         finally:
             self.model.train(was_training)
 
-    @contextmanager
-    def without_autocast(self) -> Iterator[None]:
-        bf16, self.bf16 = self.bf16, False
-        try:
-            yield
-        finally:
-            self.bf16 = bf16
+    def unrounded_logits(self) -> AbstractContextManager[None]:
+        """For passes whose logits are compared: under bf16, the last layer runs in float32.
+
+        bfloat16 has eight bits, so logits that differ by less than about 0.4% would come out equal.
+        """
+        return in_float32(self.output_layers() if self.bf16 else [])
+
+    def output_layers(self) -> list[nn.Linear]:
+        """The linear layer that gives the logits, and any copy of it that LoRA keeps."""
+        return []
 
     @contextmanager
     def running(self, delta: Tensor | None = None) -> Iterator[None]:

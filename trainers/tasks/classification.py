@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from trainers.errors import TrainingError
@@ -109,6 +109,13 @@ class ClassificationTask(Task):
             return Output(losses, logits)
         states = tuple(state.to(self.dtype) for state in result.hidden_states)
         return Output(losses, logits, states, self._state_read_by_head(states[-1], batch))
+
+    def output_layers(self) -> list[nn.Linear]:
+        # Heads go by many names, so take what lies outside the body and has a row per class.
+        model = self.model.get_base_model() if hasattr(self.model, "peft_config") else self.model
+        body = set(model.base_model.modules())
+        layers = (m for m in model.modules() if isinstance(m, nn.Linear) and m not in body)
+        return [layer for layer in layers if layer.out_features == model.config.num_labels]
 
     def _state_read_by_head(self, last_layer: Tensor, batch: Batch) -> Tensor:
         if not hasattr(self.model, "score"):  # what transformers calls a causal model's head

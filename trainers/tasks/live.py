@@ -1,4 +1,4 @@
-"""Querying a classifier while it is being trained."""
+"""Querying a model while it is being trained."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,44 +6,34 @@ import torch
 from torch import Tensor
 
 from trainers.errors import TrainingError
-from trainers.examples import Example, Text
-from trainers.settings import CLASSIFICATION
-from trainers.tasks.base import Encoded, Output, Task
-
-ROWS_AT_ONCE = {"cpu": 32, "cuda": 128}
+from trainers.examples import Text
+from trainers.tasks.base import Encoded, Task
+from trainers.tasks.classification import ClassificationTask
+from trainers.tasks.classifier import Classifier
+from trainers.tasks.tokens import Tokens
 
 
 @torch.no_grad()
-def score_rows(
-    task: Task, rows: Sequence[Encoded], size: int, read: Callable[[Output], Tensor]
-) -> Tensor:
-    """What `read` takes from the output, per row and in the rows' order, without dropout.
-
-    Rows of like length share a batch, to spend less on padding.
-    """
+def row_losses(task: Task, rows: Sequence[Encoded], size: int) -> Tensor:
+    """Each row's loss without dropout. Rows of like length share a batch, to save padding."""
     order = sorted(range(len(rows)), key=lambda index: rows[index]["length"])
+    losses = torch.empty(len(rows), dtype=task.dtype, device=task.device)
     with task.without_dropout():
-        parts = [
-            read(task.forward(task.collate([rows[i] for i in order[start : start + size]])))
-            for start in range(0, len(order), size)
-        ]
-    return torch.cat(parts)[torch.tensor(order).argsort()]
+        for start in range(0, len(order), size):
+            chosen = order[start : start + size]
+            losses[chosen] = task.forward(task.collate([rows[index] for index in chosen])).losses
+    return losses
 
 
-class LiveClassifier:
-    """Texts → logits from the current weights, in float32 and without dropout or gradients."""
+class LiveClassifier(Classifier):
+    """Texts → logits from the task's current weights, in float32 and without dropout."""
 
     def __init__(self, task: Task, heartbeat: Callable[[], None] = lambda: None) -> None:
-        if task.name != CLASSIFICATION:
+        if not isinstance(task, ClassificationTask):
             raise TrainingError("A summariser is no classifier. Use context.losses instead.")
-        self._task, self._heartbeat = task, heartbeat
+        super().__init__(task.model, task.tokenizer, task.max_length)
+        self._heartbeat = heartbeat
 
-    def logits(self, texts: Sequence[Text]) -> Tensor:
-        task = self._task
-        if not texts:
-            return torch.empty(0, task.model.config.num_labels)
-        self._heartbeat()
-        rows = task.encode([Example(text, 0) for text in texts])
-        size = ROWS_AT_ONCE.get(task.device.type, ROWS_AT_ONCE["cpu"])
-        with task.without_autocast():
-            return score_rows(task, rows, size, lambda output: output.logits).cpu()
+    def tokenise(self, texts: Sequence[Text]) -> list[Tokens]:
+        self._heartbeat()  # every query passes through here, even on evaluation's fast path
+        return super().tokenise(texts)

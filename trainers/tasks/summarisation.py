@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
@@ -140,6 +140,10 @@ class SummarisationTask(Task):
             logits, batch.labels[batch.predicted], reduction="none"
         )
         return Output(batch.per_example(per_token), logits, target_states=fed[0].to(self.dtype))
+
+    def output_layers(self) -> list[nn.Linear]:
+        head = self.model.get_output_embeddings()
+        return [layer for layer in head.modules() if isinstance(layer, nn.Linear)]
 
     def save(self, folder: Path) -> None:
         if hasattr(self.model, "peft_config"):
