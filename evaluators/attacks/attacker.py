@@ -41,10 +41,12 @@ class Attacker:
 
     def prepare(self, classifier: Classifier | Victim, attack: Attack) -> None:
         """Load what the attack needs. A fault that would hit every example is raised here."""
-        from evaluators.attacks.parts.assembly import assemble
+        from evaluators.attacks.parts.assembly import assemble, check_access
 
         self.toolkit.ensure_downloads(attack)
-        assemble(attack, self.toolkit, Victim.of(classifier))
+        victim = Victim.of(classifier)
+        assemble(attack, self.toolkit, victim)
+        check_access(attack, victim)
 
     def attack_all(
         self,
@@ -58,18 +60,33 @@ class Attacker:
         Attacks on one example share the victim's logits, so list them next to each other.
         `labels_only` replaces each attack's search by a random one that sees no scores.
         """
-        from evaluators.attacks.parts.assembly import attack_example
+        from evaluators.attacks.parts.example_attack import ExampleAttack
+
+        victim = Victim.of(classifier)
+
+        def run(attack: Attack, example: Example) -> Record:
+            return ExampleAttack(attack, self.toolkit, victim, example, labels_only).run()
+
+        yield from self.search_all(victim, work, run, heartbeat)
+
+    def search_all(
+        self,
+        victim: Victim,
+        work: Iterable[tuple[Attack, Example]],
+        run: Callable[[Attack, Example], Record],
+        heartbeat: Callable[[], None] = lambda: None,
+    ) -> Iterator[tuple[int, Record]]:
+        """Call `run` on each item, with the example's seed and the attack's timeout."""
         from evaluators.attacks.parts.words import remembered_word_splits
 
-        victim, work = Victim.of(classifier), list(work)
+        work = list(work)
         for attack in {id(attack): attack for attack, _ in work}.values():
             self.prepare(victim, attack)
         positions: dict[Search, int] = {}
 
         def searches() -> Iterator[Search]:
             for position, (attack, example) in enumerate(work):
-                call = partial(attack_example, attack, self.toolkit, victim, example, labels_only)
-                search = Search(call, seed_of(example), attack.timeout)
+                search = Search(partial(run, attack, example), seed_of(example), attack.timeout)
                 positions[search] = position
                 yield search
 

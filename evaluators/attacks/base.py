@@ -1,19 +1,52 @@
 """The interface of an attack, built in or a user's."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
+from evaluators.attacks.edits import Edit
+from evaluators.protocols import ACCESS, Gives, Record, Text
 from evaluators.settings import Named
 
 if TYPE_CHECKING:
     from evaluators.attacks.parts.toolkit import Toolkit
+    from evaluators.attacks.probe import Probe
 
 ATTACKER_VERSION = 1
 """Raise it when a change to the code that all attacks share alters an outcome."""
 RESOURCE_NAMES = ("synonyms", "tagger", "encoder", "masked_lm", "wordnet")
+
+
+class CommonSetting:
+    """Marks a setting of every attack, to tell it from a plug-in's own field of the same name."""
+
+
+MaxEdits = Annotated[int | None, Field(ge=1, description="Edits per example."), CommonSetting]
+SearchName = Annotated[
+    Literal["own", "gradient", "worst_case"],
+    Field(description="How the attack's edits are searched."),
+    CommonSetting,
+]
+QueriesPerWord = Annotated[
+    float | None, Field(gt=0, description="A query budget that grows with the text."), CommonSetting
+]
+KeepPolarity = Annotated[
+    bool, Field(description="Forbid antonyms, and adding or removing a negation."), CommonSetting
+]
+LATER_SETTINGS: dict[str, object] = {
+    "max_edits": None,
+    "search": "own",
+    "queries_per_word": None,
+    "keep_polarity": False,
+}
+"""Settings newer than some plug-ins, each with the value at which it does nothing."""
+
+
+def _is_common(cls: type[Named], name: str) -> bool:
+    return name in cls.model_fields and CommonSetting in cls.model_fields[name].metadata
 
 
 class Recipe(NamedTuple):
@@ -30,6 +63,10 @@ class Attack(Named):
     uses: ClassVar[frozenset[str]] = frozenset()
     """Which of `RESOURCE_NAMES` the recipe takes from the toolkit."""
     not_in_key: ClassVar[frozenset[str]] = frozenset({"timeout"})
+    not_in_key_at: ClassVar[dict[str, object]] = LATER_SETTINGS
+    own_search_needs: ClassVar[Gives] = "scores"
+    worst_case_queries: ClassVar[int] = 10_000
+    """Without a budget, what `worst_case` may spend after the attack's own search."""
 
     query_budget: int | None = Field(default=None, ge=1, description="Model queries per example.")
     max_words_changed: float | None = Field(
@@ -44,12 +81,33 @@ class Attack(Named):
     timeout: float = Field(
         default=1800.0, gt=0, description="Seconds until an example is undecided."
     )
+    max_edits: MaxEdits = None
+    search: SearchName = "own"
+    queries_per_word: QueriesPerWord = None
+    keep_polarity: KeepPolarity = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in LATER_SETTINGS:
+            # pydantic would take a plug-in's method or property of that name for a default value.
+            owner = next((base for base in cls.__mro__ if name in vars(base)), None)
+            if owner and name not in vars(owner).get("__annotations__", {}):
+                cls.__annotations__[name] = ClassVar
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         cls.uses = frozenset(cls.uses)
         if not cls.uses <= set(RESOURCE_NAMES):
             raise TypeError(f"{cls.__name__}.uses should be a set of some of {RESOURCE_NAMES}")
+        declared = dict(cls.not_in_key_at)
+        for name, neutral in LATER_SETTINGS.items():
+            if _is_common(cls, name):
+                declared[name] = neutral
+            elif "not_in_key_at" not in vars(cls) and any(
+                issubclass(base, Attack) and _is_common(base, name) for base in cls.__bases__
+            ):
+                declared.pop(name, None)  # the plug-in's own field stays in its key
+        cls.not_in_key_at = declared
 
     @abstractmethod
     def recipe(self, toolkit: "Toolkit") -> Recipe:
@@ -59,5 +117,66 @@ class Attack(Named):
         """The constraint that `min_similarity` sets."""
         return toolkit.similarity(threshold, metric="cosine")
 
+    def as_cosine(self, similarity: float) -> float:
+        """Convert the `similarity` of a record, if the constraint uses another metric."""
+        return similarity
+
+    def extra_metrics(self, records: Sequence[Record]) -> dict[str, float]:
+        """Further rows of results.csv, from one record per sampled example."""
+        return {}
+
+    def needs(self) -> Gives:
+        """The least that a victim must give. Enumerating takes no scores."""
+        return _needs_of_search(self)
+
     def resources_used(self) -> frozenset[str]:
-        return self.uses | ({"encoder"} if self.min_similarity is not None else set())
+        used = self.uses | ({"encoder"} if self.min_similarity is not None else set())
+        return used | ({"wordnet"} if setting(self, "keep_polarity") else set())
+
+
+class EditAttack(Attack):
+    """An attack that is no TextAttack recipe: it lists its edits, and brings its own search."""
+
+    @abstractmethod
+    def edits(self, text: Text, toolkit: "Toolkit") -> Iterable[Edit]:
+        """Every single edit that is allowed on the text, which may have been edited before."""
+
+    @abstractmethod
+    def own_search(self, probe: "Probe", toolkit: "Toolkit") -> Text | list[Text] | None:
+        """Return a text that fools the victim, or the list of texts after each edit up to it."""
+
+    def recipe(self, toolkit: "Toolkit") -> Recipe:
+        from evaluators.attacks.parts.label_search import RandomWalks
+        from evaluators.attacks.parts.transformations import ListedEdits
+
+        edits = ListedEdits(lambda text: self.edits(text, toolkit), self.field)
+        return Recipe(edits, [], RandomWalks(None))  # TextAttack insists on a search of its kind
+
+
+def setting(attack: Attack, name: str) -> Any:
+    """One of `LATER_SETTINGS`. It is off for a plug-in that uses the name for something else."""
+    return getattr(attack, name) if _is_common(type(attack), name) else LATER_SETTINGS[name]
+
+
+def needs_of(attack: Attack) -> Gives:
+    """`attack.needs()`, also for a plug-in that uses that name for something else."""
+    try:
+        needs = attack.needs()
+    except TypeError:
+        needs = None
+    return needs if needs in ACCESS else _needs_of_search(attack)
+
+
+def query_budget(attack: Attack, words: int) -> int | None:
+    """The lower of the two budgets, for a text of so many words."""
+    budgets = [attack.query_budget]
+    if per_word := setting(attack, "queries_per_word"):
+        budgets.append(max(1, math.ceil(round(per_word * words, 6))))
+    return min(filter(None, budgets), default=None)
+
+
+def _needs_of_search(attack: Attack) -> Gives:
+    search = setting(attack, "search")
+    if search == "gradient" or attack.own_search_needs == "gradients":
+        return "gradients"
+    return "labels" if search == "worst_case" else attack.own_search_needs

@@ -14,3 +14,10 @@ class Outcome(StrEnum):
 
 SURVIVED = frozenset({Outcome.FAILED, Outcome.OUT_OF_BUDGET})
 UNDECIDED = frozenset({Outcome.TIMED_OUT, Outcome.ERRORED})
+
+
+class Missed(StrEnum):
+    """A record's `missed`: why the victim never faced an edit of an example that survived."""
+
+    RANKING = "ranking"  # the budget went on ranking the words
+    NO_EDITS = "no_edits"

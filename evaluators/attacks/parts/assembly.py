@@ -1,27 +1,31 @@
-"""From an attack's settings to a TextAttack attack, and from its result to a plain record."""
+"""From an attack's settings to a TextAttack attack."""
 
 import math
-from collections import OrderedDict
 from types import SimpleNamespace
-from typing import Any
 
 import textattack
-from rapidfuzz.distance import Levenshtein
-from textattack.attack_results import SkippedAttackResult, SuccessfulAttackResult
-from textattack.constraints.overlap import MaxWordsPerturbed
-from textattack.constraints.pre_transformation import InputColumnModification
+from textattack.constraints.pre_transformation import InputColumnModification, RepeatModification
 from textattack.goal_functions import UntargetedClassification
+from textattack.search_methods import GreedyWordSwapWIR
 from textattack.shared import AttackedText
 from torch import Tensor
 
-from evaluators.attacks.base import Attack
-from evaluators.attacks.outcome import Outcome
+from evaluators.attacks.base import Attack, EditAttack, needs_of, setting
+from evaluators.attacks.parts.gradients import GradientOrder
 from evaluators.attacks.parts.label_search import RandomWalks
+from evaluators.attacks.parts.limits import (
+    EditLimit,
+    StepLimit,
+    WordDistanceLimit,
+    WordLimit,
+    edits_made,
+)
 from evaluators.attacks.parts.toolkit import Toolkit
+from evaluators.attacks.parts.transformations import FIELDS
 from evaluators.inference.victim import Victim
-from evaluators.protocols import Example, Record
+from evaluators.protocols import Classifier, Example, Record, satisfies
 
-FIELDS = ["text", "text_pair"]
+__all__ = ["FIELDS", "Goal", "WordLimit", "assemble", "attack_example", "edits_made"]
 
 
 class Goal(UntargetedClassification):
@@ -30,85 +34,71 @@ class Goal(UntargetedClassification):
     def __init__(self, victim: Victim, query_budget: int | None) -> None:
         wrapper = SimpleNamespace(model=victim)
         super().__init__(wrapper, use_cache=False, query_budget=query_budget or math.inf)
-        self._victim = victim
+        self.victim = victim
+        self.scorer: Classifier = victim
+        self.max_edits: int | None = None
+        """The most words that a search may change."""
+        self.edits_tried = 0
+        """The queries that were edits, as opposed to the ranking of words."""
 
     def _call_model(self, texts: list[AttackedText]) -> Tensor | list[Tensor]:
         if not texts:
             return []
+        self.edits_tried += sum("last_transformation" in text.attack_attrs for text in texts)
         # Always softmax: TextAttack takes logits that happen to add up to one for probabilities.
-        return self._victim.logits([text.tokenizer_input for text in texts]).softmax(1)
-
-
-class WordLimit(MaxWordsPerturbed):
-    def _check_constraint(self, candidate: AttackedText, original: AttackedText) -> bool:
-        if candidate.num_words == original.num_words:
-            return super()._check_constraint(candidate, original)
-        # TextAttack compares by position, so one split word would make all later ones count.
-        return edits_made(candidate) <= math.ceil(original.num_words * self.max_percent)
-
-
-def edits_made(text: AttackedText) -> int:
-    count = 0
-    while (text := text.attack_attrs.get("previous_attacked_text")) is not None:
-        count += 1
-    return count
+        return self.scorer.logits([text.tokenizer_input for text in texts]).softmax(1)
 
 
 def assemble(
     attack: Attack, toolkit: Toolkit, victim: Victim, labels_only: bool = False
 ) -> textattack.Attack:
     toolkit = toolkit.restricted_to(attack)
-    transformation, own_constraints, search = attack.recipe(toolkit)
+    transformation, recipe_constraints, search = attack.recipe(toolkit)
+    max_edits, share = setting(attack, "max_edits"), attack.max_words_changed
     if labels_only:
-        search = RandomWalks(attack.max_words_changed)
-    constraints = list(own_constraints)
+        search = RandomWalks(share, max_edits)
+    elif type(search) is GreedyWordSwapWIR and search.wir_method == "gradient":
+        search = GradientOrder()
+
+    constraints, lists_edits = list(recipe_constraints), isinstance(attack, EditAttack)
     if attack.field != "both":
         constraints.append(InputColumnModification(FIELDS, set(FIELDS) - {attack.field}))
-    if attack.max_words_changed is not None:
-        constraints.append(WordLimit(max_percent=attack.max_words_changed))
+    if share is not None:
+        constraints.append(WordDistanceLimit(share) if lists_edits else WordLimit(None, share))
+    if max_edits is not None:
+        once = any(isinstance(constraint, RepeatModification) for constraint in constraints)
+        constraints.append(StepLimit(max_edits) if lists_edits else EditLimit(max_edits, once))
+    if setting(attack, "keep_polarity"):
+        constraints.append(toolkit.polarity())
     if attack.min_similarity is not None:  # last, as it costs most
         constraints.append(attack.similarity_constraint(toolkit, attack.min_similarity))
+
     assembled = textattack.Attack(
         Goal(victim, attack.query_budget), constraints, transformation, search
     )
-    if not assembled.is_black_box:
+    ordered_by_gradient = isinstance(search, GradientOrder) and needs_of(attack) == "gradients"
+    if not getattr(transformation, "is_black_box", True):
         raise ValueError(
-            f"{attack.name} needs the victim's gradients; attacks get only its scores."
+            f"{attack.name} makes its edits from the victim's gradients, through TextAttack's "
+            "model wrapper, which is not offered. Use other edits with `search: gradient`."
+        )
+    if not search.is_black_box and not ordered_by_gradient:
+        raise ValueError(
+            f"{attack.name} needs the victim's gradients; attacks get only its scores, unless they "
+            'set `own_search_needs = "gradients"` and use GreedyWordSwapWIR("gradient").'
         )
     return assembled
+
+
+def check_access(attack: Attack, victim: Victim) -> None:
+    if not satisfies(victim.gives, needs := needs_of(attack)):
+        raise ValueError(f"{attack.name} needs {needs}, but the victim gives only {victim.gives}.")
 
 
 def attack_example(
     attack: Attack, toolkit: Toolkit, victim: Victim, example: Example, labels_only: bool = False
 ) -> Record:
-    text: Any = example.text
-    if not isinstance(text, str):
-        text = OrderedDict(zip(FIELDS, text, strict=True))
-    elif attack.field == "text_pair":
-        raise ValueError("field is text_pair, but the example is a single text.")
-    assembled = assemble(attack, toolkit, victim, labels_only)
-    result = assembled.attack(text, int(example.label))
-    queries = assembled.goal_function.num_queries
+    """The released name of `ExampleAttack.run`."""
+    from evaluators.attacks.parts.example_attack import ExampleAttack
 
-    if isinstance(result, SkippedAttackResult):
-        outcome = Outcome.SKIPPED
-    elif isinstance(result, SuccessfulAttackResult):
-        outcome = Outcome.SUCCEEDED
-    elif queries == attack.query_budget:
-        outcome = Outcome.OUT_OF_BUDGET
-    else:
-        outcome = Outcome.FAILED
-    original, final = result.original_result.attacked_text, result.perturbed_result.attacked_text
-    return {
-        "id": example.id,
-        "text": example.text,
-        "label": example.label,
-        "outcome": outcome.value,
-        "prediction": result.original_result.output,
-        "perturbed_text": final.tokenizer_input,
-        "perturbed_prediction": result.perturbed_result.output,
-        "queries": queries,
-        "words": original.num_words,
-        "words_changed": Levenshtein.distance(original.words, final.words),
-        "similarity": final.attack_attrs.get("similarity_score"),
-    }
+    return ExampleAttack(attack, toolkit, victim, example, labels_only).run()

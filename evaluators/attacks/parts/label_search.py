@@ -18,14 +18,15 @@ class RandomWalks(SearchMethod):
 
     is_black_box = True
 
-    def __init__(self, max_words_changed: float | None) -> None:
-        self._share = max_words_changed or 1
+    def __init__(self, max_words_changed: float | None, max_edits: int | None = None) -> None:
+        self._share, self._max_edits = max_words_changed or 1, max_edits or math.inf
 
     def perform_search(self, initial: Any) -> Any:
         original = initial.attacked_text
         indices = sorted(self.get_indices_to_order(original)[1])
+        limit = min(self._max_edits, math.ceil(self._share * original.num_words))
         for _ in range(WALKS):
-            current, edits_left = original, math.ceil(self._share * original.num_words)
+            current, edits_left = original, limit
             for index in random.sample(indices, len(indices)):
                 candidates = self.get_transformations(
                     current, original_text=original, indices_to_modify=[index]

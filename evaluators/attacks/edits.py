@@ -1,0 +1,39 @@
+"""Edits as spans of characters."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from evaluators.protocols import Span, Text
+
+
+class Edit(NamedTuple):
+    """Replaces the characters from `start` up to `end` with `text`."""
+
+    start: int
+    end: int
+    text: str
+    part: int = 0
+    """1 for the second text of a pair."""
+
+
+def parts_of(text: Text) -> tuple[str, ...]:
+    return (text,) if isinstance(text, str) else tuple(text)
+
+
+def apply_edits(text: Text, edits: Iterable[Edit]) -> Text:
+    """All positions refer to `text` as it is given, so the edits must not overlap."""
+    parts = list(parts_of(text))
+    for start, end, replacement, part in sorted(edits, reverse=True):
+        parts[part] = parts[part][:start] + replacement + parts[part][end:]
+    return parts[0] if isinstance(text, str) else (parts[0], parts[1])
+
+
+def word_spans(text: Text, words: Sequence[str]) -> list[Span]:
+    """The part, start and end of each of the text's words, which are given in reading order."""
+    parts, spans, part, end = parts_of(text), [], 0, 0
+    for word in words:
+        while (start := parts[part].find(word, end)) < 0:
+            part, end = part + 1, 0
+        end = start + len(word)
+        spans.append((part, start, end))
+    return spans

@@ -1,0 +1,73 @@
+"""The victim as one search sees it: logit margins, within a budget."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+import torch
+
+from evaluators.inference.victim import Victim
+from evaluators.protocols import Example, Text
+
+
+class BudgetSpent(Exception):
+    """Ends a search. The example's outcome is then `out_of_budget`."""
+
+
+class Probe:
+    """A text that the model would read exactly like an earlier one is not queried or counted."""
+
+    def __init__(self, victim: Victim, example: Example, budget: int | None) -> None:
+        self.victim, self.text, self.label = victim, example.text, int(example.label)
+        self.budget: float = budget or math.inf
+        self.queries = 0
+        self.was_cut = False
+        """Whether the budget kept any text from being scored."""
+        self.max_edits: int | None = None
+        self.parts: Sequence[int] = (0,)
+        """Which texts of a pair may change."""
+        self.allowed: Callable[[Sequence[Text]], list[bool]] = lambda texts: [True] * len(texts)
+        """Whether each text is within the limits on words changed, similarity and polarity."""
+        self._rows: dict[Hashable, np.ndarray] = {}
+
+    def margins(self, texts: Sequence[Text]) -> np.ndarray:
+        """The label's logit less the highest other, which is negative where the victim is wrong.
+
+        Texts beyond the budget get +inf, and the next call with a new text raises `BudgetSpent`.
+        """
+        rows = self._look_up(texts)
+        margins = np.full(len(rows), np.inf)
+        if scored := [index for index, row in enumerate(rows) if row is not None]:
+            logits = np.array([rows[index] for index in scored], dtype=np.float64)
+            wrong = logits.argmax(1) != self.label
+            true = logits[:, self.label].copy()
+            logits[:, self.label] = -np.inf
+            lead = true - logits.max(1)
+            # A tie goes to the first class, so it can be a wrong answer.
+            margins[scored] = np.where(wrong & (lead == 0), -np.finfo(float).tiny, lead)
+        return margins
+
+    def fools(self, text: Text) -> bool:
+        return bool(self.margins([text])[0] < 0)
+
+    def logits(self, texts: Sequence[Text]) -> torch.Tensor:
+        """For a caller that keeps to the budget itself."""
+        rows = self._look_up(texts)
+        if any(row is None for row in rows):
+            raise BudgetSpent
+        return torch.from_numpy(np.array(rows))
+
+    def prediction(self, text: Text) -> int:
+        return int(self.logits([text]).argmax())
+
+    def _look_up(self, texts: Sequence[Text]) -> list[np.ndarray | None]:
+        inputs = self.victim.inputs(texts) if texts else []
+        new = [item for item in dict.fromkeys(inputs) if item not in self._rows]
+        if len(new) > self.budget - self.queries:
+            self.was_cut = True
+            if not (new := new[: int(self.budget - self.queries)]):
+                raise BudgetSpent
+        if new:
+            self.queries += len(new)
+            self._rows.update(zip(new, self.victim.logits_of(new).numpy(), strict=True))
+        return [self._rows.get(item) for item in inputs]
