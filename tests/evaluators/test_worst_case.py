@@ -118,9 +118,9 @@ def attack_one(attacker, model, attack, text):
     return record
 
 
-@pytest.mark.parametrize(("edits", "lead"), [(1, 2), (2, 4.5), (3, 5.5), (4, 5)])
+@pytest.mark.parametrize(("edits", "lead"), [(1, 2), (2, 4.5), (3, 5.5), (4, 6)])
 def test_it_equals_brute_force(toy_attacker, edits, lead):
-    model, examples = Rugged(lead), sentences(20 if edits < 4 else 10)
+    model, examples = Rugged(lead), sentences(20)
     records = toy_attacker.attack(model, Swaps(max_edits=edits, search="worst_case"), examples)
     safe = [min(map(model.margin, every_text(e.text, edits))) > 0 for e in examples]
     assert [record["proven"] for record in records] == safe == list(map(survived, records))
