@@ -20,12 +20,19 @@ from orchestrator.execution.rounds import run_rounds
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
 from orchestrator.models.hub import quiet_downloads
+from orchestrator.planning.changes import why_redone
 from orchestrator.planning.description import describe_plan
 from orchestrator.planning.estimates import SMOKE_FOLDER
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.names import cell_names
 from orchestrator.planning.pending import PendingWork, downloads_of
-from orchestrator.planning.record import open_store, recorded_study, save_record
+from orchestrator.planning.record import (
+    identities_for,
+    open_store,
+    recorded_study,
+    save_record,
+    with_named_plugins,
+)
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.report.outputs import write_outputs
 from orchestrator.report.results import Results
@@ -77,12 +84,17 @@ def plan(
 ) -> dict[str, Any]:
     """Check the grid, its data and its models, and list the cells with their status."""
     with quiet_downloads(True):
-        return describe_plan(prepare(grid, out, store, changes, refresh))
+        study = prepare(grid, out, store, changes, refresh)
+        described = describe_plan(study)
+    is_done = all(cell["status"] == "done" for cell in described["cells"])
+    return described | {"redone": [] if is_done else why_redone(study, PendingWork.of(study))}
 
 
 def fetch(grid: GridSource, out: str | Path | None = None, *, changes: Sequence[str] = ()) -> None:
     """Download all that the grid needs into the usual caches, for nodes without a network."""
-    downloads_of(prepare(grid, out, changes=changes).cells, fetch=True)
+    study = prepare(grid, out, changes=changes)
+    downloads_of(study.cells, fetch=True)
+    study.pins.save_revisions()
 
 
 def status(out: str | Path, *, store: str | Path | None = None) -> dict[str, Any]:
@@ -122,8 +134,8 @@ def export(
     name = cell_names(results.study.cells)[scores.planned]
     destination = Path(to or results.out / "export" / file_name(name)).expanduser().resolve()
     with quiet_downloads(True):
-        export_cell(results, scores, how, destination)
-    Progress(quiet).note(f"Exported {name}. {how}")
+        caveat = export_cell(results, scores, how, destination)
+    Progress(quiet).note(f"Exported {name}. {how} {caveat}".strip())
     return destination
 
 
@@ -146,8 +158,11 @@ def prepare(
     check_output_folder(folder)
     within = SMOKE_FOLDER if smoke else ""
     folder, opened = folder / within, open_store(folder / within, store, within)
-    pins = Pins(folder, refresh)
-    inputs = Inputs(grid.document.path, pins)
+    pins, identities = Pins(folder, refresh), identities_for(folder, opened)
+    grid, inputs = (
+        with_named_plugins(grid, identities),
+        Inputs(grid.document.path, pins, identities),
+    )
     with quiet_downloads(True):
         return prepare_study(grid, folder, opened, pins, inputs, gpu_precision)
 
@@ -156,25 +171,31 @@ def complete(study: Study, executor: Executor, progress: Progress) -> Results:
     """The work of `run`, on a prepared study."""
     for note in study.notes:
         progress.note(note)
-    backlog, newly_trained = PendingWork.of(study), set[str]()
+    pending, newly_trained = PendingWork.of(study), set[str]()
     with quiet_downloads(not progress.is_live):
-        downloads_of([*study.cells, *backlog.cells] if backlog else [], fetch=True)
+        downloads_of([*study.cells, *pending.cells] if pending else [], fetch=True)
+        if pending and study.inputs.forget_absent_downloads():  # their content can now be keyed
+            planned = study.grid, study.out, study.store, study.pins, study.inputs
+            study = prepare_study(*planned, executor.gpu_precision)
+            pending = PendingWork.of(study)
+    for reason in why_redone(study, pending):
+        progress.note(reason)
 
     with claimed(study.out), _storage_errors():
         _fill_store(study, progress)
-        if backlog:
-            progress.note(_starting_line(study, backlog))
+        if pending:
+            progress.note(_starting_line(study, pending))
             study.pins.machine = this_machine()
             tick = _now_and_then(study.out, progress, newly_trained)
-            study = run_rounds(study, backlog, executor, progress, tick, newly_trained)
+            study = run_rounds(study, pending, executor, progress, tick, newly_trained)
         save_record(study)
         Activity(study.out).clear()
         return _report(study, newly_trained, progress)
 
 
-def _starting_line(study: Study, backlog: PendingWork) -> str:
+def _starting_line(study: Study, pending: PendingWork) -> str:
     # By key, since all of a grid's searches may share one untuned baseline.
-    untrained, unscored = (len({c.key for c in own}) for own in (backlog.untrained, backlog.cells))
+    untrained, unscored = (len({c.key for c in own}) for own in (pending.untrained, pending.cells))
     trials = f" after {study.trial_count} trials" if study.searches else ""
     size = f"{len(study.cells)} cell(s){trials}"
     return f"{study.grid.name}: {size}; now {untrained} to train and {unscored} to evaluate."

@@ -10,7 +10,9 @@ from typing import Any
 from orchestrator.common.errors import InputError, first_line, suggest
 from orchestrator.common.escaping import markdown
 from orchestrator.grid.cells import settings_json
+from orchestrator.models.defended import write_defences
 from orchestrator.models.loading import LoadedTargets
+from orchestrator.models.pretrained import Pretrained
 from orchestrator.planning.names import cell_names, method_names
 from orchestrator.report.formats.text import table_lines
 from orchestrator.report.results import Results, metric_groups
@@ -68,7 +70,13 @@ def choose(results: Results, wanted: Mapping[str, Any]) -> tuple[CellScores, str
     return max(candidates, key=_validation_score), how
 
 
-def export_cell(results: Results, scores: CellScores, how: str, destination: Path) -> None:
+def export_cell(results: Results, scores: CellScores, how: str, destination: Path) -> str:
+    """Returns what the user must know about the folder, if anything."""
+    if not isinstance(scores.planned.untrained.model, Pretrained):
+        raise InputError(
+            f"{scores.planned.cell.model.display} has no weights of ours to export. Choose another "
+            "with --model."
+        )
     if destination.exists() and (destination.is_file() or any(destination.iterdir())):
         raise InputError(f"{destination} exists and is not empty. Choose another with --to.")
     from transformers.utils import logging
@@ -82,7 +90,7 @@ def export_cell(results: Results, scores: CellScores, how: str, destination: Pat
     partial = destination.with_name(f".{destination.name}-{uuid.uuid4().hex[:8]}")
     try:
         if target.task == CLASSIFICATION:
-            classifier: Any = targets.victim(target).classifier
+            classifier: Any = targets.victim(target.undefended).classifier
             model, tokenizer = _merged(classifier.model), classifier.tokenizer
             model.config.id2label = dict(enumerate(target.labels))
             model.config.label2id = {label: index for index, label in enumerate(target.labels)}
@@ -104,12 +112,18 @@ def export_cell(results: Results, scores: CellScores, how: str, destination: Pat
         tokenizer.model_max_length = target.max_length
         model.save_pretrained(partial)
         tokenizer.save_pretrained(partial)
-        (partial / "README.md").write_text(_card(results, scores, how, usage), encoding="utf-8")
+        caveat = write_defences(target, targets.resources, partial)
+        card = _card(results, scores, how, f"{usage}\n\n{caveat}".strip())
+        (partial / "README.md").write_text(card, encoding="utf-8")
+        for weights in partial.glob("*.safetensors"):  # written for their owner alone
+            shutil.copymode(partial / "README.md", weights)
+        targets.check_inputs(target.undefended)
         partial.replace(destination)
     except (OSError, TrainingError) as error:
         raise InputError(f"Cannot export to {destination}: {first_line(error)}") from None
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+    return caveat
 
 
 def _best(rows: list[tuple[ComparisonGroup, GroupRow]]) -> tuple[ComparisonGroup, GroupRow]:

@@ -14,12 +14,14 @@ from orchestrator.common.escaping import printable
 from orchestrator.common.keys import default_settings
 from orchestrator.grid.components import Catalogue
 from orchestrator.grid.presets import PRESETS
-from search_spaces import DEFAULT_SPACES
+from search_spaces import declared_space
 from trainers.settings import BOTH_TASKS, Decoding, TrainingSettings
 
 
 def print_catalogue(catalogue: Catalogue, console: Console) -> None:
     for kind, classes in catalogue.classes.items():
+        if not classes:
+            continue
         console.print(Text(f"{kind.capitalize()}s", style="bold underline"))
         for name, cls in classes.items():
             summary = inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
@@ -27,7 +29,7 @@ def print_catalogue(catalogue: Catalogue, console: Console) -> None:
             if kind == "method" and cls.tasks != BOTH_TASKS:
                 _print_rows([(f"({' and '.join(cls.tasks)} only)", "")], console)
             _print_settings(cls, console, shared=Attack if kind == "attack" else None)
-            if kind == "method" and (space := DEFAULT_SPACES.get(name)):
+            if kind == "method" and (space := declared_space(cls.search_space())):
                 spans = "; ".join(f"{setting} {span}" for setting, span in space.items())
                 _print_rows([("(a search tunes)", spans)], console)
         console.print()

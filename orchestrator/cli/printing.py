@@ -28,6 +28,7 @@ def print_plan(plan: dict[str, Any], console: Console) -> None:
         console,
         f"\n{len(plan['cells']):,} cell(s) in {plan['out']}: {_totals(plan['cells'], STATUSES)}.",
     )
+    _say(console, *plan["redone"])
     if plan["trials"]:
         _say(console, f"Their settings come from {plan['trials']:,} trials in all.")
     if any(cell["status"] != "done" for cell in plan["cells"]):

@@ -55,14 +55,24 @@ class Pins:
             self._data["precision"] = look_up()
         return self._data["precision"]
 
-    def file_hash(self, path: Path) -> str:
-        """Gigabytes of weights are hashed again only when the file has been touched."""
-        status = path.stat()
-        stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        known = self._data["files"].get(str(path))
+    def file(self, path: Path) -> dict[str, Any]:
+        """Its hash and stamp. Gigabytes are hashed again only when the file has been touched."""
+        stamp, known = stamp_of(path), self._data["files"].get(str(path))
         if not known or known["stamp"] != stamp:
             known = self._data["files"][str(path)] = {"stamp": stamp, "sha256": file_hash(path)}
-        return known["sha256"]
+        return known
+
+    def save_revisions(self) -> None:
+        """Leaves the precision open: `fetch` may run on a login node that has no GPU."""
+        saved = Pins(self._path.parent)
+        saved._data["revisions"] = self._data["revisions"] | saved._data["revisions"]
+        saved.save()
 
     def save(self) -> None:
         write_local(self._path, json.dumps(self._data, indent=2, sort_keys=True) + "\n")
+
+
+def stamp_of(path: Path) -> list[int]:
+    """Changes whenever the file is written to."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

@@ -13,10 +13,8 @@ from cachetools import LRUCache
 from evaluators import Attack, Attacker, Document, Example, Perturber, Record, Resources
 from evaluators.metrics.bertscore import BertScore, baseline_file
 from orchestrator.data.rows import Row, Rows
-from orchestrator.data.tables import fold
 from orchestrator.evaluations.splits import SplitRef
 from orchestrator.models.loading import LoadedTargets
-from orchestrator.models.shipping import located
 from orchestrator.models.units import ModelRef, Named, Resource
 from orchestrator.store.store import Store
 from trainers.segments import ModelSegmenter
@@ -43,6 +41,7 @@ class EvaluationContext:
     def __init__(self, store: Store, device: str, pulse: Callable[[], None]) -> None:
         self.store, self.pulse, self._device = store, pulse, device
         self.models = LoadedTargets(store, device)
+        self._paths, self._path = self.models.resources.paths, self.models.resources.resource
         self.rows = lru_cache(4)(self._rows)
         self.certified_rows = lru_cache(2)(self._certified_rows)
         self.attacker = lru_cache(4)(self._attacker)
@@ -53,8 +52,7 @@ class EvaluationContext:
 
     def examples(self, job: Job) -> list[Example]:
         rows = self.rows(job.part)
-        outputs = {fold(label): index for index, label in enumerate(job.target.labels)}
-        return [Example(i, rows[i].text, outputs[fold(rows[i].label)]) for i in job.ids]
+        return [Example(i, rows[i].text, job.target.output_of(rows[i].label)) for i in job.ids]
 
     def documents(self, job: Job) -> list[Document]:
         rows = self.rows(job.part)
@@ -93,13 +91,6 @@ class EvaluationContext:
 
     def _segmenter(self, model: Resource) -> ModelSegmenter:
         return ModelSegmenter(self._path(model), self._device)
-
-    def _paths(self, resources: Named) -> dict[str, Any]:
-        return {kind: self._path(resource) for kind, resource in resources if kind != "wordnet"}
-
-    def _path(self, resource: Resource) -> str:
-        source = resource.source
-        return source if isinstance(source, str) else str(located(self.store, source))
 
 
 @contextmanager

@@ -76,6 +76,7 @@ class Evaluator:
         unsaved: dict[Evaluation, list[Record]] = defaultdict(list)
 
         def save() -> None:
+            self._context.models.check_inputs(target)
             while unsaved:
                 evaluation, records = unsaved.popitem()
                 self._store.add_records(evaluation.key(target), records)

@@ -143,7 +143,7 @@ class Driver:
 
     def _segment(self) -> None:
         """Cut the targets that training needs cut, on the whole cluster."""
-        cells = [(cell, cell.segmentation) for cell in self._backlog.untrained if cell.segmentation]
+        cells = [(cell, job) for cell in self._backlog.untrained for job in cell.prerequisites]
         for cell, cuts in cells:
             self._queue(cell, list(self._ledger.open_among([cuts])), late=False)
         while self._pool.has_work:

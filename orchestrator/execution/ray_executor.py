@@ -11,10 +11,10 @@ from orchestrator.common.errors import InputError, first_line
 from orchestrator.execution.capacity import Capacity, local_gpu_precision
 from orchestrator.execution.cluster import cluster_capacity, embedded_ray, is_connected, joined_ray
 from orchestrator.execution.executor import EvaluationPool, TrainingJob, TrainingListener
+from orchestrator.execution.nodes import check_nodes
 from orchestrator.execution.scheduler import EvaluationScheduler
 from orchestrator.grid.schema import ResourceSettings
-from orchestrator.models.pretrained import LocalFile, Pretrained
-from orchestrator.models.shipping import check_nodes, ship
+from orchestrator.models.shipping import ship
 from orchestrator.planning.study import Study
 from orchestrator.store.store import Store
 
@@ -60,7 +60,7 @@ class RayExecutor(ExitStack):
 
         # Nodes that have left count too: others may take their place.
         if not self._is_private and max(len(ray.nodes()), len(self.capacity().nodes)) > 1:
-            ship(study.store, [*study.inputs.of_type(Pretrained), *study.inputs.of_type(LocalFile)])
+            ship(study.store, study.inputs.shipped)
 
     def train(
         self, jobs: Sequence[TrainingJob], store: Store, scratch: str, listener: TrainingListener

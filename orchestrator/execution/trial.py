@@ -14,7 +14,8 @@ from orchestrator.common.keys import file_hash, key_of, keyed_settings
 from orchestrator.common.machine import hardware, versions
 from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.execution.worker import LESS_FOR_TRAINING, claim_device, logged
-from orchestrator.models.shipping import located
+from orchestrator.models.shipping import Locator
+from orchestrator.models.tools import load_tool
 from orchestrator.models.units import Training
 from orchestrator.store.store import Failure, Store, TrainedCell
 from trainers import ClassificationTask, Example, SummarisationTask, Task, Team, train
@@ -52,12 +53,18 @@ def _train(
         _examples(unit, store, rows) for rows in (unit.train_rows, unit.validation_rows)
     )
     options: dict[str, Any] = {"seed": unit.seed, "device": device, **unit.model.trust}
-    path = located(store, unit.model)
+    locator = Locator(store)
+    tools = {name: load_tool(tool, locator, device) for name, tool in unit.tools.items()}
+    path = locator.path(unit.model)
     task: Task
     if unit.task == CLASSIFICATION:
         task = ClassificationTask.load(path, unit.labels, unit.settings, **options)
     else:
         task = SummarisationTask.load(path, unit.settings, **options)
+
+    def save_snapshot() -> None:
+        locator.check()
+        store.add_snapshot(unit.key, folder)
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "cell")
@@ -66,7 +73,8 @@ def _train(
             *(task, unit.method.instance, unit.settings, examples, validation, folder),
             seed=unit.seed,
             on_step=on_step,
-            on_snapshot=lambda: store.add_snapshot(unit.key, folder),
+            on_snapshot=save_snapshot,
+            tools=tools,
             team=team,
         )
         if not team.leads:
@@ -82,6 +90,7 @@ def _train(
             "labels": unit.labels,
             "rows": {"train": unit.train_rows, "validation": unit.validation_rows},
             "seed": unit.seed,
+            "tools": {name: tool.key for name, tool in unit.tools.items()},
             "device": hardware(device),
             "workers": team.size,
             "versions": versions(LIBRARIES),
@@ -89,6 +98,7 @@ def _train(
         checkpoints = {path.name: _weights_hash(path) for path in result.checkpoints}
         manifest = asdict(result)
         manifest.update(checkpoints=checkpoints, provenance=provenance)
+        locator.check()
         store.commit_cell(unit.key, folder, TrainedCell(**manifest))
 
 

@@ -1,7 +1,7 @@
 """What a grid expands into."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,8 +9,10 @@ from typing import Any
 from orchestrator.common.keys import changed_settings, flat_settings
 from orchestrator.grid.checker import Layer
 from orchestrator.grid.components import Component
+from orchestrator.grid.defences import DEFENCE
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.schema import DatasetEntry, EvaluationSettings, ModelEntry, ResourceSettings
+from orchestrator.sources import ModelSource
 from search_spaces import Range, with_value
 from trainers import TrainingSettings
 
@@ -26,6 +28,8 @@ class Scoring:
     attacks: list[Entry[Component]]
     perturbations: list[Entry[Component]]
     bounds: list[Entry[Component]]
+    custom: list[Entry[Component]]
+    """The evaluations that plug-ins define."""
     corruptions: dict[str, list[Entry[Component]]]
     """The perturbations that a certificate may name."""
     transfers: list[Entry[DatasetEntry]]
@@ -34,7 +38,7 @@ class Scoring:
 @dataclass(frozen=True, eq=False)
 class Cell:
     dataset: Entry[DatasetEntry]
-    model: Entry[ModelEntry]
+    model: Entry[ModelEntry | ModelSource]
     method: Entry[Component]
     seed: int
     training: TrainingSettings
@@ -45,6 +49,8 @@ class Cell:
     trials: int = 0
     awaits_search: bool = False
     """True until those settings have values."""
+    defence: Component | None = None
+    """The one that the grid names. A method may bring another."""
 
     @property
     def trains(self) -> bool:
@@ -59,15 +65,15 @@ class Cell:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """What differs from the defaults, in the method and in training."""
-        own = changed_settings(self.method.value.instance)
+        method = changed_settings(self.method.value.instance) | self._of_defence(changed_settings)
         ranges = self._ranges if self.awaits_search else {}
-        return own | changed_settings(self.training, TRAINING) | ranges
+        return method | changed_settings(self.training, TRAINING) | ranges
 
     @cached_property
     def described(self) -> dict[str, Any]:
         """All settings under dotted names, with its range in place of one that is searched."""
-        own = flat_settings(self.method.value.instance)
-        return own | flat_settings(self.training, TRAINING) | self._ranges
+        method = flat_settings(self.method.value.instance) | self._of_defence(flat_settings)
+        return method | flat_settings(self.training, TRAINING) | self._ranges
 
     @cached_property
     def columns(self) -> dict[str, Any]:
@@ -82,17 +88,29 @@ class Cell:
 
     def with_values(self, values: Mapping[str, Any]) -> "Cell":
         """A trial or a winner. Raises pydantic's error if the values do not go together."""
-        own, training = self.method.value.settings, self.training.model_dump()
+        method, training, defence = self.method.value, self.training.model_dump(), self.defence
         for name, value in values.items():
-            path = tuple(name.removeprefix(TRAINING).split("."))
+            path = tuple(name.split("."))
             if name.startswith(TRAINING):
-                training = with_value(training, path, value)
+                training = with_value(training, path[1:], value)
+            elif defence and name.startswith(DEFENCE):
+                defence = replace(defence, settings=with_value(defence.settings, path[1:], value))
             else:
-                own = with_value(own, path, value)
-        method = replace(self.method, value=replace(self.method.value, settings=own))
-        type(self.method.value.instance).model_validate(own)
-        checked = TrainingSettings.model_validate(training)
-        return replace(self, method=method, training=checked, awaits_search=False)
+                method = replace(method, settings=with_value(method.settings, path, value))
+        for component in filter(None, (method, defence)):
+            _ = component.instance  # checks the settings
+        return replace(
+            self,
+            method=replace(self.method, value=method),
+            training=TrainingSettings.model_validate(training),
+            defence=defence,
+            awaits_search=False,
+        )
+
+    def _of_defence(self, describe: Callable[[Any, str], dict[str, Any]]) -> dict[str, Any]:
+        if not self.defence:
+            return {}
+        return {"defence": self.defence.name} | describe(self.defence.instance, DEFENCE)
 
     @property
     def _ranges(self) -> dict[str, str]:

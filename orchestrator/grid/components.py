@@ -7,24 +7,75 @@ import sys
 import tokenize
 import traceback
 import types
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from evaluators import ATTACKS, BOUNDS, PERTURBATIONS, Attack, Perturbation
+from evaluators import (
+    ATTACKS,
+    BOUNDS,
+    DEFENCES,
+    PERTURBATIONS,
+    Attack,
+    Defence,
+    Evaluation,
+    Perturbation,
+)
 from orchestrator.common.errors import InputError
+from orchestrator.common.global_state import default_torch_settings
 from orchestrator.common.keys import keyed_settings
 from trainers import METHODS, Method
 
-Kind = Literal["method", "attack", "perturbation", "bound"]
-BASES: dict[Kind, type] = {"method": Method, "attack": Attack, "perturbation": Perturbation}
+Kind = Literal["method", "attack", "perturbation", "bound", "defence", "evaluation"]
+BASES: dict[Kind, type] = {
+    "method": Method,
+    "attack": Attack,
+    "perturbation": Perturbation,
+    "defence": Defence,
+    "evaluation": Evaluation,
+}
 BUILT_IN: dict[Kind, dict[str, Any]] = {
     "method": METHODS,
     "attack": ATTACKS,
     "perturbation": PERTURBATIONS,
     "bound": BOUNDS,
+    "defence": DEFENCES,
+    "evaluation": {},
 }
+LISTS: dict[Kind, str] = {
+    "attack": "attacks",
+    "perturbation": "perturbations",
+    "bound": "bounds",
+    "evaluation": "custom",
+}
+"""The key under `evaluation` that lists each of these kinds."""
+FIRST_NAMES = {
+    *(
+        ("method", name)
+        for name in (
+            "dsrm",
+            "finetune",
+            "flooding_x",
+            "freelb++",
+            "freelb",
+            "infobert",
+            "label_smoothing",
+            "none",
+            "pgd",
+            "r3f",
+            "s2r2",
+            "smart",
+            "tavat",
+        )
+    ),
+    *(
+        ("attack", name)
+        for name in ("bert_attack", "deepwordbug", "pwws", "textbugger", "textfooler")
+    ),
+    *(("perturbation", name) for name in ("typo", "synonym", "paraphrase")),
+}
+"""No plug-in may take these. A later built-in yields its name, since a plug-in may have had it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +84,8 @@ class Plugin:
 
     path: str
     source: str
+    identity: str | None = field(default=None, compare=False)
+    """What stands for it in keys, if not its digest: that of an earlier text with the same code."""
 
     @property
     def digest(self) -> str:
@@ -41,7 +94,7 @@ class Plugin:
 
 @dataclass(frozen=True)
 class Component:
-    """A method, attack, perturbation or bound with its settings."""
+    """A method, an attack or another class that a grid names, with its settings."""
 
     kind: Kind
     name: str
@@ -62,7 +115,8 @@ class Component:
             "version": versions,
             "settings": keyed_settings(self.instance),
         }
-        return identity | ({"source": self.plugin.digest} if self.plugin else {})
+        plugin = self.plugin
+        return identity | ({"source": plugin.identity or plugin.digest} if plugin else {})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Component, (self.kind, self.name, self.settings, self.plugin)
@@ -77,14 +131,15 @@ class Catalogue:
 
     def add_plugin(self, plugin: Plugin) -> None:
         path = plugin.path
-        found = [(kind, *item) for kind in BASES for item in plugin_classes(plugin, kind).items()]
-        if not found:
+        defined = [(kind, *item) for kind in BASES for item in plugin_classes(plugin, kind).items()]
+        if not defined:
+            bases = (f"{b.__module__.partition('.')[0]}.{b.__name__}" for b in BASES.values())
             raise InputError(
-                f"{path} defines no method, attack or perturbation. Subclass trainers.Method, "
-                "evaluators.Attack or evaluators.Perturbation, and give the class a `name`."
+                f"{path} defines no method, attack or other part of a grid. Subclass one of "
+                f"{', '.join(bases)}, and give the class a `name`."
             )
-        for kind, name, cls in found:
-            if name in self.classes[kind]:
+        for kind, name, cls in defined:
+            if (kind, name) in self._plugins or (kind, name) in FIRST_NAMES:
                 raise InputError(f"{path}: there is already a {kind} named {name!r}. Rename yours.")
             self.classes[kind][name], self._plugins[kind, name] = cls, plugin
 
@@ -124,8 +179,9 @@ def _execute(plugin: Plugin) -> types.ModuleType:
     # So that tracebacks show the lines on a node that lacks the file.
     linecache.cache[plugin.path] = (0, None, plugin.source.splitlines(True), plugin.path)
     try:
-        exec(compile(plugin.source, plugin.path, "exec"), vars(module))
-    except Exception as error:
+        with default_torch_settings():
+            exec(compile(plugin.source, plugin.path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == plugin.path]
         line = lines[-1] if lines else getattr(error, "lineno", 1)

@@ -11,6 +11,7 @@ from orchestrator.grid.components import Catalogue, Kind
 from orchestrator.grid.document import Location
 from orchestrator.grid.presets import PRESETS
 from orchestrator.grid.schema import DatasetEntry, ModelEntry
+from orchestrator.sources import SOURCES, ModelSource
 
 Value = TypeVar("Value")
 
@@ -25,11 +26,12 @@ class Entry(Generic[Value]):
     value: Value
 
 
-def model_entries(checker: Checker, items: Sequence[Any]) -> list[Entry[ModelEntry]]:
-    entries = []
+def model_entries(checker: Checker, items: Sequence[Any]) -> list[Entry[ModelEntry | ModelSource]]:
+    entries: list[Entry[ModelEntry | ModelSource]] = []
     for layer in _layers(checker, ("models",), items, "path"):
-        if model := checker.one(ModelEntry, layer):
-            entries.append(Entry(model.display or model.path, model.path, layer.location, model))
+        kind: Any = next((cls for key, cls in SOURCES.items() if key in layer.values), ModelEntry)
+        if model := checker.one(kind, layer):
+            entries.append(Entry(model.display or model.name, model.name, layer.location, model))
     return _with_distinct_names(checker, entries)
 
 
@@ -59,25 +61,37 @@ def component_entries(
     checker: Checker, catalogue: Catalogue, kind: Kind, location: Location, items: Sequence[Any]
 ) -> list[Entry[Layer]]:
     """Methods or attacks, each with its settings still unchecked."""
-    entries = []
-    known = catalogue.classes[kind]
-    for place, values in _layers(checker, location, items, "name"):
-        settings = dict(values)
-        name = settings.pop("name", None)
-        display = settings.pop("as", name)
-        if not isinstance(name, str):
-            checker.report(place, f"needs a `name`, as in {{name: {next(iter(known))}, ...}}.")
-        elif name not in known:
-            checker.report(place, f"unknown {kind} {name!r}. {suggest(name, known)}")
-        elif not isinstance(display, str) or not display:
-            checker.report((*place, "as"), "should be text. Put it in quotes.")
-        else:
-            entries.append(Entry(display, name, place, Layer(place, settings)))
+    checked = (
+        component_entry(checker, catalogue, kind, (*location, index), item)
+        for index, item in enumerate(items)
+    )
+    entries = [entry for entry in checked if entry]
     owners: dict[str, str] = {}
     for entry in entries:
         if owners.setdefault(entry.display, entry.name) != entry.name:
             checker.report(entry.location, f"two {kind}s are shown as {entry.display!r}.")
     return entries
+
+
+def component_entry(
+    checker: Checker, catalogue: Catalogue, kind: Kind, place: Location, item: Any
+) -> Entry[Layer] | None:
+    if not isinstance(item, str | Mapping):
+        checker.report(place, f"should be a name or a mapping, not {item!r:.60}.")
+        return None
+    known, settings = catalogue.classes[kind], {"name": item} if isinstance(item, str) else {**item}
+    name = settings.pop("name", None)
+    display = settings.pop("as", name)
+    if not isinstance(name, str):
+        checker.report(place, f"needs a `name`, as in {{name: {next(iter(known), 'mine')}, ...}}.")
+    elif name not in known:
+        hint = suggest(name, known) if known else "List the file that defines it under `plugins`."
+        checker.report(place, f"unknown {kind} {name!r}. {hint}")
+    elif not isinstance(display, str) or not display:
+        checker.report((*place, "as"), "should be text. Put it in quotes.")
+    else:
+        return Entry(display, name, place, Layer(place, settings))
+    return None
 
 
 def _layers(

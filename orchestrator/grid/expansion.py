@@ -1,6 +1,7 @@
 """From a grid's lists, sweeps, `exclude` and `overrides` to its cells."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -11,10 +12,10 @@ from orchestrator.grid.components import Catalogue, Plugin, read_plugin
 from orchestrator.grid.document import Document, Location
 from orchestrator.grid.entries import Entry, component_entries, dataset_entries, model_entries
 from orchestrator.grid.schema import Filter, GridFile, Override
-from orchestrator.grid.sections import Sections
+from orchestrator.grid.sections import MethodVariant, Sections
 from orchestrator.grid.smoke import smoke_cells
 from orchestrator.grid.variants import Variants
-from search_spaces import default_space, learning_rates
+from search_spaces import Range, declared_space, learning_rates
 from trainers import TrainingSettings
 
 MAX_CELLS = 100_000
@@ -83,7 +84,9 @@ class Grid:
         """By its name in the tables; by its own only if nothing is shown under that name."""
         wanted = self.file.baseline or "finetune"
         is_shown = any(method.display == wanted for method in self.methods)
-        return wanted == (cell.method.display if is_shown else cell.method.name)
+        if is_shown:
+            return wanted == cell.method.display
+        return wanted == cell.method.name and not cell.defence
 
     def _listed(self, model: Any, key: str) -> list[tuple[Location, Any]]:
         sections: list[tuple[Location, Any]] = []
@@ -118,7 +121,7 @@ class Grid:
         for place in self._places():
             methods, trainings = self._variants(place)
             runs = len(place.seeds) + (self.search.trials if self.search else 0)
-            count += len(methods.points) * len(trainings.points) * runs
+            count += len(methods) * len(trainings.points) * runs
             if count > MAX_CELLS:
                 message = (
                     f"with this entry there are more than {MAX_CELLS:,} cells. Split the grid."
@@ -156,7 +159,7 @@ class Grid:
                 applied = [(at, o) for at, o in self._overrides if matches(o.where)]
                 yield Place(dataset, model, method, seeds, applied)
 
-    def _variants(self, place: Place) -> tuple[Variants, Variants]:
+    def _variants(self, place: Place) -> tuple[list[MethodVariant], Variants]:
         changes = (Layer((*at, "method"), override.method) for at, override in place.applied)
         methods = self._sections.methods(place.method, (place.method.value, *changes))
         trainings = self._sections.trainings(self._layers("training", place.applied))
@@ -173,16 +176,25 @@ class Grid:
         resources = self._sections.resources(self._layers("resources", place.applied))
         if not (scoring and resources):
             return
-        for seed, method, training in product(place.seeds, methods.points, trainings.points):
+        for seed, variant, training in product(place.seeds, methods, trainings.points):
+            named = place.dataset, place.model, variant.method, seed, training, scoring, resources
             searched: tuple[Any, ...] = ()
-            if self.search and method.name != "none":
-                own = methods.ranges or default_space(method.name, method.value.settings)
-                rate = {f"{TRAINING}learning_rate": learning_rates(training.learning_rate)}
-                searched = (own | trainings.ranges) or rate, self.search.trials, True
-            yield Cell(
-                place.dataset, place.model, method, seed, training, scoring, resources, *searched
-            )
+            if self.search and (space := _space(variant, training, trainings.ranges)):
+                searched = space, self.search.trials, True
+            yield replace(Cell(*named, *searched), defence=variant.defence)
 
     def _layers(self, key: str, applied: Applied) -> tuple[Layer, ...]:
         changes = (Layer((*at, key), getattr(override, key)) for at, override in applied)
         return Layer((key,), getattr(self.file, key)), *changes
+
+
+def _space(
+    variant: MethodVariant, training: TrainingSettings, training_ranges: dict[str, Range]
+) -> dict[str, Range]:
+    """The grid's ranges; else the method's own; else the learning rate, so that all get trials."""
+    method = variant.method.value
+    if method.name == "none":
+        return variant.ranges
+    declared = declared_space(type(method.instance).search_space(method.settings), method.settings)
+    rate = {f"{TRAINING}learning_rate": learning_rates(training.learning_rate)}
+    return ((variant.ranges or declared) | training_ranges) or rate

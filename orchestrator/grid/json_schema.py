@@ -6,21 +6,23 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrator.grid import schema
-from orchestrator.grid.components import Catalogue, Kind
+from orchestrator.grid.components import LISTS, Catalogue, Kind
 from orchestrator.grid.presets import PRESETS
+from orchestrator.sources import SOURCES
 from search_spaces import Range, nested_model
 from trainers import TrainingSettings
 
 SCHEMA_FILE = Path(__file__).with_name("grid.schema.json")
 Schema = dict[str, Any]
 TEXT: Schema = {"type": "string"}
+NULL: Schema = {"type": "null"}
 
 
 def grid_schema(catalogue: Catalogue) -> Schema:
     """Any name is allowed as well, since the grid's plug-ins may define it."""
     definitions: Schema = {"range": _settings(Range)}
     for kind in catalogue.classes:
-        definitions[kind] = _component(catalogue, kind)
+        definitions[_defined_as(kind)] = _component(catalogue, kind)
     columns = {
         name: _one_or_more({"type": ["string", "integer"]}) for name in ("text", "text_pair")
     }
@@ -30,9 +32,11 @@ def grid_schema(catalogue: Catalogue) -> Schema:
     definitions["dataset"] = {
         "anyOf": [presets, TEXT, _settings(schema.DatasetEntry, columns | labels)]
     }
-    definitions["model"] = {"anyOf": [TEXT, _settings(schema.ModelEntry, labels)]}
+    definitions["model"] = {
+        "anyOf": [TEXT, _settings(schema.ModelEntry, labels), *map(_settings, SOURCES.values())]
+    }
     definitions["training"] = _settings(TrainingSettings, sweeps=True, ranges=True)
-    listed = {f"{kind}s": _listed(kind) for kind in ("attack", "perturbation", "bound")}
+    listed = {key: _listed(_defined_as(kind)) for kind, key in LISTS.items()}
     definitions["evaluation"] = _settings(
         schema.EvaluationSettings, listed | {"transfer_to": _listed("dataset")}
     )
@@ -53,19 +57,24 @@ def grid_schema(catalogue: Catalogue) -> Schema:
     return head | _settings(schema.GridFile, top | sections) | {"definitions": definitions}
 
 
+def _defined_as(kind: Kind) -> str:
+    return "custom" if kind == "evaluation" else kind  # `evaluation` is the section
+
+
 def _component(catalogue: Catalogue, kind: Kind) -> Schema:
     classes, cases = catalogue.classes[kind], []
     for name, cls in classes.items():
-        own = _settings(cls, sweeps=True, ranges=kind == "method")
+        own = _settings(cls, sweeps=True, ranges=kind in ("method", "defence"))
         own["properties"] |= {"name": TEXT, "as": TEXT}
+        if kind == "method":
+            own["properties"]["defence"] = _one_or_more({"anyOf": [_reference("defence"), NULL]})
         cases.append({"if": {"properties": {"name": {"const": name}}}, "then": own})
-    names = {"anyOf": [{"enum": list(classes)}, TEXT]}
+    names = {"anyOf": [{"enum": list(classes)}, TEXT]} if classes else TEXT
     mapping = {
         "type": "object",
         "required": ["name"],
         "properties": {"name": names},
-        "allOf": cases,
-    }
+    } | ({"allOf": cases} if cases else {})
     return {"anyOf": [names, mapping]}
 
 

@@ -9,34 +9,53 @@ from ruamel.yaml import YAML
 
 from orchestrator.common.keys import default_settings
 from orchestrator.grid.checker import Layer, merged
-from orchestrator.grid.components import Kind
+from orchestrator.grid.components import LISTS, Kind
 from orchestrator.grid.entries import dataset_entries
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import EvaluationSettings, ResourceSettings
+from orchestrator.sources import ModelSource
 from trainers import TrainingSettings
 
-LISTED_KINDS: tuple[Kind, ...] = ("attack", "perturbation", "bound")
-MODEL_SETTINGS = ("encoder", "masked_lm", "paraphraser", "bertscore_model")
+MODEL_SETTINGS = ("encoder", "masked_lm", "paraphraser", "bertscore_model", "judge")
 
 
 def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
     """Running it gives the same cells. `revisions` goes from a model's display name."""
 
     def absolute(values: dict[str, Any], *keys: str) -> dict[str, Any]:
-        paths = {key: grid.document.path(values[key]) for key in keys if values.get(key)}
-        return values | {key: str(path) for key, path in paths.items() if path.exists()}
+        def of(value: Any) -> Any:
+            if isinstance(value, list):
+                return [*map(of, value)]
+            is_path = value and isinstance(value, str) and grid.document.path(value).exists()
+            return str(grid.document.path(value)) if is_path else value
+
+        return values | {key: of(values[key]) for key in keys if key in values}
+
+    def defence(item: Any) -> Any:
+        if not isinstance(item, Mapping):
+            return [*map(defence, item)] if isinstance(item, list) else item
+        classes = grid.catalogue.classes["defence"]
+        named = [classes[item["name"]]] if item.get("name") in classes else classes.values()
+        return absolute(dict(item), *(path for cls in named for path in cls.paths))
+
+    def method(values: dict[str, Any]) -> dict[str, Any]:
+        if "defence" in values:
+            values = values | {"defence": defence(values["defence"])}
+        return absolute(values, "synonyms")
 
     def component(kind: Kind, item: Any) -> dict[str, Any]:
         given = {"name": item} if isinstance(item, str) else item
+        if kind == "method":
+            given = method(given)
         if kind == "method" and grid.search:  # a setting that is written out is not searched
             return given
         return {"name": given["name"]} | _filled(grid.catalogue.classes[kind][given["name"]], given)
 
     def evaluation(values: dict[str, Any]) -> dict[str, Any]:
         values = absolute(values, "synonyms", *MODEL_SETTINGS)
-        for kind in LISTED_KINDS:
-            if f"{kind}s" in values:
-                values[f"{kind}s"] = [component(kind, item) for item in _list(values[f"{kind}s"])]
+        for kind, key in LISTS.items():
+            if key in values:
+                values[key] = [component(kind, item) for item in _list(values[key])]
         if "transfer_to" in values:
             place = ("evaluation", "transfer_to")
             own = {dataset.display for dataset in grid.datasets}
@@ -50,6 +69,8 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
 
     def source(entry: Any, **more: Any) -> dict[str, Any]:
         given = entry.value.model_dump(by_alias=True, exclude_none=True)
+        if isinstance(entry.value, ModelSource):
+            given |= entry.value.with_absolute_paths(grid.document.path)
         return (
             absolute(given, "path", "base")
             | {"as": entry.display}
@@ -68,6 +89,7 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
         "resources": _filled(ResourceSettings, file.resources),
         "overrides": [
             item
+            | ({"method": method(item["method"])} if item.get("method") else {})
             | ({"evaluation": evaluation(item["evaluation"])} if item.get("evaluation") else {})
             for item in file.overrides
         ],

@@ -15,13 +15,12 @@ from pydantic import (
 from evaluators import Resources
 from evaluators.metrics.bertscore import BERTSCORE_MODEL
 from evaluators.perturbations.base import PARAPHRASER
+from orchestrator.sources.base import Label, Name
 from trainers import Decoding
 
 Item = TypeVar("Item")
 OneOrMore = Annotated[list[Item], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 Block = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
-Name = Annotated[str, Field(min_length=1)]
-Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Column = Name | Annotated[StrictInt, Field(ge=0)]
 """Its name, or its position from 0."""
 Columns = Annotated[OneOrMore[Column], Field(min_length=1)]
@@ -41,6 +40,10 @@ class ModelEntry(Section):
     base: Name | None = None
     allow_pickle: bool = False
     trust_remote_code: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.path
 
 
 class DatasetEntry(Section):
@@ -86,6 +89,7 @@ class EvaluationSettings(Section):
     attacks: OneOrMore[Any] = []
     perturbations: OneOrMore[Any] = []
     bounds: OneOrMore[Any] = []
+    custom: OneOrMore[Any] = []
     transfer_to: OneOrMore[Any] = []
     audit: bool = False
     attention_shift: bool = False

@@ -1,20 +1,32 @@
 """A grid's sections, checked under each combination of overrides that some cell has."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple, TypeVar
 
 from orchestrator.common.errors import suggest
 from orchestrator.common.keys import key_of
 from orchestrator.grid.cells import TRAINING, Scoring
 from orchestrator.grid.checker import Checker, Layer, locate, merged
-from orchestrator.grid.components import Catalogue, Component, Kind
+from orchestrator.grid.components import LISTS, Catalogue, Component, Kind
+from orchestrator.grid.defences import defence_variants, without_defence
 from orchestrator.grid.entries import Entry, component_entries, dataset_entries
 from orchestrator.grid.schema import DatasetEntry, EvaluationSettings, ResourceSettings
 from orchestrator.grid.variants import Variants, variants
+from search_spaces import Range
 from trainers import TrainingSettings
 
 RESERVED_NAMES = {"training", "clean", "all_attacks", "audited", "search", "s2r2", "certificate"}
 Checked = TypeVar("Checked")
+
+
+class MethodVariant(NamedTuple):
+    """One point of the sweeps in a method's entry, and the ranges that a search is to fill in."""
+
+    method: Entry[Component]
+    defence: Component | None
+    ranges: dict[str, Range]
 
 
 class Sections:
@@ -29,11 +41,21 @@ class Sections:
         self._datasets = {entry.display: entry for entry in datasets}
         self._checked: dict[tuple[Any, ...], Any] = {}
 
-    def methods(self, entry: Entry[Layer], layers: Sequence[Layer]) -> Variants:
-        def check() -> Variants:
-            model = self._catalogue.classes["method"][entry.name]
-            points, ranges = variants(self._checker, model, layers, self._searches)
-            return Variants([self._entry("method", entry, point) for point, _ in points], ranges)
+    def methods(self, entry: Entry[Layer], layers: Sequence[Layer]) -> list[MethodVariant]:
+        def check() -> list[MethodVariant]:
+            cls, checker = self._catalogue.classes["method"][entry.name], self._checker
+            # A plug-in may have had a setting of this name before defences were named here.
+            naming = () if "defence" in cls.model_fields else layers
+            defences = list(defence_variants(checker, self._catalogue, naming, self._searches))
+            plain = [without_defence(layer) for layer in naming] or layers
+            points, ranges = variants(checker, cls, plain, self._searches)
+            rows = []
+            for (point, _), (defence, more_ranges) in product(points, defences):
+                method = self._entry("method", entry, point)
+                if defence and entry.display == entry.name:
+                    method = replace(method, display=f"{entry.name} + {defence.name}")
+                rows.append(MethodVariant(method, defence, ranges | more_ranges))
+            return rows
 
         return self._once(layers, check)
 
@@ -65,7 +87,7 @@ class Sections:
         return Entry(entry.display, entry.name, entry.location, component)
 
     def _listed(self, kind: Kind, layers: Sequence[Layer], items: Sequence[Any]) -> list[Any]:
-        place = locate(layers, (f"{kind}s",))
+        place = locate(layers, (LISTS[kind],))
         return [
             self._entry(kind, entry, point)
             for entry in component_entries(self._checker, self._catalogue, kind, place, items)
@@ -81,7 +103,8 @@ class Sections:
         attacks = self._listed("attack", layers, settings.attacks)
         perturbations = self._listed("perturbation", layers, settings.perturbations)
         bounds = self._listed("bound", layers, settings.bounds)
-        self._check_names([*attacks, *perturbations, *bounds])
+        custom = self._listed("evaluation", layers, settings.custom)
+        self._check_names([*attacks, *perturbations, *bounds, *custom])
         for setting, needs, listed in (
             ("audit", "attacks", settings.attacks),
             ("attention_shift", "perturbations", settings.perturbations),
@@ -91,7 +114,9 @@ class Sections:
                 checker.report(locate(layers, (setting,)), f"needs evaluation.{needs}.")
         corruptions = self._corruptions(perturbations, bounds)
         transfers = self._transfers(layers, settings.transfer_to)
-        return Scoring(settings, layers, attacks, perturbations, bounds, corruptions, transfers)
+        return Scoring(
+            settings, layers, attacks, perturbations, bounds, custom, corruptions, transfers
+        )
 
     def _check_names(self, entries: Sequence[Entry[Component]]) -> None:
         seen, owners = set(), dict[str, str]()

@@ -1,17 +1,23 @@
 """The models that an evaluation actor holds."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from cachetools import LRUCache
 from safetensors.torch import load as load_tensors
 
 from evaluators.inference.victim import Victim
 from orchestrator.common.machine import free_memory
-from orchestrator.models.shipping import located
+from orchestrator.models.pretrained import Pretrained
+from orchestrator.models.shipping import Locator
+from orchestrator.models.sourced import SourcedModel
 from orchestrator.models.units import ModelRef
+from orchestrator.sources.base import Loading
 from orchestrator.store.store import Store
 from trainers import Classifier, Decoding, Posterior, Summariser
 from trainers.loop import INITIAL_FILE
@@ -32,9 +38,13 @@ class LoadedTargets:
     def __init__(self, store: Store, device: str) -> None:
         self._store, self._device = store, device
         self._held: LRUCache[Any, tuple[Any, int]] = LRUCache(HELD_BYTES, lambda entry: entry[1])
+        self.resources = Locator(store)
+        """For the word lists and models that evaluations lean on."""
+        self._locators: dict[str, Locator] = defaultdict(partial(Locator, store))
 
     def victim(self, target: ModelRef) -> Victim:
-        return self._hold(target, False, Victim)
+        """Behind its defences; `target.undefended` gives the bare model."""
+        return self._hold(target, False, partial(self._defended, target))
 
     def summariser(self, target: ModelRef, decoding: Decoding) -> Summariser:
         return self._hold(target, False, lambda loaded: loaded).with_decoding(decoding)
@@ -45,6 +55,17 @@ class LoadedTargets:
             target, True, lambda own: (own, Posterior(own.model, self._prior(target, own)))
         )
 
+    def check_inputs(self, target: ModelRef) -> None:
+        """Raise if a local file has changed under this model, or under a resource in use."""
+        self._locators[target.key].check()
+        self.resources.check()
+
+    def _defended(self, target: ModelRef, classifier: Any) -> Victim:
+        for defence in target.defences:
+            paths = self._locators[target.key].paths(defence.resources)
+            classifier = Victim.defended(classifier, defence.instance.model_copy(update=paths))
+        return Victim.of(classifier)
+
     def _hold(self, target: ModelRef, for_noise: bool, usable: Callable[[Any], Any]) -> Any:
         key = target.key, for_noise
         if key not in self._held:
@@ -52,22 +73,26 @@ class LoadedTargets:
                 self._held.clear()
                 free_memory()
             loaded = self._load(target, for_noise)
-            size = sum(parameter.nbytes for parameter in loaded.model.parameters())
+            size = HELD_BYTES // 4  # a guess, for a model that does not show its weights
+            if isinstance(module := getattr(loaded, "model", None), torch.nn.Module):
+                size = sum(parameter.nbytes for parameter in module.parameters())
             self._held[key] = usable(loaded), min(size, HELD_BYTES)
         return self._held[key][0]
 
     def _load(self, target: ModelRef, for_noise: bool) -> Any:
-        model = target.model
-        path = located(self._store, model)
-        options: dict[str, Any] = {
-            "max_length": target.max_length,
-            "base": located(self._store, model.base) if model.base else path,
-            "device": self._device,
-            **model.trust,
-        }
+        model, locate = target.model, self._locators[target.key].path
+        if isinstance(model, SourcedModel):
+            paths = {name: locate(part) for name, part in model.inputs.items()}
+            return model.entry.load(Loading(paths, model.gives, target.max_length, self._device))
+        options: dict[str, Any] = {"max_length": target.max_length, "device": self._device}
+        options |= model.trust
         with tempfile.TemporaryDirectory() as scratch:
             if target.checkpoint:
                 path = self._store.files.as_local(target.checkpoint, Path(scratch))
+            else:
+                path = locate(model)
+            if base_of(path) is not None:
+                options["base"] = locate(model.base or model)
             if target.task == CLASSIFICATION:
                 return Classifier.load(
                     path, merge=not for_noise, outputs=len(target.labels), **options
@@ -81,7 +106,8 @@ class LoadedTargets:
         saved = load_tensors(self._store.files.read(f"{folder}/{INITIAL_FILE}"))
         if hasattr(loaded.model, "peft_config"):
             return saved
-        base, trust = located(self._store, target.model), target.model.trust
+        assert isinstance(target.model, Pretrained)
+        base, trust = self._locators[target.key].path(target.model), target.model.trust
         if target.task == CLASSIFICATION:
             start, _ = load_with_head(base, target.labels, loaded.tokenizer.pad_token_id, **trust)
         else:

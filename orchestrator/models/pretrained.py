@@ -14,18 +14,25 @@ from orchestrator.grid.schema import ModelEntry
 from orchestrator.models import hub
 from orchestrator.models.adapters import adapted_config
 from orchestrator.models.hub import ADAPTER_CONFIG, CODE, CONFIG, PICKLED_WEIGHTS, SAFE_WEIGHTS
+from orchestrator.models.local_files import (
+    Pinned,
+    changed_error,
+    check_unchanged,
+    content_key,
+    current_hash,
+)
 
-KEYED_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
-"""Besides the weights, the files of a local folder that enter its identity."""
-
-
-@dataclass(frozen=True)
-class LocalFile:
-    source: str
-    identity: str
-
-    def files(self) -> dict[str, Path]:
-        return {Path(self.source).name: Path(self.source)}
+MODEL_FILES = (
+    *("config*.json", "*_config.json", "*.index.json", "modules.json", "[0-9]*/*.json"),
+    *("*token*.json", "*vocab*", "merges.txt", "dict.txt", "tekken.json", "chat_template.json"),
+    *("byte_maps.json", "emoji.json", "normalizer.json", "word_*.json"),
+    *(pattern for pattern in hub.TOKENIZER_FILES if pattern not in ("*.json", "*.txt")),
+)
+"""What transformers may read besides the weights. Notes and a trainer's logs are not among them."""
+OLD_KEYED_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "[0-9]*/*.json")
+"""What release 0.1 hashed besides the weights."""
+Naming = Callable[[str, str], str]
+"""From a folder's content and its old name to its identity."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,8 @@ class Pretrained:
     trust_remote_code: bool = False
     base: "Pretrained | None" = None
     """For a folder of adapters, the model under them."""
+    pinned: Pinned = field(default_factory=dict, compare=False, repr=False)
+    """A local folder's files at planning. The records of release 0.1 have none."""
 
     @property
     def trust(self) -> dict[str, bool]:
@@ -52,17 +61,32 @@ class Pretrained:
         hub.check_weights(self.source, [file.name for file in folder.glob("*")], self.allow_pickle)
         return folder
 
-    def files(self) -> dict[str, Path]:
+    def files(self, patterns: tuple[str, ...] = MODEL_FILES) -> dict[str, Path]:
         """Those of a local folder that make up the model."""
-        path, code = Path(self.source), CODE if self.trust_remote_code else ()
-        patterns = (*KEYED_FILES, *SAFE_WEIGHTS, *PICKLED_WEIGHTS, *code, "[0-9]*/*.json")
-        found = {file for pattern in patterns for file in path.glob(pattern)}
+        path = Path(self.source)
+        if self.trust_remote_code:  # its code may read any of them
+            patterns += (*CODE, *OLD_KEYED_FILES)
+        patterns += (*SAFE_WEIGHTS, *PICKLED_WEIGHTS)
+        files = {file for pattern in patterns for file in path.glob(pattern) if file.is_file()}
         # A checkpoint folder inside it is another model.
-        own = (f for f in sorted(found) if f.parent == path or f.parent.name[0].isdigit())
-        return {str(file.relative_to(path)): file for file in own}
+        kept = (f for f in sorted(files) if f.parent == path or f.parent.name[0].isdigit())
+        return {str(file.relative_to(path)): file for file in kept}
+
+    def check_unchanged(self) -> None:
+        if self.pinned:
+            return check_unchanged(self.source, self.files(), self.pinned)
+        hashes = {name: current_hash(file) for name, file in self.files(OLD_KEYED_FILES).items()}
+        identity = key_of(files=hashes)
+        if self.base:
+            identity = key_of(adapter=identity, base=self.base.identity)
+        if identity != self.identity:
+            raise changed_error(self.source, "its weights or settings")
+        return None
 
 
-def find_pretrained(entry: ModelEntry, resolve: Callable[[str], Path], pins: Pins) -> Pretrained:
+def find_pretrained(
+    entry: ModelEntry, resolve: Callable[[str], Path], pins: Pins, naming: Naming
+) -> Pretrained:
     name, path = entry.path, resolve(entry.path)
     model = Pretrained(name, None, "", {}, entry.allow_pickle, entry.trust_remote_code)
     if path.is_dir():
@@ -70,8 +94,12 @@ def find_pretrained(entry: ModelEntry, resolve: Callable[[str], Path], pins: Pin
             raise InputError(f"{path} is a folder, so it has no revision.")
         model = replace(model, source=str(path))
         described = path / (ADAPTER_CONFIG if (path / ADAPTER_CONFIG).exists() else CONFIG)
-        hashes = {own: pins.file_hash(file) for own, file in model.files().items()}
-        model = replace(model, identity=key_of(files=hashes), config=_read_config(described))
+        pinned, old = (
+            {name: pins.file(file) for name, file in model.files(patterns).items()}
+            for patterns in (MODEL_FILES, OLD_KEYED_FILES)
+        )
+        identity = naming(content_key(pinned), content_key(old))
+        model = replace(model, identity=identity, config=_read_config(described), pinned=pinned)
         model.folder()
     elif "/" in name and not looks_like_hub_id(name, path):
         raise missing_path(path, "A model is a folder, or a Hub id of the form owner/name.")
@@ -80,7 +108,7 @@ def find_pretrained(entry: ModelEntry, resolve: Callable[[str], Path], pins: Pin
         model = replace(model, revision=commit, identity=commit, config=_read_config(described))
 
     if described.name == ADAPTER_CONFIG:
-        return _with_base(model, entry, resolve, pins)
+        return _with_base(model, entry, resolve, pins, naming)
     if entry.base:
         raise InputError(f"{name} is a whole model, not an adapter, so it takes no `base`.")
     _check_code(name, model)
@@ -88,7 +116,11 @@ def find_pretrained(entry: ModelEntry, resolve: Callable[[str], Path], pins: Pin
 
 
 def _with_base(
-    adapter: Pretrained, entry: ModelEntry, resolve: Callable[[str], Path], pins: Pins
+    adapter: Pretrained,
+    entry: ModelEntry,
+    resolve: Callable[[str], Path],
+    pins: Pins,
+    naming: Naming,
 ) -> Pretrained:
     name = entry.base or adapter.config.get("base_model_name_or_path")
     cure = "Give that model's folder or Hub id as `base` in this entry."
@@ -99,7 +131,7 @@ def _with_base(
         named = ModelEntry.model_validate({"path": name, "revision": revision} | adapter.trust)
         if resolve(name) == resolve(entry.path):
             raise InputError("That is the adapter itself.")
-        base = find_pretrained(named, resolve, pins)
+        base = find_pretrained(named, resolve, pins, naming)
     except InputError as error:
         raise InputError(f"{entry.path} is an adapter for {name}. {error} {cure}") from None
     folder = adapter.folder()

@@ -1,34 +1,91 @@
 """Getting the driver's local models and files to nodes that lack its folder, through the store."""
 
 import tempfile
-import uuid
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-from orchestrator.common.errors import InputError, first_line
-from orchestrator.models.pretrained import LocalFile, Pretrained
+from evaluators.attacks.downloads import downloads_for
+from orchestrator.common.errors import InputError
+from orchestrator.common.keys import key_of
+from orchestrator.models.local_files import LocalFile, content_key, current_hash
+from orchestrator.models.pretrained import Pretrained
+from orchestrator.models.sourced import Model, parts_of
+from orchestrator.models.units import Named, Resource
 from orchestrator.store.store import Store
 
-PROBE_SECONDS = 120
+
+def ship(store: Store, sources: Iterable[Model | LocalFile]) -> None:
+    for part in (part for source in sources for part in parts_of(source)):
+        if _is_local(part):
+            store.add_input(_stored_as(part), part.files(), partial(_is_unchanged, part))
 
 
-def ship(store: Store, sources: Iterable[Pretrained | LocalFile]) -> None:
-    for source in sources:
-        if isinstance(source, Pretrained) and source.base:
-            ship(store, [source.base])
-        if isinstance(source, LocalFile) or source.revision is None:
-            store.add_input(source.identity, source.files())
+class Locator:
+    """Says where inputs are on this node, and refuses any that is not what was planned."""
 
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._in_use: set[Pretrained | LocalFile] = set()
 
-def located(store: Store, source: Pretrained | LocalFile) -> Path:
-    """The store's copy if there is one: another node may have another file at the same path."""
-    if isinstance(source, Pretrained) and source.revision is not None:
-        return source.folder()
-    if not (folder := store.input(source.identity)):
+    def path(self, source: Pretrained | LocalFile) -> Path:
+        """The store's copy if there is one: another node may have another file at the same path."""
+        if _is_local(source):
+            if folder := self._store.input(_stored_as(source)):
+                copy = _local_copy(self._store.root, folder)
+                is_file = isinstance(source, LocalFile) and not source.is_folder
+                return next(copy.iterdir()) if is_file else copy
+            source.check_unchanged()
+            self._in_use.add(source)
         return source.folder() if isinstance(source, Pretrained) else Path(source.source)
-    copy = _local_copy(store.root, folder)
-    return copy if isinstance(source, Pretrained) else next(copy.iterdir())
+
+    def resource(self, resource: Resource) -> str:
+        source = resource.source
+        return source if isinstance(source, str) else str(self.path(source))
+
+    def paths(self, resources: Named) -> dict[str, Any]:
+        """As `Resources` and `Perturber` take them. WordNet is found without a path."""
+        for kind, resource in resources:
+            if resource.content:
+                _check_download(kind, resource)
+        return {kind: self.resource(resource) for kind, resource in resources if kind != "wordnet"}
+
+    def check(self) -> None:
+        """Call before storing a result: weights are mapped from their files, and read late."""
+        for source in self._in_use:
+            source.check_unchanged()
+
+
+def download_content(kind: str, name: str, fetch: bool = False) -> str | None:
+    """A key of what a word list or tagger holds on this machine; None if there is nothing here."""
+    hashes: dict[str, str] = {}
+    for download in downloads_for({kind: name}):
+        if fetch:
+            download.ensure()
+        hashes |= {path.name: current_hash(path) for path in download.files()}
+    return key_of(kind=kind, name=name, files=hashes) if hashes else None
+
+
+def _check_download(kind: str, resource: Resource) -> None:
+    if download_content(kind, resource.name, fetch=True) != resource.content:
+        raise InputError(
+            f"This node's copy of the {kind} resource {resource.name!r} is not the one that the "
+            "study was planned with. Install the same on every node, and run the study again."
+        )
+
+
+def _is_local(source: Pretrained | LocalFile) -> bool:
+    return isinstance(source, LocalFile) or source.revision is None
+
+
+def _stored_as(source: Pretrained | LocalFile) -> str:
+    return content_key(source.pinned) if source.pinned else source.identity
+
+
+def _is_unchanged(source: Pretrained | LocalFile) -> bool:
+    source.check_unchanged()
+    return True
 
 
 @cache
@@ -39,63 +96,3 @@ def _local_copy(root: str, folder: str) -> Path:
 @cache
 def _scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory()
-
-
-def check_nodes(store: Store) -> None:
-    """Every node with CPUs must have this release, and see what the driver has just written."""
-    from importlib.metadata import version
-
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    def probe(root: str, name: str, wanted: str) -> str | None:
-        # It runs where this package may be missing, so it takes nothing from this module.
-        from importlib import metadata
-
-        try:
-            found = metadata.version("robustness-orchestrator")
-        except metadata.PackageNotFoundError:
-            return f"lacks robustness-orchestrator. Install {wanted} on every node."
-        if found != wanted:
-            return (
-                f"has robustness-orchestrator {found}, not {wanted}. Install the same everywhere."
-            )
-        from pyarrow import fs
-
-        try:
-            files, base = (
-                fs.FileSystem.from_uri(root) if "://" in root else (fs.LocalFileSystem(), root)
-            )
-            files.open_input_stream(f"{base}/{name}").close()
-        except (OSError, ValueError) as error:
-            return (
-                f"cannot see the store ({str(error).splitlines()[0]}). Give --store a folder that "
-                "all nodes share, or an s3:// address whose credentials they all have."
-            )
-        return None
-
-    name = f"scratch/probe-{uuid.uuid4().hex}"
-    store.files.write(name, b"")
-    remote = ray.remote(num_cpus=0, max_retries=0)(probe)
-    calls = {
-        remote.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        ).remote(store.root, name, version("robustness-orchestrator")): node
-        for node in ray.nodes()
-        if node["Alive"] and node["Resources"].get("CPU")
-    }
-    try:
-        for call in ray.wait(list(calls), num_returns=len(calls), timeout=PROBE_SECONDS)[0]:
-            try:
-                problem = ray.get(call)
-            except ray.exceptions.RayTaskError as error:
-                problem = f"cannot run this package: {first_line(error.cause)}"
-            except ray.exceptions.RayError:  # it has just left, and will get no work
-                continue
-            if problem:
-                node = calls[call]
-                raise InputError(
-                    f"The node {node['NodeManagerHostname']} ({node['NodeID'][:8]}) {problem}"
-                )
-    finally:
-        store.files.remove(name)

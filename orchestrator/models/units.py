@@ -1,15 +1,68 @@
 """The units of work and their keys. A unit holds all that a worker on another node needs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
+from evaluators.protocols import Gives
 from orchestrator.common.keys import key_of
+from orchestrator.data.tables import fold
 from orchestrator.grid.components import Component
-from orchestrator.models.pretrained import LocalFile, Pretrained
+from orchestrator.models.local_files import LocalFile
+from orchestrator.models.pretrained import Pretrained
+from orchestrator.models.sourced import Model, SourcedModel
 from orchestrator.store.store import TrainedCell
 from trainers import TrainingSettings
 from trainers.loop import LOOP_VERSION
 from trainers.settings import CLASSIFICATION
+
+
+@dataclass(frozen=True)
+class Resource:
+    """A word list, a tagger or a model that an attack, a perturbation or a defence leans on."""
+
+    name: str
+    """As the grid gives it."""
+    identity: str
+    source: str | Pretrained | LocalFile
+    content: str | None = None
+    """For a download, a key of what the planning machine's copy holds."""
+
+
+Named = tuple[tuple[str, Resource], ...]
+
+
+def identities(resources: Named) -> dict[str, str]:
+    return {kind: resource.identity for kind, resource in resources}
+
+
+@dataclass(frozen=True)
+class ComponentRef:
+    """A defence, or a tool that is lent to a method, with its resources."""
+
+    key: str
+    component: Component | None = field(compare=False)
+    """None for a list of synonyms, which is all resources."""
+    resources: Named = field(compare=False)
+
+    @classmethod
+    def of(cls, component: Component | None, resources: Named) -> "ComponentRef":
+        identity = dict(component.identity) if component else {"settings": {}}
+        # A file is keyed by its content, so its path is left out.
+        paths = getattr(component and component.instance, "paths", ())
+        identity["settings"] = {k: v for k, v in identity["settings"].items() if k not in paths}
+        return cls(
+            key_of(component=identity, resources=identities(resources)), component, resources
+        )
+
+    @property
+    def name(self) -> str:
+        return self.component.name if self.component else "synonyms"
+
+    @property
+    def instance(self) -> Any:
+        assert self.component is not None
+        return self.component.instance
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +81,12 @@ class Training:
     """The key of the records that cut the targets, where a model does that."""
     workers: int = 1
     """In the key, since each worker draws its own dropout."""
+    tools: dict[str, ComponentRef] = field(default_factory=dict)
 
     @cached_property
     def key(self) -> str:
         generation = {"task": self.task, "segments": self.segments}
+        bf16_version = self.method.instance.bf16_version if self.settings.precision == "bf16" else 1
         return key_of(
             unit="training",
             version=LOOP_VERSION,
@@ -44,6 +99,12 @@ class Training:
             seed=self.seed,
             **({} if self.task == CLASSIFICATION else generation),
             **({} if self.workers == 1 else {"workers": self.workers}),
+            **({} if bf16_version == 1 else {"bf16_version": bf16_version}),
+            **(
+                {"tools": {name: tool.key for name, tool in self.tools.items()}}
+                if self.tools
+                else {}
+            ),
         )
 
 
@@ -51,7 +112,7 @@ class Training:
 class ModelRef:
     """A set of weights to evaluate: one checkpoint of a cell, or a model as it is."""
 
-    model: Pretrained
+    model: Model
     labels: tuple[str, ...]
     max_length: int
     checkpoint: str | None = None
@@ -61,6 +122,28 @@ class ModelRef:
     instruction: str | None = None
     bf16: bool = False
     """A classifier is always scored in float32; a large summariser would not fit in it."""
+    defences: tuple[ComponentRef, ...] = ()
+    """What it predicts through, innermost first."""
+
+    @property
+    def gives(self) -> Gives:
+        """What an attack can have of it. A wrapper may turn out to give only labels."""
+        gives = self.model.gives if isinstance(self.model, SourcedModel) else "gradients"
+        for defence in self.defences:
+            gives = "labels" if gives == "labels" else defence.instance.gives
+        return gives
+
+    @property
+    def undefended(self) -> "ModelRef":
+        return replace(self, defences=())
+
+    def output_of(self, label: str) -> int:
+        """The index of a row's class among the model's outputs."""
+        return self._outputs[fold(label)]
+
+    @cached_property
+    def _outputs(self) -> dict[str, int]:
+        return {fold(label): index for index, label in enumerate(self.labels)}
 
     def at_checkpoints(self, trained: TrainedCell) -> list["ModelRef"]:
         return [
@@ -77,26 +160,10 @@ class ModelRef:
             weights=self.weights,
             labels=self.labels,
             max_length=self.max_length,
+            **({"defences": [defence.key for defence in self.defences]} if self.defences else {}),
             **({} if self.task == CLASSIFICATION else generation),
         )
 
 
 NO_MODEL = ModelRef(Pretrained("", None, "", {}), (), 0)
 """The target of work on a dataset alone, which all cells share."""
-
-
-@dataclass(frozen=True)
-class Resource:
-    """A word list, a tagger or a model that an evaluation leans on."""
-
-    name: str
-    """As the grid gives it."""
-    identity: str
-    source: str | Pretrained | LocalFile
-
-
-Named = tuple[tuple[str, Resource], ...]
-
-
-def identities(resources: Named) -> dict[str, str]:
-    return {kind: resource.identity for kind, resource in resources}

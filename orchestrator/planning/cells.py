@@ -13,10 +13,12 @@ from orchestrator.evaluations.request import Request, Trained
 from orchestrator.evaluations.segments import segmentation
 from orchestrator.evaluations.splits import SplitRef
 from orchestrator.grid.cells import Cell, Scoring
-from orchestrator.grid.checker import Checker
+from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import Split
 from orchestrator.models.pretrained import Pretrained
+from orchestrator.models.sourced import Model
 from orchestrator.models.units import ModelRef, Resource, Training
+from orchestrator.planning.components import ComponentPlanner
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.model_checks import check_fit, check_transfer, output_labels
 from orchestrator.planning.resources import find_resource
@@ -33,7 +35,8 @@ class PlannedCell:
     training: Training | None
     """None where the model is scored as it is."""
     evaluations: list[Sampled]
-    segmentation: Job | None
+    prerequisites: tuple[Job, ...]
+    """What must be stored before it trains."""
 
     @cached_property
     def key(self) -> str:
@@ -72,14 +75,15 @@ class CellPlanner:
 
     def __init__(
         self,
-        checker: Checker,
+        grid: Grid,
         inputs: Inputs,
         datasets: dict[str, Dataset],
-        models: dict[str, Pretrained],
+        models: dict[str, Model],
         gpu_precision: Callable[[], str],
     ) -> None:
         self.datasets, self.models = datasets, models
-        self._checker, self._inputs, self._gpu_precision = checker, inputs, gpu_precision
+        self._checker, self._inputs, self._gpu_precision = grid.checker, inputs, gpu_precision
+        self._components = ComponentPlanner(grid.catalogue, inputs)
         self._evaluations = cache(self._plan_evaluations)
         self._segmentation = cache(self._plan_segmentation)
         self._first_seeds: dict[tuple[object, ...], PlannedCell] = {}
@@ -106,19 +110,24 @@ class CellPlanner:
             cuts = self._segmentation(
                 segmenter, name, settings.max_examples, settings.prior_fraction
             )
-        training = Training(
-            method=cell.method.value,
-            settings=settings,
-            model=model,
-            labels=labels,
-            train_rows=dataset.splits["train"].digest,
-            validation_rows=dataset.splits["validation"].digest,
-            seed=cell.seed,
-            task=task,
-            segments=cuts.key if cuts else None,
-            workers=cell.resources.workers,
+        training = None
+        if cell.trains and isinstance(model, Pretrained):
+            training = Training(
+                method=cell.method.value,
+                settings=settings,
+                model=model,
+                labels=labels,
+                train_rows=dataset.splits["train"].digest,
+                validation_rows=dataset.splits["validation"].digest,
+                seed=cell.seed,
+                task=task,
+                segments=cuts.key if cuts else None,
+                workers=cell.resources.workers,
+                tools=self._components.tools(cell),
+            )
+        untrained = ModelRef(
+            model, labels, settings.max_length, defences=self._components.defences(cell)
         )
-        untrained = ModelRef(model, labels, settings.max_length)
         if task == SUMMARISATION:
             bf16 = settings.precision == "bf16"
             untrained = replace(untrained, task=task, instruction=settings.instruction, bf16=bf16)
@@ -127,9 +136,7 @@ class CellPlanner:
         evaluations = self._evaluations(
             cell.scoring, name, split, untrained, trained if cell.trains else None
         )
-        return PlannedCell(
-            cell, dataset, untrained, training if cell.trains else None, evaluations, cuts
-        )
+        return PlannedCell(cell, dataset, untrained, training, evaluations, (cuts,) if cuts else ())
 
     def _plan_evaluations(
         self, scoring: Scoring, name: str, split: Split, target: ModelRef, trained: Trained | None

@@ -5,35 +5,43 @@ alone, when the inputs have moved or changed.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from evaluators.attacks import ResourceError
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, read_synonyms
+from evaluators.protocols import Text
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
 from orchestrator.data.rows import Rows
 from orchestrator.grid.schema import DatasetEntry, ModelEntry
-from orchestrator.models.pretrained import LocalFile, Pretrained, find_pretrained
+from orchestrator.models.local_files import LocalFile, content_key, pin_file, pin_folder
+from orchestrator.models.pretrained import Pretrained, find_pretrained
+from orchestrator.models.shipping import Locator, download_content
+from orchestrator.models.sourced import SourcedModel
+from orchestrator.models.units import Resource
 from orchestrator.planning.smoke import shrunk_dataset
+from orchestrator.sources import ModelSource
+from orchestrator.store.identities import Identities
 from orchestrator.store.store import Store
 
 Found = TypeVar("Found")
 
 
 class Inputs:
-    def __init__(self, resolve: Callable[[str], Path], pins: Pins) -> None:
-        self._resolve, self._pins = resolve, pins
+    def __init__(self, resolve: Callable[[str], Path], pins: Pins, identities: Identities) -> None:
+        self.path, self.identities, self._pins = resolve, identities, pins
         self._found: dict[str, Any] = {}
 
     def dataset(self, entry: DatasetEntry, smoke_batch: int | None = None) -> Dataset:
         """With `smoke_batch`, only enough rows for a few batches of that size."""
 
         def find() -> Dataset:
-            dataset = load_dataset(entry, self._resolve, self._pins)
+            dataset = load_dataset(entry, self.path, self._pins)
             return shrunk_dataset(dataset, smoke_batch) if smoke_batch else dataset
 
         return self._once(
@@ -42,28 +50,77 @@ class Inputs:
 
     def model(self, entry: ModelEntry) -> Pretrained:
         given = entry.model_dump(exclude_defaults=True, exclude={"display", "labels"})
-        return self._once("model", given, lambda: find_pretrained(entry, self._resolve, self._pins))
+        find = partial(find_pretrained, entry, self.path, self._pins, self.identities.name)
+        return self._once("model", given, find)
+
+    def pretrained(self, **entry: Any) -> Pretrained:
+        return self.model(ModelEntry(**entry))
+
+    def sourced(self, entry: ModelSource, texts: Sequence[Text], locator: Locator) -> SourcedModel:
+        model = SourcedModel(entry, entry.inputs(self))
+
+        def paths() -> dict[str, Path]:
+            return {name: locator.path(part) for name, part in model.inputs.items()}
+
+        return replace(
+            model, gives=self._once("gives", model.identity, lambda: entry.gives(paths, texts))
+        )
 
     def synonyms(self, name: str) -> LocalFile:
         def find() -> LocalFile:
-            if not (path := self._resolve(name)).is_file():
+            if not (path := self.path(name)).is_file():
                 hint = suggest(name, (COUNTER_FITTED, WORDNET))
                 raise InputError(f"there is no file {path}, and no such source. {hint}")
             try:
                 read_synonyms(path)
             except ResourceError as error:
                 raise InputError(str(error)) from None
-            return LocalFile(str(path), self._pins.file_hash(path))
+            return pin_file(path, self._pins)
 
         return self._once("file", name, find)
+
+    def file(self, name: str) -> LocalFile:
+        """A file, or a folder with all that is in it."""
+        return self._once("file", name, lambda: pin_file(self.path(name), self._pins))
+
+    def files(self, folder: Path, names: Sequence[str]) -> LocalFile:
+        given = [str(folder), *names]
+        return self._once("file", given, lambda: pin_folder(folder, names, self._pins))
+
+    def download(self, kind: str, name: str) -> Resource:
+        """A word list or tagger that is kept in a cache. Until it is there, its name stands in."""
+
+        def find() -> Resource:
+            try:
+                content = download_content(kind, name)
+            except ResourceError:  # reported when the downloads are checked
+                content = None
+            return Resource(
+                name, self.identities.name(content, name) if content else name, name, content
+            )
+
+        return self._once("download", [kind, name], find)
+
+    def forget_absent_downloads(self) -> bool:
+        """Whether any that was absent has come since, so that the study must be planned again."""
+        absent = {n: r for n, r in self._found.items() if isinstance(r, Resource) and not r.content}
+        arrived = [n for n in absent if download_content(*json.loads(n.removeprefix("download")))]
+        for name in arrived:
+            del self._found[name]
+        return bool(arrived)
+
+    @property
+    def shipped(self) -> list[Pretrained | LocalFile]:
+        """What a node that lacks the driver's folder needs."""
+        return [*self.of_type(Pretrained), *self.of_type(LocalFile)]
 
     def of_type(self, kind: type[Found]) -> list[Found]:
         return [found for found in self._found.values() if isinstance(found, kind)]
 
     def record(self) -> dict[str, Any]:
-        def plain(found: Any) -> dict[str, Any]:
+        def plain(found: Any) -> Any:
             if not isinstance(found, Dataset):
-                return asdict(found)
+                return found if isinstance(found, str) else asdict(found)
             digests = {split: rows.digest for split, rows in found.splits.items()}
             return {name: getattr(found, name) for name in ("labels", "coded", "notes")} | {
                 "splits": digests
@@ -85,12 +142,19 @@ class RecordedInputs(Inputs):
     def __init__(
         self, resolve: Callable[[str], Path], pins: Pins, record: dict[str, Any], store: Store
     ) -> None:
-        super().__init__(resolve, pins)
+        super().__init__(resolve, pins, Identities(store))
         self._record, self._store = record, store
 
     def _find(self, kind: str, name: str, find: Callable[[], Any]) -> Any:
-        if (plain := self._record.get(name)) is None:
+        if (plain := self._record.get(name)) is None and kind == "download":  # in release 0.1
+            _, download = json.loads(name.removeprefix(kind))
+            return Resource(download, download, download)
+        if plain is None:
             return find()
+        if kind == "gives":
+            return plain
+        if kind == "download":
+            return Resource(**plain)
         if kind == "file":
             return LocalFile(**plain)
         if kind == "model":
@@ -100,6 +164,18 @@ class RecordedInputs(Inputs):
             for split, digest in plain["splits"].items()
         }
         return Dataset(splits, tuple(plain["labels"]), plain["coded"], plain["notes"])
+
+
+def recorded_identities(record: dict[str, Any]) -> dict[str, str]:
+    """From each content to the name that it had in the recorded run."""
+    names = {}
+    for name, plain in record.items():
+        if name.startswith("model ") and not plain["base"]:
+            pinned = plain.get("pinned")
+            names[content_key(pinned) if pinned else plain["identity"]] = plain["identity"]
+        elif name.startswith("download ") and plain["content"]:
+            names[plain["content"]] = plain["identity"]
+    return names
 
 
 def _pretrained(plain: dict[str, Any]) -> Pretrained:

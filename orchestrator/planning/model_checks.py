@@ -7,8 +7,9 @@ from orchestrator.common.errors import InputError
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.tables import fold
 from orchestrator.grid.cells import Cell
-from orchestrator.grid.schema import ModelEntry
-from orchestrator.models.pretrained import Pretrained
+from orchestrator.models.heads import is_classifier, match_classes, output_names
+from orchestrator.models.sourced import Model, SourcedModel
+from orchestrator.sources import ModelSource
 from trainers.methods import Setup
 from trainers.methods.base import reason_against
 from trainers.settings import SUMMARISATION
@@ -23,39 +24,30 @@ def output_labels(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> tu
     entry = cell.model.value
     if dataset.task == SUMMARISATION:
         return ()
-    is_classifier = any("ForSequenceClassification" in a for a in config.get("architectures") or ())
-    if is_classifier and (matched := _match(_head_labels(entry, config), dataset)):
+    if isinstance(entry, ModelSource):
+        if matched := match_classes(entry.classes, dataset):
+            return matched
+        raise InputError(
+            f"the classes of {cell.model.display} are {entry.classes}, and those of "
+            f"{cell.dataset.display} are {list(dataset.labels)}. Give them the same names."
+        )
+    if is_classifier(config) and (
+        matched := match_classes(output_names(config, entry.labels), dataset)
+    ):
         return matched
     if cell.trains and not entry.labels:
         return dataset.labels
-    if not is_classifier:
+    if not is_classifier(config):
         raise InputError(
             f"{cell.model.display} has no trained classification head, so "
             + ("`labels` names nothing." if cell.trains else "`none` would score random weights.")
             + " Train it with a method such as finetune."
         )
     raise InputError(
-        f"the outputs of {cell.model.display} are named {_head_labels(entry, config)}, and the "
-        f"classes of {cell.dataset.display} are {list(dataset.labels)}. Give the class of each "
+        f"the outputs of {cell.model.display} are named {output_names(config, entry.labels)}, and "
+        f"the classes of {cell.dataset.display} are {list(dataset.labels)}. Give the class of each "
         "output, in order, with `labels` in the model's entry."
     )
-
-
-def _head_labels(entry: ModelEntry, config: Mapping[str, Any]) -> list[str]:
-    named = config.get("id2label") or {
-        str(i): f"LABEL_{i}" for i in range(config.get("num_labels", 2))
-    }
-    if entry.labels and len(entry.labels) != len(named):
-        raise InputError(f"`labels` has {len(entry.labels)} names for {len(named)} outputs.")
-    return entry.labels or [str(named[index]) for index in sorted(named, key=int)]
-
-
-def _match(outputs: list[str], dataset: Dataset) -> tuple[str, ...] | None:
-    classes = {fold(label): label for label in dataset.labels}
-    if dataset.coded:
-        classes = {f"label_{code}": label for code, label in enumerate(dataset.labels)} | classes
-    matched = tuple(classes.get(fold(output), "") for output in outputs)
-    return matched if sorted(matched) == sorted(dataset.labels) else None
 
 
 def check_transfer(name: str, dataset: Dataset, other_name: str, other: Dataset) -> None:
@@ -69,7 +61,19 @@ def check_transfer(name: str, dataset: Dataset, other_name: str, other: Dataset)
         )
 
 
-def check_fit(cell: Cell, pretrained: Pretrained, dataset: Dataset) -> None:
+def check_fit(cell: Cell, pretrained: Model, dataset: Dataset) -> None:
+    if cell.defence and dataset.task == SUMMARISATION:
+        raise InputError(
+            f"a defence wraps a classifier, and {cell.dataset.display} has summaries. `exclude` "
+            "the pair."
+        )
+    if isinstance(pretrained, SourcedModel):
+        if cell.trains or dataset.task == SUMMARISATION:
+            raise InputError(
+                f"{cell.model.display} is a classifier that only the method `none` can score. "
+                f"`exclude` it for {cell.method.display if cell.trains else cell.dataset.display}."
+            )
+        return
     if pretrained.base and cell.trains:
         raise InputError(
             f"{cell.model.display} is an adapter, which only `none` can score. To train on it, "

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from orchestrator.evaluations.base import Evaluation, Job
-from orchestrator.models.units import NO_MODEL, ModelRef
+from orchestrator.models.pretrained import Pretrained
+from orchestrator.models.sourced import parts_of
+from orchestrator.models.units import NO_MODEL, ComponentRef, ModelRef
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.resources import check_downloads
 from orchestrator.planning.study import Study
@@ -84,12 +86,16 @@ class PendingWork:
 def downloads_of(cells: Iterable[PlannedCell], fetch: bool) -> list[str]:
     """The word lists and taggers yet to be downloaded. With `fetch`, gets them and all models."""
     cells = list(cells)
-    evaluations: dict[Evaluation, None] = {}
-    for cell in {id(cell.evaluations): cell for cell in cells}.values():
-        evaluations |= dict.fromkeys(job.evaluation for job in cell.jobs(cell.untrained))
-    evaluations |= dict.fromkeys(c.segmentation.evaluation for c in cells if c.segmentation)
-    missing = check_downloads(evaluations, fetch)
+    users: dict[Evaluation | ComponentRef, None] = {}
+    for cell in {cell.cell.apart_from_seed: cell for cell in cells}.values():
+        jobs = (*cell.prerequisites, *cell.jobs(cell.untrained))
+        tools = cell.training.tools.values() if cell.training else ()
+        users |= dict.fromkeys(
+            (*(job.evaluation for job in jobs), *tools, *cell.untrained.defences)
+        )
+    missing = check_downloads(users, fetch)
     for model in {cell.untrained.model for cell in cells} if fetch else ():
-        for part in filter(None, (model, model.base)):
-            part.folder()
+        for part in parts_of(model):
+            if isinstance(part, Pretrained) and part.revision:
+                part.folder()
     return missing

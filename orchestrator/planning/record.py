@@ -1,9 +1,10 @@
 """The study as it was last run, kept in its folder so that it opens without its inputs."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from orchestrator.common.code import code_key
 from orchestrator.common.errors import InputError
 from orchestrator.common.files import write_local
 from orchestrator.common.pins import Pins
@@ -11,8 +12,9 @@ from orchestrator.common.redaction import without_secrets
 from orchestrator.grid.components import Plugin
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
-from orchestrator.planning.inputs import RecordedInputs
+from orchestrator.planning.inputs import RecordedInputs, recorded_identities
 from orchestrator.planning.study import Study, prepare_study
+from orchestrator.store.identities import Identities
 from orchestrator.store.store import Store
 
 RECORD_FILE = "study.json"
@@ -36,8 +38,31 @@ def save_record(study: Study) -> None:
         "plugins": {name: asdict(plugin) for name, plugin in grid.plugins.items()},
         "inputs": study.inputs.record(),
     }
+    study.inputs.identities.save()
     study.pins.save()
     write_local(study.out / RECORD_FILE, json.dumps(record, indent=1, default=str) + "\n")
+
+
+def identities_for(out: Path, store: Store) -> Identities:
+    """With the names that the folder's last run gave to its inputs."""
+    try:
+        record = json.loads((out / RECORD_FILE).read_bytes())
+    except (OSError, ValueError):
+        return Identities(store)
+    plugins = (Plugin(**plugin) for plugin in record["plugins"].values())
+    names = {code_key(plugin.source): plugin.identity or plugin.digest for plugin in plugins}
+    return Identities(store, names | recorded_identities(record["inputs"]))
+
+
+def with_named_plugins(grid: Grid, identities: Identities) -> Grid:
+    """A plug-in whose code has not changed keeps the name that its results are stored under."""
+    plugins = {
+        path: replace(p, identity=identities.name(code_key(p.source), p.digest, is_exact=True))
+        for path, p in grid.plugins.items()
+    }
+    if all(plugin.identity == plugin.digest for plugin in plugins.values()):
+        return grid
+    return Grid(grid.document, grid.is_smoke, plugins)
 
 
 def recorded_study(out: str | Path, store: str | Path | None = None) -> Study:

@@ -2,21 +2,25 @@
 
 from collections.abc import Iterable
 
+from huggingface_hub.constants import HF_HUB_CACHE
+
 from evaluators import Resources
 from evaluators.attacks import ResourceError
 from evaluators.attacks.downloads import downloads_for
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET
 from evaluators.inference.masked_lm import WORD_PIECE_STYLES
 from evaluators.inference.sentence_encoder import USE
+from evaluators.metrics.bertscore import was_misread
 from orchestrator.common.errors import InputError
+from orchestrator.common.keys import key_of
 from orchestrator.evaluations.base import Evaluation
 from orchestrator.grid.schema import ModelEntry
 from orchestrator.models.pretrained import Pretrained
-from orchestrator.models.units import Resource
+from orchestrator.models.units import ComponentRef, Resource
 from orchestrator.planning.inputs import Inputs
 
-MODELS = ("encoder", "masked_lm", "paraphraser", "bertscore_model", "segmenter")
-MAY_BE_PICKLED = ("paraphraser", "bertscore_model")
+MODELS = ("encoder", "masked_lm", "paraphraser", "bertscore_model", "segmenter", "judge")
+MAY_BE_PICKLED = ("paraphraser", "bertscore_model", "judge")
 T5_FAMILY = ("t5", "mt5", "umt5")
 
 
@@ -25,12 +29,20 @@ def find_resource(kind: str, name: str, inputs: Inputs, allow_pickle: bool = Fal
         file = inputs.synonyms(name)
         return Resource(name, file.identity, file)
     if kind not in MODELS or (kind, name) == ("encoder", USE):
-        return Resource(name, name, name)
+        return inputs.download(kind, name)
     model = inputs.model(
         ModelEntry(path=name, allow_pickle=allow_pickle and kind in MAY_BE_PICKLED)
     )
     _check_model(kind, name, model)
+    if kind == "bertscore_model" and _was_misread(model):
+        return Resource(name, key_of(model=model.identity, reading=2), model)
     return Resource(name, model.identity, model)
+
+
+def _was_misread(model: Pretrained) -> bool:
+    """Whether release 0.1 stored wrong BERTScores for it, which must not be found again."""
+    folder = f"{HF_HUB_CACHE}/{model.source}" if model.revision else model.source
+    return was_misread(folder, model.config.get("model_type", ""))
 
 
 def _check_model(kind: str, name: str, model: Pretrained) -> None:
@@ -50,19 +62,19 @@ def _check_model(kind: str, name: str, model: Pretrained) -> None:
         raise InputError(f"{name} is an adapter. Merge it into its model first.")
 
 
-def check_downloads(evaluations: Iterable[Evaluation], fetch: bool) -> list[str]:
+def check_downloads(users: Iterable[Evaluation | ComponentRef], fetch: bool) -> list[str]:
     """The word lists and taggers that this machine lacks. `fetch` gets them and the models."""
     missing: dict[str, None] = {}
-    for evaluation in evaluations:
+    for user in users:
         try:
-            for download in downloads_for({kind: r.name for kind, r in evaluation.resources}):
+            for download in downloads_for({kind: r.name for kind, r in user.resources}):
                 if fetch:
                     download.ensure()
                 elif not download.check():
                     missing[download.description] = None
         except ResourceError as error:
-            raise InputError(f"{evaluation.name} cannot run. {error}") from None
-        for _, resource in evaluation.resources if fetch else ():
+            raise InputError(f"{user.name} cannot run. {error}") from None
+        for _, resource in user.resources if fetch else ():
             if isinstance(resource.source, Pretrained):
                 resource.source.folder()
     return list(missing)

@@ -175,4 +175,4 @@ def _reference(template: Cell, baselines: Sequence[Cell]) -> Cell:
         if (cell.dataset, cell.model) == (template.dataset, template.model):
             return replace(cell, space={}, trials=0, awaits_search=False)
     method = Entry("finetune", "finetune", (), Component("method", "finetune", {}))
-    return replace(template, method=method, space={}, trials=0, awaits_search=False)
+    return replace(template, method=method, defence=None, space={}, trials=0, awaits_search=False)

@@ -11,12 +11,15 @@ from orchestrator.data.dataset import Dataset
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
-from orchestrator.grid.schema import DatasetEntry
-from orchestrator.models.pretrained import Pretrained
+from orchestrator.grid.schema import DatasetEntry, ModelEntry
+from orchestrator.models.shipping import Locator
+from orchestrator.models.sourced import Model
 from orchestrator.planning.cells import CellPlanner, PlannedCell, with_late_evaluations
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.searches import Search, SearchPlanner
 from orchestrator.store.store import Store
+
+PROBED_TEXTS = 3
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Study:
         return self.planner.datasets
 
     @property
-    def models(self) -> dict[str, Pretrained]:
+    def models(self) -> dict[str, Model]:
         return self.planner.models
 
     @property
@@ -119,17 +122,22 @@ def prepare_study(
 ) -> Study:
     """Check all that can be checked without training, and write nothing."""
     checker = grid.checker
-    datasets, models = {}, {}
+    datasets, models = {}, dict[str, Model]()
     largest_batch = max(cell.training.batch_size for cell in grid.cells) if grid.is_smoke else None
     for data in _datasets(grid):
         with checker.at(data.location):
             datasets[data.display] = inputs.dataset(data.value, largest_batch)
+    first_datasets = {cell.model: cell.dataset for cell in reversed(grid.cells)}
     for model in dict.fromkeys(cell.model for cell in grid.cells):
         with checker.at(model.location):
-            models[model.display] = inputs.model(model.value)
+            if isinstance(model.value, ModelEntry):
+                models[model.display] = inputs.model(model.value)
+            elif dataset := datasets.get(first_datasets[model].display):
+                texts = [row.text for row in dataset.splits["test"].rows[:PROBED_TEXTS]]
+                models[model.display] = inputs.sourced(model.value, texts, Locator(store))
     checker.stop_if_faulty()
     precision = partial(pins.gpu_precision, gpu_precision)
-    planner = CellPlanner(checker, inputs, datasets, models, precision)
+    planner = CellPlanner(grid, inputs, datasets, models, precision)
     return Study(grid, out, store, pins, inputs, planner).refreshed()
 
 

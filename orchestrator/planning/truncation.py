@@ -20,8 +20,10 @@ def truncated_shares(study: Study) -> dict[str, list[dict[str, Any]]]:
         (c.cell.dataset.display, c.cell.model.display, c.untrained.max_length) for c in study.cells
     )
     for dataset, model, max_length in dict.fromkeys(setups):
+        if not isinstance(pretrained := study.models[model], Pretrained):
+            continue
         if model not in tokenizers:
-            tokenizers[model] = _tokenizer(study.models[model])
+            tokenizers[model] = _tokenizer(pretrained)
         rows = study.datasets[dataset].splits["train"]
         share = tokenizers[model] and _share_over(tokenizers[model], rows, max_length)
         shares[dataset].append({"model": model, "max_length": max_length, "share": share})

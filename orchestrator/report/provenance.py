@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from orchestrator.models.pretrained import LocalFile, Pretrained
+from orchestrator.models.local_files import LocalFile
+from orchestrator.models.pretrained import Pretrained
 from orchestrator.planning.study import Study
 from orchestrator.results.scores import CellScores
 
@@ -29,7 +30,8 @@ def provenance(study: Study, cells: Sequence[CellScores]) -> dict[str, dict[str,
             for model in filter(None, (named, named.base))
         },
         "files": {
-            file.source: f"SHA-256 {file.identity}" for file in study.inputs.of_type(LocalFile)
+            file.source: f"{'hash' if file.is_folder else 'SHA-256'} {file.identity}"
+            for file in study.inputs.of_type(LocalFile)
         }
         | {plugin.path: f"SHA-256 {plugin.digest}" for plugin in study.grid.plugins.values()},
         "hardware": {name: f"trained {count} cell(s)" for name, count in devices.items()},

@@ -2,7 +2,8 @@
 
 format.json
 data/<digest>.jsonl                         a split's rows, for the workers
-inputs/<identity>/                          local models and files, for other nodes
+inputs/<content>/                           local models and files, for other nodes
+identities/<time>_<content>_<name>          empty; the name that a local input has in keys
 cells/<key>/<attempt>/                      checkpoints and initial values
 cells/<key>/<time>-<attempt>.json           the manifest, which commits them
 evaluations/<key>/<time>-<checksum>.jsonl   records, by example id
@@ -122,9 +123,14 @@ class Store:
                 return rows
         raise InputError(f"{self.shown}/{name} is missing or damaged. `run` writes it again.")
 
-    def add_input(self, identity: str, content: Mapping[str, Path]) -> None:
+    def add_input(
+        self,
+        identity: str,
+        content: Mapping[str, Path],
+        is_wanted: Callable[[], bool] = lambda: True,
+    ) -> None:
         if not self.input(identity):
-            commit(self.files, f"inputs/{identity}", content, {})
+            commit(self.files, f"inputs/{identity}", content, {}, is_wanted)
 
     def input(self, identity: str) -> str | None:
         return next((m["folder"] for _, m in commits(self.files, f"inputs/{identity}") if m), None)

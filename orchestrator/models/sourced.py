@@ -1,0 +1,44 @@
+"""A model source with its inputs found: what planning and the workers know of it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from evaluators.protocols import Gives
+from orchestrator.common.keys import key_of
+from orchestrator.models.local_files import LocalFile
+from orchestrator.models.pretrained import Pretrained
+from orchestrator.sources import ModelSource
+
+
+@dataclass(frozen=True, eq=False)
+class SourcedModel:
+    entry: ModelSource
+    inputs: dict[str, Pretrained | LocalFile]
+    gives: Gives = "scores"
+    config: dict[str, Any] = field(default_factory=dict)
+    revision: None = None
+
+    @property
+    def source(self) -> str:
+        return self.entry.name
+
+    @cached_property
+    def identity(self) -> str:
+        return key_of(
+            kind=self.entry.key,
+            version=self.entry.version,
+            settings=self.entry,
+            more=self.entry.identity(),
+            inputs={name: found.identity for name, found in self.inputs.items()},
+        )
+
+
+Model = Pretrained | SourcedModel
+
+
+def parts_of(model: Model | LocalFile) -> list[Pretrained | LocalFile]:
+    """The folders and files that it is loaded from."""
+    if isinstance(model, SourcedModel):
+        return [part for found in model.inputs.values() for part in parts_of(found)]
+    return [model, *([model.base] if isinstance(model, Pretrained) and model.base else [])]

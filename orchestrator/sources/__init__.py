@@ -1,0 +1,7 @@
+"""The kinds of model that are no Hugging Face classifier. Each is one file, listed here."""
+
+from orchestrator.sources.base import ModelSource
+from orchestrator.sources.function import FunctionSource
+
+SOURCES: dict[str, type[ModelSource]] = {source.key: source for source in (FunctionSource,)}
+"""By the key that marks such an entry under `models`. The first that an entry has decides."""

@@ -1,0 +1,139 @@
+"""A Python function as the model: from a list of texts to rows of scores, or to labels."""
+
+import runpy
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from evaluators.protocols import Gives, Text
+from orchestrator.common.errors import InputError, first_line, suggest
+from orchestrator.common.global_state import default_torch_settings
+from orchestrator.sources.base import Finder, Label, Loading, ModelSource, Name
+
+SMALLEST_PROBABILITY = 1e-30
+SUM_TOLERANCE = 1e-3
+
+
+class FunctionSource(ModelSource):
+    key = "function"
+    not_in_key: ClassVar = frozenset({"display", "function", "files"})
+
+    function: str = Field(description="A file and a name in it, as in my_model.py:predict.")
+    labels: list[Label] = Field(min_length=2, description="The class of each score, in order.")
+    files: list[Name] = Field(default=[], description="What it reads or imports, beside its file.")
+    deterministic: bool | None = Field(
+        default=None, description="True earns a cache and proofs; false, repeated draws."
+    )
+
+    @field_validator("function")
+    @classmethod
+    def _check_form(cls, function: str) -> str:
+        file, _, name = function.rpartition(":")
+        if not (file.endswith(".py") and name.isidentifier()):
+            raise ValueError("should be a Python file and a name in it, as in my_model.py:predict")
+        return function
+
+    @property
+    def name(self) -> str:
+        return f"{Path(self._file).stem}.{self._attribute}"
+
+    @property
+    def classes(self) -> list[str]:
+        return self.labels
+
+    def inputs(self, finder: Finder) -> dict[str, Any]:
+        file = finder.path(self._file)
+        return {"folder": finder.files(file.parent, [file.name, *self.files])}
+
+    def identity(self) -> dict[str, Any]:
+        return {"function": [Path(self._file).name, self._attribute]}
+
+    def gives(self, paths: Callable[[], Mapping[str, Path]], texts: Sequence[Text]) -> Gives:
+        predict = self._import(paths()["folder"])
+        try:
+            answers = _array(predict(list(texts)))
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"{self.function} fails on a list of {len(texts)} texts: "
+                f"{type(error).__name__}: {first_line(error)}"
+            ) from None
+        if answers.shape == (len(texts), len(self.labels)) and answers.dtype.kind in "fiu":
+            return "scores"
+        if answers.shape == (len(texts),) and answers.dtype.kind != "f":
+            return "labels"
+        raise InputError(
+            f"{self.function} should return a row of {len(self.labels)} scores for each text, or "
+            f"one of {self.labels}. For {len(texts)} texts it returned {answers.tolist()!r:.120}."
+        )
+
+    def load(self, loading: Loading) -> "FunctionClassifier":
+        return FunctionClassifier(self._import(loading.paths["folder"]), loading.gives, self)
+
+    def with_absolute_paths(self, resolve: Callable[[str], Path]) -> dict[str, Any]:
+        return {"function": f"{resolve(self._file)}:{self._attribute}"}
+
+    @property
+    def _file(self) -> str:
+        return self.function.rpartition(":")[0]
+
+    @property
+    def _attribute(self) -> str:
+        return self.function.rpartition(":")[2]
+
+    def _import(self, folder: Path) -> Callable[..., Any]:
+        before = set(sys.modules)
+        sys.path.append(str(folder))
+        try:
+            with default_torch_settings():
+                names = runpy.run_path(str(folder / Path(self._file).name))
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{self._file}: {type(error).__name__}: {first_line(error)}") from None
+        finally:
+            sys.path.remove(str(folder))
+            neighbours = self._forget_neighbours(folder, set(sys.modules) - before)
+        if unnamed := [n for n in neighbours if not any(map(n.is_relative_to, self.files))]:
+            raise InputError(
+                f"{self._file} imports {unnamed[0]}. List that under `files` in the model's entry, "
+                "so that a change to it is noticed."
+            )
+        if not callable(function := names.get(self._attribute)):
+            known = (n for n, value in names.items() if callable(value) and n[0] != "_")
+            hint = suggest(self._attribute, known)
+            raise InputError(f"{self._file} has no function {self._attribute!r}. {hint}")
+        return function
+
+    @staticmethod
+    def _forget_neighbours(folder: Path, imported: set[str]) -> list[Path]:
+        """Returns what was imported from the folder. Another function may use the same names."""
+        files = []
+        for name in sorted(imported):
+            file = Path(getattr(sys.modules[name], "__file__", None) or "")
+            top = name.partition(".")[0]
+            if file == folder / f"{top}.py" or file.is_relative_to(folder / top):
+                files.append(file.relative_to(folder))
+                del sys.modules[name]
+        return files
+
+
+class FunctionClassifier:
+    def __init__(self, predict: Callable[..., Any], gives: Gives, source: FunctionSource) -> None:
+        self._predict, self.gives, self.classes = predict, gives, source.labels
+        self.deterministic = source.deterministic
+
+    def logits(self, texts: Sequence[Text]) -> Any:
+        answers = _array(self._predict(list(texts)))
+        if self.gives == "labels":
+            # A number is a class's name where one is named so, and otherwise its position.
+            return [str(a) if str(a) in self.classes else a for a in answers.tolist()]
+        scores = answers.astype(float)
+        sums_to_one = np.abs(scores.sum(-1, keepdims=True) - 1) < SUM_TOLERANCE
+        is_probability = sums_to_one & (scores >= 0).all(-1, keepdims=True)
+        return np.where(is_probability, np.log(scores.clip(SMALLEST_PROBABILITY)), scores)
+
+
+def _array(answers: Any) -> np.ndarray:
+    return np.asarray(answers.tolist() if hasattr(answers, "tolist") else answers)
