@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -83,6 +83,16 @@ class VotingClassifier(Classifier, Protocol):
 
     def sample(self, texts: Sequence[Text], seeds: Sequence[int], count: int) -> Any:
         """Logits of shape (texts, count, classes). Each text's noise depends on its seed alone."""
+
+
+class Wrapper(Protocol):
+    """What a victim needs of an `evaluators.Defence`."""
+
+    name: ClassVar[str]
+    gives: ClassVar[Gives]
+    deterministic: ClassVar[bool | None]
+
+    def wrap(self, classifier: Any) -> Classifier: ...
 
 
 @runtime_checkable

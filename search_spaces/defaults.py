@@ -34,6 +34,8 @@ DEFAULT_SPACES: dict[str, dict[str, Range]] = {
     "augment": {"rate": Range(low=0.05, high=0.6), "consistency": Range(low=0, high=6)},
     "adversarial_training": {"fraction": _log(0.05, 1)},
     "ascc": {"beta": _log(0.25, 8)},
+    "ranmask": {"rate": Range(low=0.3, high=0.9)},
+    "cert_ed": {"rate": Range(low=0.5, high=0.95)},
     "label_smoothing": {"smoothing": _log(0.01, 0.5)},
 }
 

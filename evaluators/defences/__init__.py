@@ -1,7 +1,9 @@
 """Defences at inference: they wrap a trained classifier, and leave its weights alone."""
 
 from evaluators.defences.base import Defence
+from evaluators.defences.cert_ed import DeletionVote
+from evaluators.defences.ranmask import MaskVote
 
-DEFENCES: dict[str, type[Defence]] = {}
+DEFENCES: dict[str, type[Defence]] = {defence.name: defence for defence in (MaskVote, DeletionVote)}
 
-__all__ = ["DEFENCES", "Defence"]
+__all__ = ["DEFENCES", "Defence", "DeletionVote", "MaskVote"]

@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-from evaluators.protocols import ACCESS, Classifier, Gives
+from evaluators.inference.victim import Victim
+from evaluators.protocols import ACCESS, Classifier, Example, Gives
 from evaluators.settings import Named
 
 RESOURCE_NAMES = ("wordnet",)
@@ -21,6 +22,8 @@ class Defence(Named):
     """Which of `RESOURCE_NAMES` must be on the machine before `wrap` is called."""
     paths: ClassVar[frozenset[str]] = frozenset()
     """The settings that name a file or folder. A study keys their content, and ships it."""
+    certifies: ClassVar[str | None] = None
+    """For a defence with `certified_radius`: the edits that it covers, such as "substitutions"."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -39,6 +42,14 @@ class Defence(Named):
         `classifier.logits(texts)` returns a tensor. A Hugging Face model comes as a
         `trainers.Classifier`, with its `model` and `tokenizer`; do not change those in place.
         """
+
+    def certified_radius(self, victim: Victim, example: Example, draws: int, alpha: float) -> int:
+        """How many words can be edited without changing the example's label, or −1 if not even
+        the text itself is sure to get it. It may overstate with probability `alpha` at most.
+
+        `victim` is a classifier behind this defence, and `draws` is how many passes to spend.
+        """
+        raise NotImplementedError(f"The defence {self.name} certifies nothing.")
 
     def files(self) -> dict[str, str]:
         """Each of `paths` that is set, with its value."""

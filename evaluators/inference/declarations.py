@@ -54,6 +54,7 @@ class Scores:
 
     def __init__(self, classifier: Classifier, declarations: Declarations) -> None:
         self.classifier = classifier
+        self.tokenizer = getattr(classifier, "tokenizer", None)
         self.deterministic = declarations.deterministic
         self.labels_only, self._classes = declarations.gives == "labels", declarations.classes
 

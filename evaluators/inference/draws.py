@@ -50,7 +50,9 @@ def seed_from(*parts: object) -> int:
 
 def tally(logits: np.ndarray) -> Tally:
     """From the logits of one text's copies."""
-    return Tally(finite(logits).mean(0), np.bincount(logits.argmax(1), minlength=logits.shape[1]))
+    return Tally(
+        finite(logits).mean(0, np.float32), np.bincount(logits.argmax(1), minlength=logits.shape[1])
+    )
 
 
 @contextmanager

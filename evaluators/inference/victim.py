@@ -8,15 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evaluators.defences.base import Defence
 from evaluators.inference.declarations import Declarations, Scores, finite, has_plain_logits
-from evaluators.inference.draws import FixedDraws, RandomModel, seeded
+from evaluators.inference.draws import Draws, FixedDraws, RandomModel, seed_from, seeded
 from evaluators.inference.layouts import Layout, layout_of
 from evaluators.inference.linear import FrozenLinear, pad_rows
 from evaluators.inference.packed import PackedEncoder, Tokens
 from evaluators.inference.shared_model import SharedModel
 from evaluators.inference.word_tokens import tokens_of_words
-from evaluators.protocols import Classifier, Example, Gives, Text, TransformerClassifier
+from evaluators.protocols import Classifier, Example, Gives, Text, TransformerClassifier, Wrapper
 
 CACHED_LOGITS = 20_000
 PROBES: tuple[list[Text], ...] = (
@@ -53,6 +52,8 @@ class Victim:
         self.classifier: Any = classifier
         self.undefended: Any = classifier
         """The classifier inside any defences."""
+        self.defences: tuple[Any, ...] = ()
+        """From the innermost to the outermost."""
         self.gives: Gives = declarations.gives
         self.deterministic = bool(declarations.deterministic)
         self.is_random = declarations.deterministic is False
@@ -79,19 +80,27 @@ class Victim:
         return classifier if isinstance(classifier, Victim) else cls(classifier)
 
     @classmethod
-    def defended(cls, classifier: "Classifier | Victim", defence: Defence) -> "Victim":
+    def defended(cls, classifier: "Classifier | Victim", defence: Wrapper) -> "Victim":
         """The classifier behind the defence. Pass a defended victim to stack another on it."""
         if isinstance(classifier, Victim):
-            scores, undefended = classifier._scores, classifier.undefended
+            scores, undefended, inner = (
+                classifier._scores,
+                classifier.undefended,
+                classifier.defences,
+            )
         else:
-            scores, undefended = Scores(classifier, Declarations.of(classifier)), classifier
+            scores, undefended, inner = (
+                Scores(classifier, Declarations.of(classifier)),
+                classifier,
+                (),
+            )
         is_ours = has_plain_logits(scores.classifier) and scores.deterministic
         # A copy, so that a defence that replaces `logits` leaves the undefended model as it is.
         wrapped = defence.wrap(copy.copy(scores.classifier if is_ours else scores))
         if isinstance(wrapped, Victim):
             wrapped = wrapped._scores
         victim = cls(wrapped, _declarations_behind(defence, wrapped, scores))
-        victim.undefended = undefended
+        victim.undefended, victim.defences = undefended, (*inner, defence)
         return victim
 
     def at_temperature(self, temperature: float) -> "Victim":
@@ -130,6 +139,12 @@ class Victim:
         else:
             logits = self._random.predict(inputs) if self._random else np.stack(self.model(inputs))
         return torch.from_numpy(finite(logits)) / self._temperature
+
+    def count_votes(self, text: Text, copies: int, seed: str) -> list[int]:
+        """For a random victim, how many of so many fresh copies get each class."""
+        if self._random is None:
+            raise ValueError("Only a random victim has votes to count.")
+        return self._random.model([Draws(text, seed_from("count", seed), copies)])[0].votes.tolist()
 
     def tokens_read(self, text: Text) -> Sequence[Hashable]:
         """The tokens that the undefended model reads, or all words if it does not tell."""
@@ -199,7 +214,7 @@ def _verified_packed(classifier: Classifier) -> PackedClassifier | None:
     return packed
 
 
-def _declarations_behind(defence: Defence, wrapped: Classifier, inner: Scores) -> Declarations:
+def _declarations_behind(defence: Wrapper, wrapped: Classifier, inner: Scores) -> Declarations:
     """The defence's declarations, weakened by those of the model inside it."""
     gives = defence.gives
     if inner.labels_only and gives == "gradients":
@@ -212,13 +227,14 @@ def _declarations_behind(defence: Defence, wrapped: Classifier, inner: Scores) -
     if wrapper.gives == "labels" or inner.labels_only:
         gives = "labels"
     deterministic = defence.deterministic
-    if deterministic is None and not has_plain_logits(wrapped):
+    # A defence may alter and return the very object that it got, whose declaration is then stale.
+    if deterministic is None and not (has_plain_logits(wrapped) or isinstance(wrapped, Scores)):
         deterministic = wrapper.deterministic
     declarations = Declarations(gives, deterministic, wrapper.classes)
     if deterministic is False or inner.deterministic is False:
         return declarations._replace(deterministic=False)
     if _answers_vary(Scores(wrapped, declarations)):
-        if deterministic and inner.deterministic:
+        if defence.deterministic and inner.deterministic:
             raise ValueError(
                 f"The defence {defence.name} is declared deterministic, but gave two answers for "
                 "one text. Set `deterministic = False`."

@@ -4,7 +4,19 @@ from evaluators.perturbations.base import Perturbation, Perturber
 from evaluators.perturbations.paraphrase import Paraphrase
 from evaluators.perturbations.synonym import Synonym
 from evaluators.perturbations.typo import Typo
+from evaluators.perturbations.word_noise import Delete, Mask
 
-PERTURBATIONS: dict[str, type[Perturbation]] = {p.name: p for p in (Typo, Synonym, Paraphrase)}
+PERTURBATIONS: dict[str, type[Perturbation]] = {
+    perturbation.name: perturbation for perturbation in (Typo, Synonym, Paraphrase, Mask, Delete)
+}
 
-__all__ = ["PERTURBATIONS", "Paraphrase", "Perturbation", "Perturber", "Synonym", "Typo"]
+__all__ = [
+    "PERTURBATIONS",
+    "Delete",
+    "Mask",
+    "Paraphrase",
+    "Perturbation",
+    "Perturber",
+    "Synonym",
+    "Typo",
+]

@@ -26,6 +26,14 @@ class Perturbation(Named):
     def apply(self, text: str, random: Random, perturber: "Perturber") -> str:
         """All randomness must come from `random`."""
 
+    def apply_to_pair(self, pair: tuple[str, str], seed: str, perturber: "Perturber") -> Text:
+        """By default each text on its own, with its own draws."""
+        first, second = (
+            self.apply(part, Random(f"{seed}/{index}"), perturber)
+            for index, part in enumerate(pair)
+        )
+        return first, second
+
 
 class Perturber:
     """Holds the paraphraser, which is loaded when first needed."""
@@ -54,8 +62,4 @@ class Perturber:
         """Both texts of a pair are perturbed. The result depends on the seed, not on the order."""
         if isinstance(text, str):
             return perturbation.apply(text, Random(seed), self)
-        first, second = (
-            perturbation.apply(part, Random(f"{seed}/{index}"), self)
-            for index, part in enumerate(text)
-        )
-        return first, second
+        return perturbation.apply_to_pair(text, seed, self)

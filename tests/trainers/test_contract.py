@@ -71,6 +71,14 @@ class TestASCC(MethodContract):
     method = methods.ASCC(steps=2)
 
 
+class TestRanMASK(MethodContract):
+    method = methods.RanMASK()
+
+
+class TestCertED(MethodContract):
+    method = methods.CertED()
+
+
 class TestLabelSmoothing(MethodContract):
     method = methods.LabelSmoothing()
 

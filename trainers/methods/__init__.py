@@ -4,6 +4,7 @@ from trainers.methods.adversarial_training import AdversarialTraining
 from trainers.methods.ascc import ASCC
 from trainers.methods.augment import Augment
 from trainers.methods.base import Method, Numbers, Setup
+from trainers.methods.cert_ed import CertED
 from trainers.methods.dsrm import DSRM
 from trainers.methods.finetune import FineTune
 from trainers.methods.flooding_x import FloodingX
@@ -14,6 +15,7 @@ from trainers.methods.label_smoothing import LabelSmoothing
 from trainers.methods.none import NoTraining
 from trainers.methods.pgd import PGD
 from trainers.methods.r3f import R3F
+from trainers.methods.ranmask import RanMASK
 from trainers.methods.s2r2 import S2R2
 from trainers.methods.smart import SMART
 from trainers.methods.tavat import TAVAT
@@ -35,6 +37,8 @@ METHODS: dict[str, type[Method]] = {
         Augment,
         AdversarialTraining,
         ASCC,
+        RanMASK,
+        CertED,
         LabelSmoothing,
         NoTraining,
     )
@@ -51,6 +55,7 @@ __all__ = [
     "TAVAT",
     "AdversarialTraining",
     "Augment",
+    "CertED",
     "FineTune",
     "FloodingX",
     "FreeLB",
@@ -60,5 +65,6 @@ __all__ = [
     "Method",
     "NoTraining",
     "Numbers",
+    "RanMASK",
     "Setup",
 ]

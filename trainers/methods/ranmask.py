@@ -1,0 +1,59 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import Field
+
+from trainers.examples import Text
+from trainers.methods.base import Method, Numbers, Space
+from trainers.methods.context import StepContext
+from trainers.tasks.base import Batch
+from trainers.tools import Entry, Tool
+
+PLACEHOLDER = "\ue000"  # a private-use character, since the model's mask is not known at planning
+WITHOUT_MASK_TOKEN = "_"  # as in the defence `ranmask`
+
+
+class RanMASK(Method):
+    """RanMASK: train on texts with most words masked, and predict by a vote over such copies.
+
+    Zeng et al., "Certified Robustness to Text Adversarial Attacks by Randomized [MASK]",
+    Computational Linguistics 2023.
+
+    Rule: in every epoch, replace round(ρ·h) of each text's h words by the mask token, keeping at
+    least two, and minimise the cross-entropy. The model predicts through the defence `ranmask`,
+    which certifies it against substitutions if fewer than half of the words are kept.
+
+    Defaults: ρ = 0.7 and 100 votes, as in the authors' code. Departure: a tokenizer without a mask
+    token gets `_`. One forward and one backward pass.
+    """
+
+    name = "ranmask"
+    not_in_key = frozenset({"votes"})  # it enters the defence's key, and leaves the weights alone
+
+    rate: float = Field(default=0.7, gt=0, lt=1, description="ρ, the share of words masked.")
+    votes: int = Field(default=100, ge=1, description="Copies per prediction.")
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return {"rate": {"low": 0.3, "high": 0.9}}
+
+    def tools(self) -> Mapping[str, Tool]:
+        entry = {"name": "mask", "rate": self.rate, "token": PLACEHOLDER}
+        return {"noise": Tool("perturbation", entry)}
+
+    def defence(self) -> Entry:
+        return {"name": "ranmask", "rate": self.rate, "votes": self.votes}
+
+    def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
+        noise, mask = context.tools["noise"], context.task.tokenizer.mask_token
+        for batch in batches:
+            copies = (noise(e.text, str(context.seed_for(e))) for e in batch.examples)
+            masked = [_with_mask(copy, mask or WITHOUT_MASK_TOKEN) for copy in copies]
+            context.backward(context.task.forward(context.with_texts(batch, masked)).losses)
+        return {}
+
+
+def _with_mask(text: Text, mask: str) -> Text:
+    if isinstance(text, str):
+        return text.replace(PLACEHOLDER, mask)
+    return text[0].replace(PLACEHOLDER, mask), text[1].replace(PLACEHOLDER, mask)
