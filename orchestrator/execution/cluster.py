@@ -12,7 +12,6 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, chdir, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +37,8 @@ def private_environment() -> Iterator[AbstractContextManager[None]]:
 
     Ray's daemons must be started within the context that it gives.
     """
+    import ray._private.ray_constants as constants
+
     roomy = len(tempfile.gettempdir()) <= MAX_TEMPORARY_PATH
     with tempfile.TemporaryDirectory(
         prefix="", dir=None if roomy else "/tmp", ignore_cleanup_errors=True
@@ -53,9 +54,7 @@ def private_environment() -> Iterator[AbstractContextManager[None]]:
         }
         private_home = {"HOME": scratch, "PYTHONUSERBASE": site.getuserbase()}
         with environment(local), _cleanup_process(scratch):
-            import ray._private.ray_constants as constants
-
-            # The constant is set as well, in case Ray had been imported before.
+            # This process read the switch when it imported Ray.
             was_enabled, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
             try:
                 yield environment(private_home, restore_all=False)
@@ -152,9 +151,19 @@ def _cleanup_process(scratch: str) -> Iterator[None]:
         yield
 
 
-@cache
 def _token() -> str:
-    return secrets.token_hex(32)  # one per process, because Ray keeps the first that it reads
+    """The token that Ray would use in this process anyway, or a new one if there is none.
+
+    Ray keeps the first token that it reads, and emptying that cache can abort a thread that is
+    still shutting down. So a new token stays in the environment, for a later `ray.init()`.
+    """
+    from ray._raylet import AuthenticationTokenLoader
+
+    loader = AuthenticationTokenLoader.instance()
+    if not loader.has_token(ignore_auth_mode=True):
+        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+        loader.reset_cache()
+    return loader.get_raw_token(ignore_auth_mode=True)
 
 
 @contextmanager
