@@ -40,6 +40,10 @@ DSRM_COLUMNS = {"accuracy": "Aua%", "success_rate": "Suc%", "queries": "#Query"}
 class RunsAttacks(Evaluation):
     runs_attacks = True
 
+    @staticmethod
+    def is_decided(record: Record) -> bool:
+        return record["outcome"] not in UNDECIDED
+
     def crash_record(self, target: ModelRef, example_id: str, cause: str) -> Record:
         row = next(row for row in self.part.rows.rows if row.id == example_id)
         example = Example(row.id, row.text, [*map(fold, target.labels)].index(fold(row.label)))

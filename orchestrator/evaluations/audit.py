@@ -27,7 +27,7 @@ from orchestrator.evaluations.display import Flag, Group, Layout
 from orchestrator.evaluations.request import Request
 from orchestrator.evaluations.splits import SplitRef
 from orchestrator.models.units import NO_MODEL
-from orchestrator.store.store import Store, is_decided
+from orchestrator.store.store import Store
 
 WAYS = ("temperature", "labels_only", "replay")
 
@@ -88,7 +88,7 @@ class AdversarialTexts(Evaluation):
         rank = {example_id: n for n, example_id in enumerate(context.sampling_order(self.part))}
         texts: dict[str, dict[str, object]] = {example_id: {} for example_id in job.ids}
         for key, size, _ in self.sources:
-            for example_id, record in context.store.records(key).items():
+            for example_id, record in context.store.records(key, RunsAttacks.is_decided).items():
                 wanted = example_id in texts and rank[example_id] < size
                 if wanted and record["outcome"] == Outcome.SUCCEEDED:
                     texts[example_id][str(record["perturbed_text"])] = record["perturbed_text"]
@@ -146,10 +146,9 @@ class Audited(Evaluation):
         """Fills the pools: all cells on one dataset face the same texts, whatever their model."""
         sources: dict[str, set[tuple[str, int, int]]] = {e.part.digest: set() for e in evaluations}
         for job in jobs:
-            if isinstance(job.evaluation, AttackEvaluation) and job.part.digest in sources:
-                records = store.records(job.key)
-                if decided := sum(is_decided(records.get(i)) for i in job.ids):
-                    sources[job.part.digest].add((job.key, len(job.ids), decided))
+            is_source = isinstance(job.evaluation, AttackEvaluation) and job.part.digest in sources
+            if is_source and (decided := len(job.decided(store))):
+                sources[job.part.digest].add((job.key, len(job.ids), decided))
 
         def filled(audit: Self) -> Self:
             pool = replace(audit.replayed.pool, sources=tuple(sorted(sources[audit.part.digest])))

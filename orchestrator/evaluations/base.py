@@ -39,6 +39,15 @@ class Job(NamedTuple):
         """Another evaluation of the same weights and examples."""
         return self._replace(evaluation=evaluation)
 
+    def stored(self, store: Store) -> dict[str, Record]:
+        """The records under its key by example id, with those of larger samples."""
+        return store.records(self.key, self.evaluation.is_decided)
+
+    def decided(self, store: Store) -> set[str]:
+        """Those of its ids that need no more work."""
+        records, is_decided = self.stored(store), self.evaluation.is_decided
+        return {i for i in self.ids if i in records and is_decided(records[i])}
+
 
 class Item(NamedTuple):
     evaluation: "Evaluation"
@@ -73,7 +82,7 @@ class Reader:
     def __call__(self, job: Job) -> list[Record]:
         key = job.key
         if key not in self._held:
-            self._held[key] = self._store.records(key)
+            self._held[key] = job.stored(self._store)
         try:
             return [self._held[key][example_id] for example_id in job.ids]
         except KeyError:
@@ -195,6 +204,11 @@ class Evaluation:
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         raise NotImplementedError
+
+    @staticmethod
+    def is_decided(record: Record) -> bool:
+        """False for a record that stands in for a result until a later run tries again."""
+        return True
 
     def crash_record(self, target: ModelRef, example_id: str, cause: str) -> Record:
         """With `runs_attacks`, the undecided record of an example that keeps killing its actor."""

@@ -66,7 +66,7 @@ class EvaluationContext:
         """The records of an input."""
         held = self._records.get(job.key, {})
         if not all(example_id in held for example_id in job.ids):
-            held = self._records[job.key] = self.store.records(job.key)
+            held = self._records[job.key] = job.stored(self.store)
         return [held[example_id] for example_id in job.ids]
 
     def watched(self, attacks: Sequence[Attack]) -> AbstractContextManager[Callable[[], None]]:

@@ -25,8 +25,8 @@ def _quotas(root: Path) -> Iterator[int]:
         if controllers and "cpu" not in controllers.split(","):
             continue
         names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        own = Path(path.lstrip("/"))
-        for group in (own, *own.parents):
+        innermost = Path(path.lstrip("/"))
+        for group in (innermost, *innermost.parents):
             folder = root / "sys/fs/cgroup" / controllers / group
             with suppress(OSError, ValueError):  # a quota of `max` is none
                 quota, period = (int(x) for n in names for x in (folder / n).read_text().split())

@@ -11,8 +11,11 @@ import psutil
 
 
 def is_ours(process: psutil.Process, folder: str) -> bool:
-    """This run alone made the folder. Ray's daemons have it in their arguments; its agents and
-    workers overwrite those, but keep their logs there."""
+    """Whether the process belongs to the Ray in `folder`, which only this run uses.
+
+    Ray's daemons name it in their arguments. Its agents and workers overwrite their arguments, but
+    have their logs open there.
+    """
     command = " ".join(process.cmdline())
     if command.startswith("ray::"):
         return any(file.path.startswith(folder) for file in process.open_files())

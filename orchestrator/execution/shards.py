@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import NamedTuple
 
 from orchestrator.evaluations.base import Item
@@ -30,23 +31,19 @@ class Shard:
     """How often an actor has died with these items."""
 
     def retries(self, items: Sequence[Item]) -> list["Shard"]:
-        """After a second loss one by one, to find the example that kills the actor."""
+        """After a second loss, attacked examples run one by one, to find the one at fault."""
         alone = self.losses >= 1 and self.items[0].evaluation.runs_attacks
         parts = [[item] for item in items] if alone else [items]
         return [replace(self, items=part, losses=self.losses + 1) for part in parts if part]
 
 
 def cut_shards(jobs: Sequence[OpenJob], kind: ActorKind) -> Iterator[Shard]:
-    """By position in the sample, which gives all victims the same groups."""
+    """Cut by position in the sample, so that all victims get shards of the same examples."""
     parts: dict[tuple[ModelRef, Hashable, int], list[tuple[int, Item]]] = {}
     for (target, evaluation, ids), positions in jobs:
         size, batch_key = evaluation.shard_size(bool(kind.request.gpus)), evaluation.batch_key
-        by_number: dict[int, list[tuple[int, Item]]] = {}
-        for position in positions:
-            by_number.setdefault(position // size, []).append(
-                (position, Item(evaluation, ids[position]))
-            )
-        for number, placed in by_number.items():
+        for number, alike in groupby(positions, lambda position: position // size):  # noqa: B023
+            placed = [(position, Item(evaluation, ids[position])) for position in alike]
             parts.setdefault((target, batch_key, number), []).extend(placed)
     for (target, batch_key, number), placed in parts.items():
         items = [item for _, item in sorted(placed, key=lambda pair: pair[0])]

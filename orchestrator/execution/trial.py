@@ -12,6 +12,7 @@ import torch
 
 from orchestrator.common.keys import file_hash, key_of, keyed_settings
 from orchestrator.common.machine import hardware, versions
+from orchestrator.evaluations.base import Evaluation
 from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.execution.worker import LESS_FOR_TRAINING, claim_device, logged
 from orchestrator.models.shipping import Locator
@@ -122,7 +123,7 @@ def _examples(unit: Training, store: Store, digest: str) -> list[Example]:
     if unit.task == CLASSIFICATION:
         outputs = {label: index for index, label in enumerate(unit.labels)}
         return [Example(row.text, outputs[row.label]) for row in rows]
-    records = store.records(unit.segments) if unit.segments else {}
+    records = store.records(unit.segments, Evaluation.is_decided) if unit.segments else {}
     cuts = {example_id: tuple(record["cuts"]) for example_id, record in records.items()}
     return [Example(row.text, row.label, cuts.get(row.id)) for row in rows]
 

@@ -1,4 +1,4 @@
-"""From what Tune sees of its trials to what the driver needs to know of its cells."""
+"""Passing Tune's events about trials on to the driver."""
 
 import time
 from collections.abc import Callable
@@ -73,7 +73,7 @@ class TuneCallback(tune.Callback):
         self._tell(self._listener.tick)
 
     def _tell(self, call: Callable[..., None], *arguments: Any) -> None:
-        # Raised here, an error would be blamed on a sound trial. Let training finish first.
+        # Tune would fail a healthy trial for an error raised here, so it is raised after fit().
         try:
             call(*arguments)
         except Exception as error:

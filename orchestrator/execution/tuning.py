@@ -63,7 +63,7 @@ def _fit(
     pending: int,
 ) -> None:
     def resources(config: dict[str, Any]) -> Any:
-        if config["workers"] > 1:  # holding a CPU, the trial could keep its alike workers out
+        if config["workers"] > 1:  # with a CPU of its own, the trial could starve its workers
             return tune.PlacementGroupFactory([{"memory": 1e6}])
         return {"CPU": config["cpus"], "GPU": config["gpus"]}
 
@@ -95,7 +95,7 @@ def _fit(
 
 
 class _InOrder(tune.search.Searcher):
-    """Tune's alike grid search copies the whole list for every trial."""
+    """Suggests the jobs in order. Tune's grid search would copy the whole list for every trial."""
 
     def __init__(self, jobs: Sequence[TrainingJob]) -> None:
         super().__init__(metric="steps_done", mode="max")
@@ -136,7 +136,7 @@ def _trial(config: dict[str, Any], store: Store, scratch: str) -> None:
 
         failure = train_together(unit, store, scratch, request, on_step)
     job.evaluate_clean(store, on_step)
-    gc.freeze()  # no model is alive now, and the next collection need not visit every library
+    gc.freeze()  # only libraries are alive now, and later collections need not visit them
     tune.report({"steps_done": 0, "failure": failure and asdict(failure)})
 
 

@@ -11,13 +11,13 @@ from orchestrator.models.units import NO_MODEL, ComponentRef, ModelRef
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.resources import check_downloads
 from orchestrator.planning.study import Study
-from orchestrator.store.store import Store, is_decided
+from orchestrator.store.store import Store
 
 
 class OpenJob(NamedTuple):
     job: Job
     positions: Sequence[int]
-    """Of those of its ids that have no decided record."""
+    """The places in `job.ids` of the examples that have no decided record."""
 
     @property
     def name(self) -> str:
@@ -37,8 +37,8 @@ class OpenJobFinder:
             name = OpenJob(job, []).name
             if name in self._done or name in self._attempted:
                 continue
-            records = self._store.records(job.key)
-            if positions := [n for n, i in enumerate(job.ids) if not is_decided(records.get(i))]:
+            decided = job.decided(self._store)
+            if positions := [n for n, i in enumerate(job.ids) if i not in decided]:
                 yield OpenJob(job, positions)
             elif job.target is NO_MODEL:
                 self._done.add(name)

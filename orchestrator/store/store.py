@@ -24,7 +24,6 @@ from typing import Any
 from pydantic_core import from_json
 
 from evaluators import Record
-from evaluators.attacks.outcome import UNDECIDED
 from orchestrator.common.errors import InputError, first_line
 from orchestrator.common.files import Files
 from orchestrator.common.redaction import without_secrets
@@ -172,7 +171,7 @@ class Store:
         if data := _lines(records):
             self.files.write(f"evaluations/{key}/{time.time_ns()}-{_checksum(data)}.jsonl", data)
 
-    def records(self, key: str) -> dict[str, Record]:
+    def records(self, key: str, is_decided: Callable[[Record], bool]) -> dict[str, Record]:
         """By example id: the first decided record, or else the latest undecided one."""
         records: dict[str, Record] = {}
         for name in self.files.names(f"evaluations/{key}", ".jsonl"):
@@ -181,7 +180,7 @@ class Store:
                 self.damaged[name] = key
                 continue
             for record in _parse(data):
-                if not is_decided(records.get(record["id"])):
+                if record["id"] not in records or not is_decided(records[record["id"]]):
                     records[record["id"]] = record
         return records
 
@@ -210,10 +209,6 @@ class Store:
     def forget_failure(self, key: str) -> None:
         with suppress(OSError):
             self.files.remove(f"failures/{key}.json")
-
-
-def is_decided(record: Record | None) -> bool:
-    return record is not None and record.get("outcome") not in UNDECIDED
 
 
 def _lines(records: Iterable[Record]) -> bytes:

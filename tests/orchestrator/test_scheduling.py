@@ -145,7 +145,7 @@ def test_an_example_that_kills_the_audits_actor_is_left_undecided_and_spares_the
             finished += ids
     assert not attempts.failed
     assert sorted(finished) == sorted(audit.job.ids[1:40])
-    assert study.store.records(audit.job.key)[deadly]["outcome"] == "errored"
+    assert audit.job.stored(study.store)[deadly]["outcome"] == "errored"
 
 
 def test_a_job_waits_for_its_inputs_and_is_dropped_if_one_fails(tmp_path):

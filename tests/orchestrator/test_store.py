@@ -2,6 +2,8 @@ import pytest
 
 from orchestrator import InputError
 from orchestrator.data.rows import Rows, identified
+from orchestrator.evaluations.attacks import RunsAttacks
+from orchestrator.evaluations.base import Evaluation
 from orchestrator.store.store import Store, TrainedCell
 
 
@@ -42,7 +44,7 @@ def test_a_truncated_cell_is_named_and_can_be_redone(store, tmp_path, pattern):
 def test_a_decided_record_beats_an_undecided_one(store):
     for outcomes in (["timed_out", "failed", "errored"], ["succeeded", "errored", "timed_out"]):
         store.add_records("key", [{"id": str(n), "outcome": o} for n, o in enumerate(outcomes)])
-    assert [r["outcome"] for r in store.records("key").values()] == [
+    assert [r["outcome"] for r in store.records("key", RunsAttacks.is_decided).values()] == [
         "succeeded",
         "failed",
         "timed_out",
@@ -53,7 +55,7 @@ def test_a_shard_cut_at_a_line_end_is_noticed(store, tmp_path):
     store.add_records("key", [{"id": "a"}, {"id": "b"}])
     (file,) = (tmp_path / "store").rglob("*.jsonl")
     file.write_text(file.read_text().splitlines(keepends=True)[0])
-    assert (store.records("key"), len(store.damaged)) == ({}, 1)
+    assert (store.records("key", RunsAttacks.is_decided), len(store.damaged)) == ({}, 1)
 
 
 def test_rows_come_back_as_they_went_in(store):
@@ -73,5 +75,5 @@ def test_records_come_back_exactly(tmp_path):
     numbers = [0.1 + 0.2, 5e-324, 1.0, -0.0, 2**70, float("inf")]
     for text in ("é \U0001f600 \u2028", "half a pair: \ud83d"):
         store.add_records(str(len(text)), [{"id": "a", "text": text, "logits": numbers}])
-        (found,) = store.records(str(len(text))).values()
+        (found,) = store.records(str(len(text)), Evaluation.is_decided).values()
         assert repr(found) == repr({"id": "a", "text": text, "logits": numbers})
