@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Two processes take whole files in order, so the long ones in tests/end_to_end start first.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install quickstart test lint schema
+.PHONY: install quickstart test test-quick lint schema
 
 install: .venv/installed
 
@@ -15,7 +17,10 @@ quickstart: install
 	$(BIN)/orchestrator run examples/quickstart.yaml
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST)
+
+test-quick: install
+	$(PYTEST) --ignore tests/end_to_end -m 'not slow'
 
 schema: install
 	$(BIN)/orchestrator schema > orchestrator/grid/grid.schema.json

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -12,11 +13,18 @@ import torch
 from evaluators.attacks import DeepWordBug
 from trainers.methods import TAVAT
 
+
+def wait_while_it_exists(path):
+    deadline = time.monotonic() + 600
+    while path.exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+
 ACCIDENTS = {
-    "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
-    "freeze": lambda: os.kill(os.getpid(), signal.SIGSTOP),
-    "wait": lambda: time.sleep(600),
-    "memory": lambda: torch.empty(2**46),
+    "kill": lambda _: os.kill(os.getpid(), signal.SIGKILL),
+    "freeze": lambda _: os.kill(os.getpid(), signal.SIGSTOP),
+    "wait": wait_while_it_exists,
+    "memory": lambda _: torch.empty(2**46),
 }
 
 
@@ -29,7 +37,7 @@ def meet(folder, moment):
         return
     accident = ACCIDENTS[taken.read_text()]
     order.with_suffix(".pid").write_text(str(os.getpid()))
-    accident()
+    accident(taken)
 
 
 class Unlucky(TAVAT):
@@ -47,11 +55,11 @@ class Unlucky(TAVAT):
         return super().step(batches, context)
 
     def describe_worker(self, context):
-        import ray
-
         tasks = sum(type(found) is type(context.task) for found in gc.get_objects())
         seen = {"pid": os.getpid(), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"), "models": tasks}
-        seen |= {"node": ray.get_runtime_context().get_node_id(), "workers": context.team.size}
+        seen["workers"] = context.team.size
+        if (ray := sys.modules.get("ray")) and ray.is_initialized():
+            seen["node"] = ray.get_runtime_context().get_node_id()
         with Path(self.folder, "workers").open("a") as log:
             print(json.dumps(seen), file=log)
 
@@ -63,4 +71,5 @@ class UnluckyAttack(DeepWordBug):
 
     def recipe(self, toolkit):
         meet(self.folder, "attack")
+        meet(self.folder, "second-attack")
         return super().recipe(toolkit)

@@ -6,7 +6,7 @@ from tests.end_to_end.processes import mlflow_runs, numbers
 from tests.helpers import ROOT, read_jsonl, toy_grid, write_grid
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_ray():
     with embedded_ray(num_cpus=2, num_gpus=0):
         import ray
@@ -15,20 +15,20 @@ def shared_ray():
 
 
 class UnluckyStudy:
-    """Two cells of 54 steps with a snapshot after each, which can be made to have accidents."""
+    """Cells of 54 steps with a snapshot after each, which can be made to have accidents."""
 
     def __init__(self, folder):
         self.folder, self.out = folder, folder / "runs/toy"
         self.store = self.out / "store"
 
     def grid(self, **changes):
-        own = {"folder": str(self.folder)}
+        here = {"folder": str(self.folder)}
         grid = toy_grid(
             self.folder,
             plugins=[str(ROOT / "tests/end_to_end/accidents.py")],
-            methods=[{"name": "unlucky", "epsilon": 0.01, **own}],
+            methods=[{"name": "unlucky", "epsilon": 0.01, **here}],
             seeds=[0, 1],
-            evaluation={"examples": 6, "attacks": [{"name": "unlucky_attack", **own}]},
+            evaluation={"examples": 6, "attacks": [{"name": "unlucky_attack", **here}]},
         )
         grid["training"] |= {"checkpoint_seconds": 0}
         return write_grid(self.folder / "grid.yaml", grid | changes)
@@ -41,6 +41,10 @@ class UnluckyStudy:
         path = self.folder / f"{moment}.pid"
         return path.exists() and int(path.read_text() or 0)
 
+    def release(self, moment):
+        """Let a process that waits go on."""
+        (self.folder / f"{moment}.met").unlink()
+
     @property
     def steps(self):
         return (self.folder / "steps").read_text().split()
@@ -49,13 +53,10 @@ class UnluckyStudy:
     def workers(self):
         return read_jsonl(self.folder / "workers")
 
-    def check(self, undisturbed, out=None):
-        assert numbers(out or self.out) == undisturbed
-        assert sorted(mlflow_runs(out or self.out)[1]) == [
-            "toy",
-            "unlucky, seed 0",
-            "unlucky, seed 1",
-        ]
+    def check(self, undisturbed, out=None, seeds="01"):
+        assert numbers(out or self.out) == {k: v for k, v in undisturbed.items() if k[0] in seeds}
+        names = sorted(mlflow_runs(out or self.out)[1])
+        assert names == ["toy", *(f"unlucky, seed {seed}" for seed in seeds)]
         assert not list(self.store.glob("snapshots/*"))
 
 
@@ -65,9 +66,10 @@ def unlucky(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def lucky(shared_ray, tmp_path_factory):
+def lucky(tmp_path_factory):
     study = UnluckyStudy(tmp_path_factory.mktemp("lucky"))
-    assert orchestrator.run(study.grid(), study.out).ok
+    study.results = orchestrator.run(study.grid(), study.out, ray=False)
+    assert study.results.ok
     return study
 
 

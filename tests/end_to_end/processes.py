@@ -6,13 +6,18 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
 from mlflow import MlflowClient
+from typer.testing import CliRunner
 
+from orchestrator.cli import app
+from tests.helpers import read_jsonl
+
+PLUGINS = str(Path(__file__).with_name("plugins.py"))
 COMMAND = str(Path(sys.executable).with_name("orchestrator"))
 OWN_MOUNTS = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
 
@@ -40,6 +45,17 @@ def access_to():
 def command(*arguments, cwd, program=COMMAND, **more):
     options = {"capture_output": True, "text": True, "timeout": 600}
     return subprocess.run([program, *arguments], cwd=cwd, env=environment(**more), **options)
+
+
+def command_here(*arguments, cwd, **more):
+    """The same in this process, which saves the imports."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with chdir(cwd):
+            result = CliRunner().invoke(app, arguments, env=more, catch_exceptions=False)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
 
 
 def with_own_mounts(script, cwd, **more):
@@ -96,6 +112,12 @@ def finished_files(store):
     """Manifests and shards, each with its time."""
     found = [*store.glob("cells/*/*.json"), *store.glob("evaluations/*/*.jsonl")]
     return {path: path.stat().st_mtime_ns for path in found}
+
+
+def no_example_was_done_twice(store):
+    for folder in (store / "evaluations").iterdir():
+        ids = [record["id"] for shard in folder.glob("*.jsonl") for record in read_jsonl(shard)]
+        assert len(ids) == len(set(ids))
 
 
 def mlflow_runs(out, name="toy"):

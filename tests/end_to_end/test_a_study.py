@@ -1,7 +1,8 @@
-"""Whole studies through the Python API, on one shared Ray."""
+"""Whole studies through the Python API, in this process."""
 
 import json
 import shutil
+from functools import partial
 
 import pandas
 import pytest
@@ -9,8 +10,9 @@ import pytest
 import orchestrator
 from evaluators import Attacker, Example
 from evaluators.attacks import DeepWordBug
-from orchestrator import api
-from tests.end_to_end.processes import mlflow_runs
+from orchestrator.execution.in_process import InProcessPool
+from orchestrator.execution.shards import ShardQueue
+from tests.end_to_end.processes import PLUGINS, mlflow_runs
 from tests.helpers import (
     ROOT,
     TINY_BERT,
@@ -23,8 +25,7 @@ from tests.helpers import (
 from trainers import Classifier, Decoding, Summariser
 from trainers.testing import toy_model
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
-FAULTS = str(ROOT / "tests/end_to_end/plugins.py")
+run = partial(orchestrator.run, ray=False)
 COLUMNS = (
     "dataset,model,method,settings,seed,cell,"
     "eval_dataset,split,evaluation,evaluation_settings,metric,value"
@@ -41,9 +42,9 @@ def grid_of(folder, **changes):
 
 
 @pytest.fixture(scope="module")
-def first(tmp_path_factory, shared_ray):
+def first(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    return orchestrator.run(grid_of(folder), folder / "out")
+    return run(grid_of(folder), folder / "out")
 
 
 @pytest.fixture
@@ -122,7 +123,7 @@ def test_mlflow_has_a_parent_with_tables_and_a_child_per_cell(first):
 
 def test_a_second_run_computes_nothing(first, out, tmp_path):
     before = stored(out)
-    again = orchestrator.run(grid_of(tmp_path), out)
+    again = run(grid_of(tmp_path), out)
     assert (stored(out), again.rows, counts(again)) == (before, first.rows, [0, 4, 0])
     assert {cell["status"] for cell in orchestrator.plan(grid_of(tmp_path), out)["cells"]} == {
         "done"
@@ -131,7 +132,7 @@ def test_a_second_run_computes_nothing(first, out, tmp_path):
 
 def test_mlflows_view_hides_cells_that_have_left_the_grid(out, tmp_path):
     def shown(**changes):
-        orchestrator.run(grid_of(tmp_path, **changes), out)
+        run(grid_of(tmp_path, **changes), out)
         client, runs = mlflow_runs(out)
         experiment = client.get_experiment_by_name("toy")
         (view,) = (json.loads(v) for name, v in experiment.tags.items() if "ViewState" in name)
@@ -144,16 +145,14 @@ def test_mlflows_view_hides_cells_that_have_left_the_grid(out, tmp_path):
 
 def test_another_study_on_the_same_store_computes_nothing(first, tmp_path):
     grid = grid_of(tmp_path, name="other", methods=[{"name": "finetune", "as": "baseline"}])
-    assert counts(orchestrator.run(grid, tmp_path / "other", store=first.out / "store")) == [
+    assert counts(run(grid, tmp_path / "other", store=first.out / "store")) == [
         0,
         2,
         0,
     ]
 
 
-def test_a_larger_grid_computes_only_what_is_new_even_on_one_slot(
-    first, out, tmp_path, monkeypatch
-):
+def test_a_larger_grid_computes_only_what_is_new(first, out, tmp_path):
     plugins = [
         shutil.copy(ROOT / "examples" / name, tmp_path)
         for name in ("embedding_noise.py", "look_alikes.py")
@@ -164,20 +163,12 @@ def test_a_larger_grid_computes_only_what_is_new_even_on_one_slot(
         methods=["finetune", {"name": "freelb", "steps": 2}, "embedding_noise"],
         seeds=[0, 1, 2],
         evaluation={"examples": 9, "attacks": ["deepwordbug", "look_alikes"]},
-        resources={"cpus": 2, "evaluation": {"cpus": 2}},
     )
     statuses = [cell["status"] for cell in orchestrator.plan(grid, out)["cells"]]
     assert statuses == ["trained", "trained", "missing"] * 2 + ["missing"] * 3
 
-    def prepare_and_lose_the_files(*arguments, prepare=api.prepare):
-        study = prepare(*arguments)
-        for path in [*plugins, tmp_path / "colours.jsonl"]:  # as on a node that lacks this folder
-            shutil.move(path, f"{path}.gone")
-        return study
-
-    monkeypatch.setattr(api, "prepare", prepare_and_lose_the_files)
     before = stored(out)
-    larger = orchestrator.run(grid, out)
+    larger = run(grid, out)
     assert counts(larger) == [5, 4, 0]
     assert stored(out).items() >= before.items()
     for folder in (out / "store/evaluations").iterdir():
@@ -191,13 +182,11 @@ def test_a_larger_grid_computes_only_what_is_new_even_on_one_slot(
 
 
 def test_failures_cost_only_what_depends_on_them(first, tmp_path):
-    killed = {"name": "killed_once", "marker": str(tmp_path / "marker")}
-    grid = grid_of(
-        tmp_path, plugins=[FAULTS], methods=["faulty", killed, "label_smoothing"], seeds=[0]
-    )
+    methods = ["faulty", "finetune", "label_smoothing"]
+    grid = grid_of(tmp_path, plugins=[PLUGINS], methods=methods, seeds=[0])
     attacks = {"attacks": ["unbuildable", "deepwordbug"]}
     grid["overrides"] = [{"where": {"method": "label_smoothing"}, "evaluation": attacks}]
-    results = orchestrator.run(grid, tmp_path / "out")
+    results = run(grid, tmp_path / "out")
 
     assert (results.ok, counts(results)) == (False, [1, 0, 2])
     training, attack = results.summary["failures"]
@@ -206,26 +195,38 @@ def test_failures_cost_only_what_depends_on_them(first, tmp_path):
         "KeyError: 'no such part'",
     )
     log = (tmp_path / training["log"]).read_text()
-    assert log.count("last words") == log.count('raise ValueError("no good")') == 1
+    assert log.count('raise ValueError("no good")') == 1
     assert results.to_pandas().groupby("method").evaluation.agg(set).to_dict() == {
-        "killed_once": {"training", "clean", "deepwordbug", "all_attacks"},
+        "finetune": {"training", "clean", "deepwordbug", "all_attacks"},
         "label_smoothing": {"training", "clean", "deepwordbug"},
     }
     assert results.cells[1].trained.checkpoints == first.cells[0].trained.checkpoints
     assert mlflow_runs(tmp_path / "out")[1]["faulty, seed 0"].info.status == "FAILED"
 
 
-def test_an_example_that_kills_its_actor_is_undecided_until_the_next_run(out, tmp_path):
+def test_an_example_that_kills_its_actor_is_undecided_until_the_next_run(
+    out, tmp_path, monkeypatch
+):
+    def pump(pool, *_, run_one=InProcessPool.pump, **options):
+        """As on Ray, where test_on_ray.py kills real actors, a crash loses the shard."""
+        queue, taken = pool._scheduler.queue, []
+        queue.take = lambda *args: taken.append(ShardQueue.take(queue, *args)) or taken[0]
+        try:
+            run_one(pool, None, **options)
+        except KeyboardInterrupt:
+            pool._scheduler.shard_lost(taken[0], RuntimeError("killed"))
+
+    monkeypatch.setattr(InProcessPool, "pump", pump)
     records = read_jsonl(next((out / "examples").glob("finetune-seed-0-*")))
     text = next(record["text"] for record in records if record["outcome"] != "skipped")
     marker = tmp_path / "marker"
     marker.touch()
     fragile = {"name": "fragile", "text": text, "marker": str(marker)}
-    grid = grid_of(tmp_path, plugins=[FAULTS], methods=["finetune"], seeds=[0])
+    grid = grid_of(tmp_path, plugins=[PLUGINS], methods=["finetune"], seeds=[0])
     grid["evaluation"]["attacks"] = [fragile]
 
     def outcomes():
-        results = orchestrator.run(grid, out)
+        results = run(grid, out)
         (path,) = (out / "examples").iterdir()
         flags = [f["flag"] for f in results.summary["flags"] if f["flag"] == "undecided"]
         return [r["outcome"] for r in read_jsonl(path)], flags
@@ -264,7 +265,7 @@ def test_hub_models_lora_pairs_and_a_checkpoint_as_it_is(sentiment_model, tmp_pa
             "attacks": [{"name": "bert_attack", "candidates": 8}],
         },
     }
-    results = orchestrator.run(grid, tmp_path / "out")
+    results = run(grid, tmp_path / "out")
     assert counts(results) == [1, 2, 0]
     frame = results.to_pandas()
     clean = frame.query("evaluation == 'clean' and metric == 'accuracy'").set_index("model").value
@@ -281,7 +282,7 @@ def test_summarisation(tmp_path):
     causal = {"path": str(toy_model("gpt2", "summarisation")), "as": "gpt2"}
     grid = toy_summaries_grid(tmp_path, methods=["none", "finetune", s2r2])
     grid["models"].append(causal)
-    results = orchestrator.run(grid, tmp_path / "out")
+    results = run(grid, tmp_path / "out")
     assert counts(results) == [6, 2, 0]
 
     frame = results.to_pandas()
@@ -335,9 +336,3 @@ def test_summarisation(tmp_path):
         for record in read_jsonl(next((results.out / "examples").glob(f"finetune-{model}-*"))):
             (answer,) = exported(prompt.format(text=texts[record["id"]]), **options)
             assert [summary.strip() for summary in answer.values()] == [record["summary"]]
-
-
-def test_a_request_that_no_node_can_meet_is_refused(tmp_path):
-    with pytest.raises(orchestrator.InputError, match=r"1 GPU\(s\), which no node has"):
-        orchestrator.run(grid_of(tmp_path, resources={"gpus": 1}), tmp_path / "out")
-    assert not (tmp_path / "out/pins.json").exists()

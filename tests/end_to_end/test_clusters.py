@@ -1,4 +1,4 @@
-"""Two nodes, logical GPUs, S3, and several workers on one cell."""
+"""Two nodes, logical GPUs and S3."""
 
 import json
 import os
@@ -138,7 +138,7 @@ def test_a_request_that_no_node_can_meet_unless_the_cluster_autoscales(cluster, 
 
 
 def test_a_killed_node(cluster, unlucky, undisturbed):
-    unlucky.grid()
+    unlucky.grid(seeds=[0])
     unlucky.order("step-14", "wait")
     unlucky.order("attack", "wait")
     with started("run", "grid.yaml", cwd=unlucky.folder, **cluster.access) as process:
@@ -148,34 +148,8 @@ def test_a_killed_node(cluster, unlucky, undisturbed):
             cluster.second = cluster("add", WITH_A_GPU)
         _, said = process.communicate(timeout=400)
     assert process.returncode == 0, said
-    unlucky.check(undisturbed)
-    assert len(unlucky.steps) == 2 * 54 + 1
-
-
-def test_a_reused_actor_has_freed_the_last_model(shared_ray, unlucky):
-    unlucky.order("step-2", "memory")  # a failure's traceback is the likeliest to hold on to it
-    grid = unlucky.grid(seeds=[0, 1, 2], resources={"cpus": 2}, evaluation={})
-    orchestrator.run(grid, unlucky.out)
-    assert len({worker["pid"] for worker in unlucky.workers}) == 1
-    assert [worker["models"] for worker in unlucky.workers] == [1, 1, 1]
-
-
-def test_two_workers_train_one_cell_and_resume_together(shared_ray, unlucky, tmp_path):
-    grid = unlucky.grid(seeds=[0], resources={"workers": 2}, evaluation={})
-    whole = orchestrator.run(grid, tmp_path / "whole")
-    assert whole.ok, whole.summary["failures"]
-    assert [worker["workers"] for worker in unlucky.workers] == [2, 2]
-    assert len(unlucky.steps) == 2 * 54  # the batches are shared, not doubled
-    assert whole.cells[0].trained.provenance["workers"] == 2
-
-    unlucky.order("step-14", "kill")
-    resumed = orchestrator.run(grid, unlucky.out)
-    assert resumed.cells[0].trained.checkpoints == whole.cells[0].trained.checkpoints
-    assert len(unlucky.steps) <= 4 * 54 + 2
-
-    unlucky.order("step-3", "memory")
-    (failure,) = orchestrator.run(grid, tmp_path / "failed").summary["failures"]
-    assert failure["cause"].startswith("Out of memory")
+    unlucky.check(undisturbed, seeds="0")
+    assert len(unlucky.steps) == 54 + 1
 
 
 @pytest.mark.gpu

@@ -1,8 +1,9 @@
-"""Perturbations, transfer, bounds, the audit, a search, smoke and export, on the shared Ray."""
+"""Perturbations, transfer, bounds, the audit, a search, smoke and export, in this process."""
 
 import json
 import math
 import shutil
+from functools import partial
 
 import pandas
 import pytest
@@ -27,7 +28,7 @@ from tests.orchestrator.filling import flags_of, printed
 from trainers import Classifier
 from trainers.testing import toy_documents
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+run = partial(orchestrator.run, ray=False)
 
 
 def metrics_of(results, **where):
@@ -53,7 +54,7 @@ def test_the_s2r2_papers_tables_with_transfer(tmp_path):
         tmp_path, methods=["finetune", {"name": "s2r2", "lambda": [1, 10]}], evaluation=evaluation
     )
     grid["training"] |= {"epochs": 20, "lora": {"rank": 8, "modules": ["q", "v", "wi", "wo"]}}
-    results = orchestrator.run(grid, tmp_path / "out")
+    results = run(grid, tmp_path / "out")
     assert results.ok, results.summary["failures"]
     assert not results.to_pandas().drop(columns="value").duplicated().any()
 
@@ -125,7 +126,7 @@ def test_the_s2r2_papers_tables_with_transfer(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def certified(tmp_path_factory, shared_ray):
+def certified(tmp_path_factory):
     folder = tmp_path_factory.mktemp("certified")
     rows = [{"text": row.text, "label": row.label} for row in movie_reviews("train", 2500)]
     shouted = [row | {"label": row["label"].upper()} for row in rows[:1500]]
@@ -163,7 +164,7 @@ def certified(tmp_path_factory, shared_ray):
             "transfer_to": [str(write_jsonl(folder / "shouted.jsonl", shouted))],
         },
     }
-    results = orchestrator.run(grid, folder / "out")
+    results = run(grid, folder / "out")
     assert results.ok, results.summary["failures"]
     return results
 
@@ -266,7 +267,7 @@ def test_the_audit_unmasks_scaled_logits_and_spares_the_same_model_unscaled(
     logits = [Classifier.load(model["path"]).logits(texts) for model in grid["models"]]
     torch.testing.assert_close(logits[0], 100 * logits[1])
 
-    results = orchestrator.run(grid, tmp_path / "out")
+    results = run(grid, tmp_path / "out")
     assert results.ok, results.summary["failures"]
     flagged = {(f["model"], f["flag"]) for f in results.summary["flags"]}
     assert flagged == {("scaled", "masked"), ("scaled", "miscalibrated")}
@@ -286,7 +287,7 @@ def test_the_audit_unmasks_scaled_logits_and_spares_the_same_model_unscaled(
     assert "scaled" not in orchestrator.export(results.out).name
 
     before = finished_files(results.out / "store")
-    assert orchestrator.run(grid, tmp_path / "out").rows == results.rows
+    assert run(grid, tmp_path / "out").rows == results.rows
     assert finished_files(results.out / "store") == before
 
 
@@ -304,7 +305,7 @@ def test_a_search_with_a_diverging_trial(tmp_path):
         evaluation={"examples": 6, "attacks": ["deepwordbug"]},
         search={"trials": 5, "objective": "deepwordbug/accuracy", "min_clean": 0.5},
     )
-    results = orchestrator.run(grid, tmp_path / "out")
+    results = run(grid, tmp_path / "out")
     assert (results.ok, results.summary["failures"]) == (True, [])
     finetune, smoothing = results.summary["searches"]
     assert (finetune["trials"], smoothing["trials"]) == (5, 5)
@@ -340,7 +341,7 @@ def test_smoke_stays_apart_and_gives_plan_an_estimate(tmp_path):
     )
     out = tmp_path / "out"
     assert orchestrator.plan(grid, out)["estimate"]["untimed_cells"] == 12
-    results = orchestrator.run(grid, out, smoke=True)
+    results = run(grid, out, smoke=True)
     assert (results.ok, len(results.cells), len(results.cells[0].trained.steps)) == (True, 3, 10)
     assert set(results.to_pandas().evaluation) >= {"deepwordbug", "typo", "certificate", "audited"}
     assert [path.name for path in out.iterdir()] == ["smoke"]

@@ -1,11 +1,9 @@
 """The `orchestrator` command in its own process, with its own Ray."""
 
 import json
-import os
 import re
 import subprocess
 import sys
-import tempfile
 import time
 import urllib.request
 from contextlib import suppress
@@ -17,7 +15,7 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from tests.end_to_end.processes import access_to, command, started, survivors
+from tests.end_to_end.processes import command, command_here, started, survivors
 from tests.helpers import ROOT, toy_grid, write_grid
 
 # Loaded by every Python process of a run. It stops and records any attempt to leave this machine.
@@ -104,7 +102,8 @@ def test_tables_go_to_stdout_and_plain_progress_to_stderr(study):
 def test_a_failed_cell_gives_status_1_its_cause_and_its_log(study):
     assert study.status == 1
     assert "Failed: faulty, seed 0 (training): ValueError: no good" in study.stderr
-    assert "Traceback" in Path(re.search(r"Log: (.*)", study.stderr)[1]).read_text()
+    log = Path(re.search(r"Log: (.*)", study.stderr)[1]).read_text()
+    assert log.count("Traceback") == log.count("last words") == 1
     assert (study.folder / "runs/toy/results.csv").exists()
 
 
@@ -115,12 +114,6 @@ def test_embedded_ray_stays_on_loopback_and_leaves_no_process(study):
     assert study.addresses
     assert all(ip_address(a.removeprefix("::ffff:")).is_loopback for a in study.addresses)
     assert survivors(study.children - {psutil.Process()}) == []
-
-
-def test_workers_keep_their_temporary_files_where_they_are_cleared_up(shared_ray):
-    theirs = Path(shared_ray.get(shared_ray.remote(lambda: tempfile.gettempdir()).remote()))
-    ours, cleared = Path(tempfile.gettempdir()), Path(os.environ["RAY_TMPDIR"])
-    assert theirs == (cleared if cleared.parent == ours else ours)
 
 
 def test_planning_and_a_finished_study_import_nothing_heavy(study):
@@ -135,6 +128,13 @@ def test_planning_and_a_finished_study_import_nothing_heavy(study):
     )
 
 
+def test_no_ray_never_imports_ray(tmp_path):
+    write_grid(tmp_path / "grid.yaml", toy_grid(tmp_path))
+    result = command("run", "grid.yaml", "--no-ray", cwd=tmp_path, PYTHONPROFILEIMPORTTIME="1")
+    assert (result.returncode, result.stdout.lstrip().startswith("colours / toy")) == (0, True)
+    assert imported(result) & {"ray", "transformers"} == {"transformers"}
+
+
 def test_help_imports_nothing_heavy(tmp_path):
     result = command("--help", cwd=tmp_path, PYTHONPROFILEIMPORTTIME="1")
     assert "plan" in result.stdout
@@ -142,7 +142,7 @@ def test_help_imports_nothing_heavy(tmp_path):
 
 
 def test_plan_as_json(study):
-    plan = json.loads(command("plan", "study/grid.yaml", "--json", cwd=study.folder).stdout)
+    plan = json.loads(command_here("plan", "study/grid.yaml", "--json", cwd=study.folder).stdout)
     assert [(cell["method"], cell["status"]) for cell in plan["cells"]] == [
         ("finetune", "done"),
         ("faulty", "missing"),
@@ -153,14 +153,14 @@ def test_plan_as_json(study):
 
 def test_bad_input_gives_status_2_and_one_line(tmp_path):
     (tmp_path / "grid.yaml").write_text("models: a/b\ndatasets: sst2\nmethods: [frelb]\n")
-    result = command("run", "grid.yaml", cwd=tmp_path)
+    result = command_here("run", "grid.yaml", cwd=tmp_path)
     message = "grid.yaml:3: methods[0]: unknown method 'frelb'. Did you mean 'freelb'?\n"
     assert (result.returncode, result.stdout, result.stderr) == (2, "", message)
     assert not (tmp_path / "runs").exists()
 
 
 def test_list_shows_plug_ins_like_built_ins():
-    listing = command("list", "examples/plugins.yaml", cwd=ROOT).stdout
+    listing = command_here("list", "examples/plugins.yaml", cwd=ROOT).stdout
     for expected in (
         "freelb++",
         "steps: 30",
@@ -180,13 +180,11 @@ def test_the_python_api_names_a_package_that_hides_ours(study):
     assert "hides robustness-orchestrator's own `trainers`" in result.stderr
 
 
-def test_an_address_joins_a_running_cluster(shared_ray, tmp_path):
-    write_grid(tmp_path / "grid.yaml", toy_grid(tmp_path))
-    address = shared_ray.get_runtime_context().gcs_address
-    jobs = len(shared_ray._private.state.jobs())
-    result = command("run", "grid.yaml", "--address", address, cwd=tmp_path, **access_to())
-    assert result.returncode == 0, result.stderr
-    assert len(shared_ray._private.state.jobs()) == jobs + 1
+@pytest.mark.parametrize("order", [["private", "users"], ["users", "private"]], ids="-".join)
+def test_a_private_ray_and_the_users_own_in_one_process(order, tmp_path):
+    script = str(ROOT / "tests/end_to_end/own_ray.py")
+    result = command(script, *order, cwd=tmp_path, program=sys.executable)
+    assert (result.returncode, result.stdout.split()) == (0, order), result.stderr
 
 
 def test_ui_serves_the_runs_and_is_a_server_that_another_study_can_use(study, tmp_path):
@@ -206,7 +204,7 @@ def test_ui_serves_the_runs_and_is_a_server_that_another_study_can_use(study, tm
             "--store",
             "runs/toy/store",
         ]
-        result = command(
+        result = command_here(
             "run", "study/grid.yaml", *changes, cwd=study.folder, MLFLOW_TRACKING_URI=server
         )
         assert (result.returncode, "MLflow" in result.stderr) == (0, False)
