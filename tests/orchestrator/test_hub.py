@@ -78,7 +78,6 @@ def test_a_silent_hub_is_given_up(server, folder, monkeypatch):
     over.set()
 
 
-@pytest.mark.xfail(reason="fetch saves no pins yet")
 def test_after_fetch_nothing_is_asked_and_the_revision_holds(server, folder, tmp_path):
     commit, grid, out = (
         server.publish(NAME, folder),

@@ -76,7 +76,6 @@ def test_a_moved_folder_keeps_its_runs_and_does_not_make_the_old_path(tmp_path, 
 
 
 @pytest.mark.parametrize("name", ["what?", "a%20b", "#1 100%", "a;b&c=%(d)s"])
-@pytest.mark.xfail(reason="the path of optuna.db is not quoted yet")
 def test_any_folder_name_holds_its_own_databases(tmp_path, name):
     out = tmp_path / "runs" / name
     published(tmp_path, out)
