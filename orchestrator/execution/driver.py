@@ -27,49 +27,49 @@ class Driver:
     def __init__(
         self,
         study: Study,
-        backlog: PendingWork,
+        pending: PendingWork,
         executor: Executor,
         progress: Progress,
         attempts: Attempts,
         costs: Costs,
         on_tick: Callable[[], None],
     ) -> None:
-        """Refuses a request that the cluster cannot meet."""
-        self._store, self._backlog, self._progress = study.store, backlog, progress
+        """Raises `InputError` for a request that the cluster cannot meet."""
+        self._store, self._pending, self._progress = study.store, pending, progress
         self._executor, self._attempts, self._on_tick = executor, attempts, on_tick
         self._names = study_names(study)
         self._scratch = f"scratch/{uuid.uuid4().hex[:12]}"
-        self._ledger = OpenJobFinder(study.store, attempts.tried)
+        self._finder = OpenJobFinder(study.store, attempts.tried)
         self._scheduler = EvaluationScheduler(study.store, progress, attempts, costs)
         self._pool = executor.pool(study.store, self._scratch, self._scheduler)
         self._capacity, self._capacity_time = self._executor.capacity(), time.monotonic()
 
         self._cells: dict[str, list[PlannedCell]] = defaultdict(list)
-        self._orders: dict[str, TrainingJob] = {}
-        for cell in sorted(backlog.untrained, key=training_work, reverse=True):
+        self._jobs: dict[str, TrainingJob] = {}
+        for cell in sorted(pending.untrained, key=training_work, reverse=True):
             self._cells[cell.key].append(cell)
-            self._orders.setdefault(cell.key, self._order(cell))
-        self._waiting = set(self._orders)
+            self._jobs.setdefault(cell.key, self._training_job(cell))
+        self._waiting = set(self._jobs)
         self._running: set[str] = set()
         self._requested = Counter[ResourceRequest]()
-        for order in self._orders.values():
-            self._requested[order.request] += order.unit.workers
+        for job in self._jobs.values():
+            self._requested[job.request] += job.unit.workers
         self._snapshots: dict[str, str | None] = {}
-        self._awaited: set[ResourceRequest] = set()
+        self._awaited_nodes: set[ResourceRequest] = set()
         self._check_requests()
 
     def run(self) -> None:
-        self._attempts.tried.update(self._orders)
-        for key in self._orders:
+        self._attempts.tried.update(self._jobs)
+        for key in self._jobs:
             self._store.forget_failure(key)
             self._store.name_damage(key, self._progress.note)
-        self._progress.expect_cells(len(self._orders))
+        self._progress.expect_cells(len(self._jobs))
         try:
-            self._segment()
-            late = self._backlog.is_only_late
-            for cell, jobs in self._backlog.unevaluated.items():
+            self._run_prerequisites()
+            late = self._pending.is_only_late
+            for cell, jobs in self._pending.unevaluated.items():
                 self._queue(cell, jobs, late)
-            waiting = [order for key, order in self._orders.items() if key in self._waiting]
+            waiting = [job for key, job in self._jobs.items() if key in self._waiting]
             self._executor.train(waiting, self._store, self._scratch, self)
             for key in [*self._running, *self._waiting]:
                 self.training_ended(key, None)
@@ -95,18 +95,18 @@ class Driver:
     def training_ended(self, key: str, failure: Failure | None, was_lost: bool = False) -> None:
         self._running.discard(key)
         self._waiting.discard(key)
-        order = self._orders[key]
-        self._requested[order.request] -= order.unit.workers
+        job = self._jobs[key]
+        self._requested[job.request] -= job.unit.workers
         if trained := self._store.cell(key):
             self._progress.training_ended(self._name(key), f"trained in {trained.seconds:.0f} s")
             for cell in self._cells[key]:
                 targets = cell.targets(trained)
-                self._queue(cell, self._ledger.open_jobs(cell, targets), late=False)
-                if order.clean:  # scored by the trial itself, so the scheduler never sees it
+                self._queue(cell, self._finder.open_jobs(cell, targets), late=False)
+                if job.clean:  # scored by the trial itself, so the scheduler never sees it
                     for target in targets:
-                        self._store.name_damage(order.clean[1].key(target), self._progress.note)
+                        self._store.name_damage(job.clean[1].key(target), self._progress.note)
         elif was_lost and self._store.snapshot(key) != self._snapshots.get(key):
-            # Pre-empted nodes may take many of a long cell's workers; it is getting there.
+            # It saved a newer snapshot, so it is worth retrying beyond Tune's limit.
             self._attempts.tried.remove(key)
             self._progress.training_ended(self._name(key), "goes on in the next round")
         else:
@@ -120,37 +120,37 @@ class Driver:
         self._pool.pump(room, keep_idle=not self._waiting, wait=wait)
         self._on_tick()
 
-    def _order(self, cell: PlannedCell) -> TrainingJob:
+    def _training_job(self, cell: PlannedCell) -> TrainingJob:
         assert cell.training is not None
         resources, clean = cell.cell.resources, cell.clean.evaluation
         training, evaluation = self._capacity.requests(resources)
-        is_alike = resources.workers == 1 and bool(training.gpus) == bool(evaluation.gpus)
-        quick = (cell.untrained, clean) if clean.is_quick and is_alike else None
+        same_device = resources.workers == 1 and bool(training.gpus) == bool(evaluation.gpus)
+        quick = (cell.untrained, clean) if clean.is_quick and same_device else None
         return TrainingJob(cell.training, training, resources.silence_seconds, quick)
 
     def _check_requests(self) -> None:
-        cells = self._backlog.cells
-        for resources, trains in {(c.cell.resources, c.key in self._orders) for c in cells}:
+        cells = self._pending.cells
+        for resources, trains in {(c.cell.resources, c.key in self._jobs) for c in cells}:
             self._executor.check(resources, trains)
             if resources.autoscale:
-                self._awaited.add(self._capacity.requests(resources)[1])
+                self._awaited_nodes.add(self._capacity.requests(resources)[1])
 
     def _room(self) -> Capacity:
         if time.monotonic() - self._capacity_time > SECONDS_BETWEEN_NODE_CHECKS:
             self._capacity, self._capacity_time = self._executor.capacity(), time.monotonic()
         # An actor that waits for a node is what makes an autoscaler add one.
-        return Capacity([*self._capacity.nodes, *self._awaited])
+        return Capacity([*self._capacity.nodes, *self._awaited_nodes])
 
-    def _segment(self) -> None:
-        """Cut the targets that training needs cut, on the whole cluster."""
-        cells = [(cell, job) for cell in self._backlog.untrained for job in cell.prerequisites]
-        for cell, cuts in cells:
-            self._queue(cell, list(self._ledger.open_among([cuts])), late=False)
+    def _run_prerequisites(self) -> None:
+        """Compute what the cells need before they train, on the whole cluster."""
+        cells = [(cell, job) for cell in self._pending.untrained for job in cell.prerequisites]
+        for cell, job in cells:
+            self._queue(cell, list(self._finder.open_among([job])), late=False)
         while self._pool.has_work:
             self._pool.pump(self._room(), keep_idle=False, wait=0.5)
-        for cell, cuts in cells:
-            if cell.key in self._waiting and cuts.key in self._attempts.failed:
-                self.training_ended(cell.key, self._store.failure(cuts.key))
+        for cell, job in cells:
+            if cell.key in self._waiting and job.key in self._attempts.failed:
+                self.training_ended(cell.key, self._store.failure(job.key))
 
     def _name(self, key: str) -> str:
         return self._names[self._cells[key][0]]
@@ -159,5 +159,5 @@ class Driver:
         resources = cell.cell.resources
         kind = ActorKind(self._capacity.requests(resources)[1], resources.silence_seconds)
         self._scheduler.add(
-            (found for found in jobs if late or not found.job.evaluation.is_late), kind
+            (each for each in jobs if late or not each.job.evaluation.is_late), kind
         )

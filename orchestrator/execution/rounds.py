@@ -15,7 +15,7 @@ from orchestrator.planning.study import Study
 
 def run_rounds(
     study: Study,
-    backlog: PendingWork,
+    pending: PendingWork,
     executor: Executor,
     progress: Progress,
     on_tick: Callable[[Study], None],
@@ -25,17 +25,17 @@ def run_rounds(
     attempts, costs = Attempts(), Costs.read(study.out)
     executor.start(study.store)
     try:
-        while backlog:
+        while pending:
             driver = Driver(
-                study, backlog, executor, progress, attempts, costs, partial(on_tick, study)
+                study, pending, executor, progress, attempts, costs, partial(on_tick, study)
             )
             save_record(study)  # only now, so that a refused run pins nothing
             executor.share_inputs(study)
-            newly_trained.update(cell.key for cell in backlog.untrained)
+            newly_trained.update(cell.key for cell in pending.untrained)
             with progress:
                 driver.run()
             study = study.refreshed()
-            backlog = PendingWork.of(study, attempts.tried)
+            pending = PendingWork.of(study, attempts.tried)
     finally:
         costs.save(study)
     executor.finish()
