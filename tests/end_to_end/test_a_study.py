@@ -25,6 +25,7 @@ from tests.helpers import (
 from trainers import Classifier, Decoding, Summariser
 from trainers.testing import toy_model
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 run = partial(orchestrator.run, ray=False)
 COLUMNS = (
     "dataset,model,method,settings,seed,cell,"

@@ -20,6 +20,7 @@ from tests.end_to_end.processes import (
     with_own_mounts,
 )
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 STEPS = 2 * 54
 
 

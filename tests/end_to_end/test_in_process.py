@@ -15,6 +15,7 @@ from orchestrator.common.global_state import default_torch_settings, torch_setti
 from tests.end_to_end.processes import PLUGINS, command_here
 from tests.helpers import toy_grid, write_grid
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 ATTACKED = {"examples": 3, "attacks": ["deepwordbug"]}
 
 

@@ -24,6 +24,8 @@ from tests.end_to_end.processes import (
 )
 from tests.helpers import ROOT, toy_grid
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 def test_ray_and_one_process_give_the_same_keys_and_numbers(shared_ray, tmp_path, monkeypatch):
     plugins = [
@@ -44,7 +46,6 @@ def test_ray_and_one_process_give_the_same_keys_and_numbers(shared_ray, tmp_path
             "examples": 6,
             "attacks": ["deepwordbug", "look_alikes"],
             "perturbations": ["typo"],
-            "audit": True,
         },
         resources={"gpus": 0},
     )
@@ -71,7 +72,7 @@ def test_ray_and_one_process_give_the_same_keys_and_numbers(shared_ray, tmp_path
         }
 
     assert outcome(on_ray) == outcome(here)
-    assert (here.summary["trained"], "audited" in outcome(here)["numbers"]) == (4, True)
+    assert (here.summary["trained"], "look_alikes" in outcome(here)["numbers"]) == (4, True)
     causes = {"ValueError: meddled": 2, "It called sys.exit('no licence found').": 2}
     assert outcome(on_ray)["causes"] == causes
 

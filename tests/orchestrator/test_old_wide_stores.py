@@ -12,6 +12,7 @@ from orchestrator.store.store import FORMAT
 from tests.helpers import ROOT
 from tests.orchestrator.test_old_stores import contents, numbers
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 STUDIES = ("summaries", "search", "plugins")
 
 
