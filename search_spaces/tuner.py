@@ -110,9 +110,13 @@ def _rounded(span: Range, value: Any) -> Any:
     if span.choices is not None or span.integer:
         return value
     low, high = span.extremes
-    # A narrow range needs more digits, or all its trials would be the same.
-    digits = next(n for n in range(DIGITS, 18) if 10 ** (n - 2) * (high - low) >= abs(value))
-    return min(max(float(f"{value:.{digits}g}"), low), high)
+    return min(max(float(f"{value:.{rounding_digits(span, value)}g}"), low), high)
+
+
+def rounding_digits(span: Range, value: float) -> int:
+    """A narrow range needs more digits, or all its trials would be the same."""
+    low, high = span.extremes
+    return next(n for n in range(DIGITS, 18) if 10 ** (n - 2) * (high - low) >= abs(value))
 
 
 def _distribution(span: Range) -> Any:

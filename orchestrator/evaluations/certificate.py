@@ -115,8 +115,8 @@ class CertificateEvaluation(Evaluation):
     n: int
     test: Sampled
     """The same loss on the test split, for the weights without noise."""
-    trials: int
-    """The priors among which a search chose; each takes its share of δ."""
+    priors: int
+    """How many a search could have chosen among; each takes its share of δ."""
 
     is_stored = False
     metrics: ClassVar = {
@@ -142,7 +142,7 @@ class CertificateEvaluation(Evaluation):
         draws, tested = map(read, self.inputs(job))
         pilot, checkpoints = self.draws.pilot, len(read.trained.checkpoints)
         delta = pilot.certificate.delta
-        shared = pilot.certificate.model_copy(update={"delta": delta / self.trials})
+        shared = pilot.certificate.model_copy(update={"delta": delta / self.priors})
         losses = 1 - (column(tested, "rouge_l") if pilot.decoding else correctness(tested))
         metrics = shared.metrics(draws, self.n, checkpoints) | {
             "delta": delta,
@@ -203,6 +203,10 @@ class CertificateEvaluation(Evaluation):
 def plan(request: Request) -> Iterator[Sampled]:
     entries = request.bounds("certificate")
     for entry in entries if request.trained and request.is_own_test else ():
+        if request.target.defences:
+            reason = "for a row with an inference defence: it would bound the model without it."
+            yield request.skipped(entry.display, reason)
+            continue
         name = entry.value.instance.perturbation
         for corruption in request.scoring.corruptions[name] if name else [None]:
             yield _certificate(request, entry, corruption)
@@ -230,6 +234,6 @@ def _certificate(
     pilot = Pilot(*named, entry.value, draws, prior_fraction, texts, decoding)
     test = Sampled(outputs or clean_evaluation(request), request.whole)
     evaluation = CertificateEvaluation(
-        *named, Draws(*named, pilot), n, test, request.trained.trials
+        *named, Draws(*named, pilot), n, test, request.trained.candidates
     )
     return Sampled(evaluation, list(map(str, range(draws))))

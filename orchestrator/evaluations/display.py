@@ -47,6 +47,8 @@ class Layout(NamedTuple):
     in_terminal: bool = True
     across_datasets: bool = False
     """It is also printed once with all datasets and models, as papers do."""
+    notes: Sequence[str] = ()
+    """What its terms mean, printed right under it."""
 
 
 class Plot(NamedTuple):

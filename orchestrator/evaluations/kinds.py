@@ -8,6 +8,7 @@ from orchestrator.evaluations import (
     certificate,
     clean,
     consistency,
+    custom,
     paper_score,
     perturbed,
 )
@@ -21,6 +22,7 @@ KINDS = (
     perturbed.plan,
     consistency.plan,
     attention.plan,
+    custom.plan,
     paper_score.plan,
     certificate.plan,
 )

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from orchestrator.data.dataset import Dataset
-from orchestrator.evaluations.base import Sampled
-from orchestrator.evaluations.display import Kind
+from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score
+from orchestrator.evaluations.display import Column, Group, Kind
 from orchestrator.evaluations.splits import SplitRef
 from orchestrator.grid.cells import Scoring
 from orchestrator.grid.checker import Checker, locate
@@ -24,8 +24,26 @@ class Trained(NamedTuple):
 
     has_lora: bool
     prior_fraction: float | None
-    trials: int
-    """The number of trials among which a search chose its settings; 1 without a search."""
+    candidates: int
+    """How many settings a search could have given it; 1 without a search."""
+
+
+@dataclass(frozen=True, eq=False)
+class Skipped(Evaluation):
+    """Has no numbers, only a note."""
+
+    reason: str
+
+    is_stored = False
+
+    def score(self, job: Job, read: Reader) -> Score:
+        return Score({})
+
+    def columns(self, group: Group) -> list[Column]:
+        return []
+
+    def notes(self, group: Group) -> Iterable[str]:
+        yield f"There is {self.name} {self.reason}"
 
 
 @dataclass(eq=False)
@@ -86,6 +104,10 @@ class Request:
         """The grid's entries for this bound. One that no kind asks for is an error."""
         self.claimed_bounds.add(name)
         return [entry for entry in self.scoring.bounds if entry.name == name]
+
+    def skipped(self, name: str, reason: str) -> Sampled:
+        """Yield this in place of an evaluation that does not apply, so that the report says why."""
+        return Sampled(Skipped(f"no {name}", {}, self.part, reason), [])
 
     def report(self, setting: str, message: str) -> None:
         self.checker.report(locate(self.scoring.layers, (setting,)), message)

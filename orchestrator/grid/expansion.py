@@ -108,7 +108,9 @@ class Grid:
             axis: [name for entry in entries for name in (entry.display, entry.name)]
             for axis, entries in axes.items()
         } | {"seed": self.file.seeds}
-        wanted = [(("baseline",), "method", self.file.baseline)] if self.file.baseline else []
+        baseline, is_checkpoint = self.file.baseline, any(m.name == "none" for m in self.methods)
+        is_checkpoint &= any(model.display == baseline for model in self.models)
+        wanted = [(("baseline",), "method", baseline)] if baseline and not is_checkpoint else []
         filters = self._exclude + [((*at, "where"), o.where) for at, o in self._overrides]
         named = [((*at, axis), axis, n) for at, f in filters for axis, ns in f for n in ns or ()]
         for location, axis, name in [*wanted, *named]:

@@ -110,6 +110,7 @@ class SearchSettings(Section):
     objective: Name
     sampler: Literal["tpe", "random"] = "tpe"
     seed: Seed = 0
+    training_seed: Seed | None = None
     max_clean_drop: float = Field(default=0.03, ge=0, le=1)
     min_clean: float | None = Field(default=None, ge=0, le=1)
 
@@ -120,6 +121,11 @@ class SearchSettings(Section):
     @property
     def metric(self) -> str:
         return self.objective.rpartition("/")[2]
+
+
+class VerdictSettings(Section):
+    margin: float | None = Field(default=None, gt=0, le=1)
+    max_clean_drop: float | None = Field(default=None, ge=0, le=1)
 
 
 class Request(Section):
@@ -162,6 +168,7 @@ class GridFile(Section):
     methods: OneOrMore[Any] = Field(min_length=1)
     seeds: OneOrMore[Seed] = Field(default=[0], min_length=1)
     baseline: Name | None = None
+    verdict: VerdictSettings | None = None
     plugins: OneOrMore[Name] = []
     training: Block = {}
     evaluation: Block = {}

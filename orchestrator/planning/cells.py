@@ -23,6 +23,7 @@ from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.model_checks import check_fit, check_transfer, output_labels
 from orchestrator.planning.resources import find_resource
 from orchestrator.store.store import Store, TrainedCell
+from search_spaces.counting import reachable_points
 from trainers import TrainingSettings
 from trainers.settings import SUMMARISATION
 
@@ -83,6 +84,7 @@ class CellPlanner:
     ) -> None:
         self.datasets, self.models = datasets, models
         self._checker, self._inputs, self._gpu_precision = grid.checker, inputs, gpu_precision
+        self._search = grid.search
         self._components = ComponentPlanner(grid.catalogue, inputs)
         self._evaluations = cache(self._plan_evaluations)
         self._segmentation = cache(self._plan_segmentation)
@@ -132,7 +134,10 @@ class CellPlanner:
             bf16 = settings.precision == "bf16"
             untrained = replace(untrained, task=task, instruction=settings.instruction, bf16=bf16)
 
-        trained = Trained(bool(settings.lora), settings.prior_fraction, cell.trials or 1)
+        candidates = 1
+        if cell.trials and self._search:
+            candidates = reachable_points(cell.space, cell.trials, self._search.sampler)
+        trained = Trained(bool(settings.lora), settings.prior_fraction, candidates)
         evaluations = self._evaluations(
             cell.scoring, name, split, untrained, trained if cell.trains else None
         )

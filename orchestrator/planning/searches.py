@@ -21,7 +21,7 @@ from search_spaces import NoResult, Result, Tuning, tune
 
 @dataclass(eq=False)
 class Search:
-    """For one method, model and dataset, at the first of its seeds, on the validation split."""
+    """For one method, model and dataset, at one seed, on the validation split."""
 
     template: Cell
     settings: SearchSettings
@@ -119,6 +119,8 @@ class SearchPlanner:
 
     def replay(self, template: Cell, baselines: Sequence[Cell]) -> Search:
         settings = self._settings
+        if settings.training_seed is not None:
+            template = replace(template, seed=settings.training_seed)
         direction = self.objective(template).evaluation.objectives[settings.metric]
         search = Search(template, settings, direction, floor=settings.min_clean)
         if search.floor is None:

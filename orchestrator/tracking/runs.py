@@ -96,7 +96,9 @@ def _run_of(scores: CellScores, name: str, evaluations: Mapping[Evaluation, str]
 
 def _runs_of_search(search: Search, name: str) -> Iterator[ChildRun]:
     template, settings = search.template, search.settings
-    identity = key_of(search=template.columns, settings=settings.model_dump(exclude={"trials"}))
+    identity = key_of(
+        search=template.columns, settings=settings.model_dump(exclude={"trials", "training_seed"})
+    )
     parameters = {"objective": settings.objective, "direction": search.direction}
     parameters |= {safe_name(f"range.{n}"): str(span) for n, span in template.space.items()}
     status = "FINISHED" if search.winner else "FAILED" if search.is_finished else "RUNNING"
