@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from orchestrator.report.tables.overlap import overlap_notes
 from orchestrator.report.tables.table import GAP, Table
 from orchestrator.results.groups import ComparisonGroup
 from trainers.tasks.summarisation import COUNTED
@@ -14,6 +15,7 @@ def group_notes(group: ComparisonGroup, tables: Sequence[Table]) -> Iterator[str
     for column in group.columns:
         if len({evaluation.threat for evaluation in group.evaluations_in(column)}) > 1:
             yield f"! The rows face different attacks, so their {column.label} are not comparable."
+    yield from overlap_notes(group)
     yield from dict.fromkeys(_training_counts(group))
     if not all(scores.is_complete for scores in group.cells):
         yield f"{GAP} marks a missing result, and (k/n) a mean over only k of n seeds."
