@@ -13,8 +13,7 @@ from evaluators.protocols import Example
 class DeletionVote(Defence):
     """CERT-ED's vote: the most frequent class over copies with most words deleted.
 
-    Huang et al., "CERT-ED: Certifiably Robust Text Classification for Edit Distance", Findings of
-    EMNLP 2024.
+    Huang et al., "CERT-ED: Certifiably Robust Text Classification for Edit Distance", 2024.
 
     Each word is deleted with probability d, so r edited words all vanish with probability dʳ, and
     any class's share of the votes moves by 1 − dʳ at most. With p the label's share and q the

@@ -22,6 +22,7 @@ class Voter:
 
     def __init__(self, classifier: Classifier, noise: WordNoise, votes: int) -> None:
         self.noise, self.votes = noise, votes
+        self.tokenizer = getattr(classifier, "tokenizer", None)  # for a defence around this one
         base = Victim(classifier)
         # Under fixed draws, most copies of a candidate hide its edit and so have been seen before.
         self._model: SharedModel[Text, Any] = SharedModel(

@@ -19,7 +19,7 @@ class Declarations(NamedTuple):
 
     @classmethod
     def of(cls, classifier: Classifier) -> "Declarations":
-        gives = declared(classifier, "gives") or "scores"
+        gives: Any = declared(classifier, "gives") or "scores"
         return cls(gives, declared(classifier, "deterministic"), declared(classifier, "classes"))
 
     def check(self, classifier: Classifier) -> None:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.random import get_bit_generator, set_bit_generator
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from evaluators.inference.declarations import Scores, declared, finite
 from evaluators.inference.shared_model import SharedModel
@@ -97,9 +97,10 @@ class RandomModel:
     def _tallies(self, requests: Sequence[Draws]) -> Iterator[Tally]:
         if not self._votes:
             for text, seed, copies in requests:
+                # A call for each copy: a classifier may draw once per call, or merge equal texts.
                 with seeded(seed):
-                    logits = self._scores.logits([text] * copies).numpy()
-                yield tally(logits)
+                    rows = [self._scores.logits([text]) for _ in range(copies)]
+                yield tally(torch.cat(rows).numpy())
             return
         for copies, run in groupby(requests, lambda request: request.copies):
             group, size = list(run), max(1, COPIES_AT_ONCE // copies)

@@ -15,7 +15,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from numpy.random import get_bit_generator, set_bit_generator
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from evaluators.inference.shared_model import Pausable, Request, SharedModel
 
@@ -38,7 +38,7 @@ class Search:
         self._timeout = timeout
         self._coroutine = Pausable(call)
         self._python_state = random.Random(seed).getstate()
-        self._numpy_generator = np.random.MT19937(0)
+        self._numpy_generator: Any = np.random.MT19937(0)
         self._numpy_generator.state = np.random.RandomState(seed).get_state(legacy=False)
 
     def resume(self, *answer: Any, error: BaseException | None = None) -> None:

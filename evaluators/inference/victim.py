@@ -96,7 +96,11 @@ class Victim:
             )
         is_ours = has_plain_logits(scores.classifier) and scores.deterministic
         # A copy, so that a defence that replaces `logits` leaves the undefended model as it is.
-        wrapped = defence.wrap(copy.copy(scores.classifier if is_ours else scores))
+        handed: Any = copy.copy(scores.classifier if is_ours else scores)
+        if scores.deterministic is False:
+            # The outermost victim seeds the draws. One that the defence makes must not fix them.
+            handed.deterministic = None
+        wrapped = defence.wrap(handed)
         if isinstance(wrapped, Victim):
             wrapped = wrapped._scores
         victim = cls(wrapped, _declarations_behind(defence, wrapped, scores))

@@ -1,6 +1,6 @@
 """The keys of a grid. Methods, attacks and training declare their own settings."""
 
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -84,6 +84,14 @@ class DatasetEntry(Section):
         return self
 
 
+class Certification(Section):
+    not_in_key: ClassVar[frozenset[str]] = frozenset({"max_radius"})
+
+    draws: int = Field(default=4000, ge=1, description="Fresh copies per example.")
+    alpha: float = Field(default=0.05, gt=0, lt=1, description="The chance of too large a radius.")
+    max_radius: int = Field(default=5, ge=1, description="The last radius that is reported.")
+
+
 class EvaluationSettings(Section):
     examples: int = Field(default=1000, ge=1)
     attacks: OneOrMore[Any] = []
@@ -93,6 +101,7 @@ class EvaluationSettings(Section):
     transfer_to: OneOrMore[Any] = []
     audit: bool = False
     attention_shift: bool = False
+    certified: bool | Certification = True
     synonyms: Name = Resources.synonyms
     tagger: Literal["nltk", "textblob"] = Resources.tagger
     encoder: Name = Resources.encoder

@@ -36,6 +36,7 @@ def by_name(component):
     return component.name
 
 
+@pytest.mark.slow
 class TestAttacks(AttackContract):
     @pytest.fixture(autouse=True, params=[*built_in(ATTACKS), LookAlikes()], ids=by_name)
     def _each(self, request):

@@ -18,6 +18,7 @@ from evaluators.defences.voting import lower_bound, upper_bound
 from evaluators.inference.draws import CONFIRMING_DRAWS, SEARCH_DRAWS
 from evaluators.perturbations import Delete, Mask
 from evaluators.testing import ToyClassifier
+from examples.spell_corrector import SpellCorrector
 from trainers import methods
 from trainers.testing import toy_stepper
 
@@ -84,6 +85,7 @@ def within(words, edits, changes_length):
 
 
 @pytest.mark.parametrize("name", ["ranmask", "cert_ed"])
+@pytest.mark.slow
 def test_no_edit_within_the_radius_changes_the_exact_vote(name):
     """Each letter is a word. The models are arbitrary, but for giving up at the sight of `x`."""
     words, copies = ("aaaaaaaaaa", masked) if name == "ranmask" else ("aaaa", thinned)
@@ -186,6 +188,7 @@ class Noisy(Defence):
 
 
 @pytest.mark.parametrize("defence", [MaskVote(rate=0.85), DeletionVote(rate=0.8)])
+@pytest.mark.slow
 def test_no_confirmed_success_lies_within_a_certified_radius(defence):
     victim, examples = Victim.defended(ToyClassifier(), defence), reviews(20, range(6, 13))
     radii = [defence.certified_radius(victim, example, 2000, 0.05) for example in examples]
@@ -197,6 +200,7 @@ def test_no_confirmed_success_lies_within_a_certified_radius(defence):
     assert sum(r["words_changed"] <= radius for r, radius in broken) <= 0.05 * len(examples)
 
 
+@pytest.mark.slow
 def test_noise_on_the_logits_is_noticed_and_wins_nothing():
     examples, attack = reviews(40, [1, 2, 5]), DeepWordBug(max_words_changed=0.125)
     noisy = Victim.defended(ToyClassifier(), Noisy())
@@ -207,6 +211,13 @@ def test_noise_on_the_logits_is_noticed_and_wins_nothing():
     # No search was blinded, and none was ended by a lucky draw.
     survivors = [{r["id"] for r in run if r["outcome"] == "failed"} for run in (plain, records)]
     assert survivors[0] == survivors[1] != set()
+
+
+def test_a_defence_around_a_vote_still_gets_fresh_draws():
+    voting = Victim.defended(ToyClassifier(), DeletionVote(rate=0.5, votes=1))
+    stacked = Victim.defended(voting, SpellCorrector())
+    assert stacked.is_random
+    assert stacked.count_votes("godo", 400, "seed") == pytest.approx([200, 200], abs=40)
 
 
 def test_a_claim_that_fresh_draws_refute_is_no_success():

@@ -12,8 +12,7 @@ from trainers.tools import Entry, Tool
 class CertED(Method):
     """CERT-ED: train on texts with most words deleted, and predict by a vote over such copies.
 
-    Huang et al., "CERT-ED: Certifiably Robust Text Classification for Edit Distance", Findings of
-    EMNLP 2024.
+    Huang et al., "CERT-ED: Certifiably Robust Text Classification for Edit Distance", 2024.
 
     Rule: in every epoch, delete each word with probability d, and minimise the cross-entropy. The
     model predicts through the defence `cert_ed`, which certifies it against insertions, deletions
