@@ -1,8 +1,9 @@
 """Attacking again what survived, in ways that distorted scores cannot mislead."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from evaluators.attacks import Attack, Attacker, Outcome
+from evaluators.attacks.base import setting
 from evaluators.attacks.outcome import SURVIVED, UNDECIDED
 from evaluators.inference.victim import Victim
 from evaluators.protocols import Classifier, Example, Record, Text
@@ -10,6 +11,8 @@ from evaluators.protocols import Classifier, Example, Record, Text
 AUDIT_VERSION = 1
 LABEL_ONLY_BUDGET = 500
 """For an attack that has no budget of its own."""
+WORST_CASE_QUERIES = 2000
+"""For each attack and example; docs/worst-case.md shows what more would gain."""
 REPLAYED_AT_ONCE = 32
 
 
@@ -27,7 +30,9 @@ def attack_again(
     which that was. One that none broke is undecided if any try was.
     """
     victim = Victim.of(classifier)
-    tries = [("temperature", victim.at_temperature(temperature), attack) for attack in attacks]
+    calibrated = victim.at_temperature(temperature)
+    # The other searches steer by the logit margin, whose order no temperature changes.
+    tries = [("temperature", calibrated, a) for a in attacks if setting(a, "search") == "own"]
     for attack in attacks:
         budget = {"query_budget": attack.query_budget or LABEL_ONLY_BUDGET}
         tries.append(("labels_only", victim, attack.model_copy(update=budget)))
@@ -43,13 +48,54 @@ def attack_again(
     return [records[example.id] for example in examples]
 
 
-def replay(classifier: Classifier | Victim, example: Example, texts: Sequence[Text]) -> Record:
-    """Try adversarial texts that were found against other models."""
+def search_worst_case(
+    attacker: Attacker,
+    classifier: Classifier | Victim,
+    attacks: Sequence[Attack],
+    examples: Sequence[Example],
+    queries: int = WORST_CASE_QUERIES,
+    already_proven: Sequence[Collection[str]] = (),
+    heartbeat: Callable[[], None] = lambda: None,
+) -> list[Record]:
+    """Search each attack's edits with `queries`, or with its own budget if that is larger.
+
+    An example is `proven` if it is for every attack. `already_proven` holds, for each attack, the
+    ids that need no search.
+    """
+    from evaluators.attacks.parts.example_attack import ExampleAttack
+
     victim = Victim.of(classifier)
+
+    def run(attack: Attack, example: Example) -> Record:
+        return ExampleAttack(attack, attacker.toolkit, victim, example).audit(queries)
+
+    records: dict[str, Record] = {
+        e.id: {"id": e.id, "outcome": Outcome.FAILED.value, "proven": True} for e in examples
+    }
+    standing = list(examples)
+    for attack, proven in zip(attacks, already_proven or [()] * len(attacks), strict=True):
+        work = [(attack, example) for example in standing if example.id not in proven]
+        for _, record in attacker.search_all(victim, work, run, heartbeat):
+            earlier = records[record["id"]]
+            if earlier["proven"] or record["outcome"] not in SURVIVED:
+                named = {"way": "worst_case", "attack": attack.name}
+                records[record["id"]] = {"proven": False} | record | named
+        standing = [e for e in standing if records[e.id]["outcome"] in SURVIVED | UNDECIDED]
+    return [records[example.id] for example in examples]
+
+
+def replay(
+    classifier: Classifier | Victim,
+    example: Example,
+    texts: Sequence[Text],
+    is_allowed: Callable[[Text], bool] = lambda text: True,
+) -> Record:
+    """Try adversarial texts that were found against other models."""
+    victim = Victim.of(classifier).for_example(example)
     for start in range(0, len(texts), REPLAYED_AT_ONCE):
         batch = texts[start : start + REPLAYED_AT_ONCE]
         for text, prediction in zip(batch, victim.logits(batch).argmax(1).tolist(), strict=True):
-            if prediction != example.label:
+            if prediction != example.label and is_allowed(text):
                 return {
                     **example._asdict(),
                     "outcome": Outcome.SUCCEEDED.value,
@@ -58,3 +104,29 @@ def replay(classifier: Classifier | Victim, example: Example, texts: Sequence[Te
                     "perturbed_prediction": prediction,
                 }
     return {"id": example.id, "outcome": Outcome.FAILED.value}
+
+
+def replay_within_limits(
+    attacker: Attacker,
+    classifier: Classifier | Victim,
+    attacks: Sequence[Attack],
+    examples: Sequence[Example],
+    texts: Mapping[str, Sequence[Text]],
+    heartbeat: Callable[[], None] = lambda: None,
+) -> list[Record]:
+    """Replay each example's texts, but only those that one of these attacks could have made."""
+    from evaluators.attacks.parts.example_attack import ExampleAttack
+
+    victim = Victim.of(classifier)
+    for attack in attacks:
+        attacker.prepare(victim, attack)
+
+    def run(_: Attack, example: Example) -> Record:
+        limits = [ExampleAttack(attack, attacker.toolkit, victim, example) for attack in attacks]
+        return replay(
+            victim, example, texts[example.id], lambda text: any(x.allows(text) for x in limits)
+        )
+
+    patient = max(attacks, key=lambda attack: attack.timeout)
+    records = dict(attacker.search_all(victim, [(patient, e) for e in examples], run, heartbeat))
+    return [records[index] for index in range(len(examples))]

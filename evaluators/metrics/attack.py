@@ -22,9 +22,18 @@ def attack_metrics(records: Sequence[Record]) -> dict[str, float]:
     if attacked:
         metrics["success_rate"] = counts[Outcome.SUCCEEDED] / len(attacked)
         metrics["queries"] = fmean(record["queries"] for record in attacked)
+    if any("proven" in record for record in records):
+        metrics |= proof_metrics(records)
     if passes := [record["forward_passes"] for record in attacked if "forward_passes" in record]:
         metrics["forward_passes"] = fmean(passes)
     return metrics
+
+
+def proof_metrics(records: Sequence[Record]) -> dict[str, float]:
+    """Of a worst-case search. `unprovable` counts those that it finished but could not prove."""
+    proven = sum(record.get("proven", False) for record in records)
+    finished = sum(record["outcome"] == Outcome.FAILED for record in records)
+    return {"proven": proven / len(records), "unprovable": finished - proven}
 
 
 def validity_metrics(

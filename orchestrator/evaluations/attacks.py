@@ -1,7 +1,7 @@
 """Accuracy under one attack, and under all of them."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,11 +10,14 @@ import numpy as np
 
 from evaluators import Example, Metric, Record, Resources
 from evaluators.attacks.attacker import undecided_record
-from evaluators.attacks.base import ATTACKER_VERSION
+from evaluators.attacks.base import ATTACKER_VERSION, needs_of, setting
 from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Outcome
 from evaluators.metrics import all_attacks_metrics, attack_metrics
+from evaluators.metrics.attack import validity_metrics
+from evaluators.protocols import satisfies
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.data.tables import fold
+from orchestrator.evaluations.attack_flags import missed_flags, undecided_flags
 from orchestrator.evaluations.base import (
     Evaluation,
     Item,
@@ -27,13 +30,34 @@ from orchestrator.evaluations.base import (
 )
 from orchestrator.evaluations.clean import ACCURACY
 from orchestrator.evaluations.context import EvaluationContext
-from orchestrator.evaluations.display import Column, Flag, Group, Layout, Plot
+from orchestrator.evaluations.display import Column, Group, Layout, Plot
 from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
 from orchestrator.models.units import ModelRef, Named, identities
 
 BUDGET_POINTS = 60
 DSRM_COLUMNS = {"accuracy": "Aua%", "success_rate": "Suc%", "queries": "#Query"}
+DSRM_TERMS = (
+    "Clean% is the accuracy on unaltered text, Aua% the accuracy under attack, Suc% the share of "
+    "correctly classified examples that the attack broke, and #Query its mean number of queries."
+)
+BRACKET_TERMS = (
+    "Proven: no allowed combination of edits breaks the example. Unbroken: none that was tried "
+    "did; this is the accuracy in the other tables. Where the two are equal, it is exact."
+)
+VALIDITY_TERMS = (
+    "Means over an attack's successes: the words that differ from the original, and the cosine "
+    "between the two texts' embeddings. Neither shows that a reader would keep the label."
+)
+PROVEN = Metric("proven", "higher")
+WITHOUT = {
+    "gradients": "Use an attack that does without, with `search: own` or `worst_case`.",
+    "scores": "Use `hard_label`, or give the attack `search: worst_case`.",
+}
+VALIDITY = {
+    "words_changed": Metric("words", format=".1f"),
+    "similarity": Metric("similarity", format=".2f"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +102,22 @@ class AttackEvaluation(RunsAttacks):
         return flat_settings(self.attack.instance) | super().described
 
     @property
+    def declared(self) -> Mapping[str, Metric]:
+        proven = {"proven": PROVEN} if self.can_prove else {}
+        return {**self.metrics, **proven, **VALIDITY, **self._by_edits}
+
+    @property
+    def can_prove(self) -> bool:
+        return setting(self.attack.instance, "search") == "worst_case"
+
+    @property
+    def _by_edits(self) -> dict[str, Metric]:
+        return {
+            f"accuracy_at_{count}": Metric(f"{count} edit" + "s" * (count > 1), "higher")
+            for count in getattr(self.attack.instance, "reported_edits", ())
+        }
+
+    @property
     def timed_as(self) -> str:
         """A shard's attacks are timed together. This is the spelling in `costs.json`."""
         return "Attacked "
@@ -109,14 +149,26 @@ class AttackEvaluation(RunsAttacks):
             "accuracy": survival([records]),
             "broken_at": np.array([_broken_at(record) for record in records]),
         }
-        flags = list(undecided_flags(self.name, records))
-        return Score(attack_metrics(records), values, flags, records)
+        if self.can_prove:
+            values["proven"] = proofs([records])
+        attack = self.attack.instance
+        metrics = attack_metrics(records) | validity_metrics(records, attack.as_cosine)
+        flags = [*undecided_flags(self.name, records), *missed_flags(self.name, attack, records)]
+        return Score(metrics | attack.extra_metrics(records), values, flags, records)
 
     def tables(self, group: Group) -> Iterator[Layout]:
         name, clean = group.name(self), group.clean._replace(label="Clean%", spread=False)
         columns = [group.column(self, m, label, name, False) for m, label in DSRM_COLUMNS.items()]
         caption = "Attacks, as in the DSRM paper's Table 1"
-        yield Layout(caption, [clean, *columns], across_datasets=True)
+        yield Layout(caption, [clean, *columns], across_datasets=True, notes=[DSRM_TERMS])
+        if self.can_prove:
+            yield bracket_table(group, self)
+        if styles := self._by_edits:
+            columns = [group.column(self, m, s.label, name, False) for m, s in styles.items()]
+            yield Layout("Accuracy within so many edits, %", columns)
+        has_encoder = self.attack.instance.min_similarity is not None
+        shown = {m: style for m, style in VALIDITY.items() if m != "similarity" or has_encoder}
+        yield validity_table(group, self, shown)
 
     def plots(self, group: Group) -> Iterator[Plot]:
         queries = {
@@ -145,6 +197,13 @@ class AttackEvaluation(RunsAttacks):
         name, spent = group.name(self), group.column(self, "out_of_budget")
         if count := sum(sum(group.numbers(row, spent)) for row in group.rows):
             yield f"{name} ran out of queries {count:,.0f} time(s), which counts as survived."
+        yield from unprovable_notes(group, self)
+        passes = group.column(self, "forward_passes")
+        if random_rows := [row.name for row in group.rows if group.numbers(row, passes)]:
+            yield (
+                f"Random at inference: {', '.join(random_rows)}. Each search sees fixed draws, a "
+                "success is confirmed on fresh ones, and nothing is proven."
+            )
 
     def spelt_settings(self) -> list[str]:
         has_fields = self.part.source is None or self.part.source.is_pairs
@@ -178,7 +237,11 @@ class AllAttacks(Evaluation):
 
     def score(self, job: Job, read: Reader) -> Score:
         by_attack = self.outcomes(job, read)
-        return Score(all_attacks_metrics(by_attack), {"accuracy": survival(by_attack)})
+        metrics, values = all_attacks_metrics(by_attack), {"accuracy": survival(by_attack)}
+        if all(attack.can_prove for attack in self.attacks):
+            values["proven"] = proofs(by_attack)
+            metrics["proven"] = float(values["proven"].mean())
+        return Score(metrics, values)
 
     def columns(self, group: Group) -> list[Column]:
         """With one attack it would repeat that attack's."""
@@ -211,6 +274,13 @@ def plan(request: Request) -> Iterator[Sampled]:
                 f"{part.dataset} has single texts, so nothing could change. Set this attack for "
                 "the datasets of pairs alone, under `overrides`.",
             )
+        needs, gives = needs_of(entry.value.instance), request.target.gives
+        if not satisfies(gives, needs):
+            request.checker.report(
+                entry.location,
+                f"{entry.display} needs the victim's {needs}, but {_victim(request.target)} gives "
+                f"only {gives}. {WITHOUT[needs]} Under `overrides`, that can be for it alone.",
+            )
         changed = changed_settings(entry.value.instance) | request.changed(used)
         needed = tuple((kind, resource) for kind, resource in toolkit if kind in used)
         attacks.append(
@@ -220,13 +290,32 @@ def plan(request: Request) -> Iterator[Sampled]:
         yield Sampled(evaluation, request.sample)
 
 
-def undecided_flags(name: str, records: Sequence[Record]) -> Iterator[Flag]:
-    if undecided := [record for record in records if record["outcome"] in UNDECIDED]:
-        yield Flag(
-            "undecided",
-            f"{name} left {len(undecided)} example(s) undecided, which count against accuracy "
-            f"until a later run decides them. The first: {undecided[0]['error']}",
+def bracket_table(group: Group, evaluation: Evaluation) -> Layout:
+    name, labels = group.name(evaluation), {"proven": "proven", "accuracy": "unbroken"}
+    columns = [group.column(evaluation, m, label, name, False) for m, label in labels.items()]
+    caption = "The true worst-case accuracy lies from proven to unbroken, %"
+    return Layout(caption, columns, notes=[BRACKET_TERMS])
+
+
+def unprovable_notes(group: Group, evaluation: Evaluation) -> Iterator[str]:
+    column = group.column(evaluation, "unprovable")
+    if rows := [row.name for row in group.rows if any(group.numbers(row, column))]:
+        yield (
+            f"{group.name(evaluation)} ran out of texts to try on {', '.join(rows)} without a "
+            "proof. That takes a model and defence that are declared `deterministic: true`, and "
+            "edits that can all be listed."
         )
+
+
+def validity_table(group: Group, evaluation: Evaluation, metrics: Mapping[str, Metric]) -> Layout:
+    name = group.name(evaluation)
+    columns = [group.column(evaluation, m, s.label, name, False) for m, s in metrics.items()]
+    return Layout("What the successes changed", columns, notes=[VALIDITY_TERMS])
+
+
+def proofs(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:
+    proven = [[record.get("proven", False) for record in records] for records in by_attack]
+    return np.all(proven, axis=0).astype(float)
 
 
 def survival(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:
@@ -245,3 +334,8 @@ def _broken_at(record: Record) -> float:
     if record["outcome"] in SURVIVED:
         return math.inf
     return record["queries"] if record["outcome"] == Outcome.SUCCEEDED else 0
+
+
+def _victim(target: ModelRef) -> str:
+    defences = " and ".join(defence.name for defence in target.defences)
+    return target.model.source + (f" behind {defences}" if defences else "")

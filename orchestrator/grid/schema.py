@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from evaluators import Resources
+from evaluators.audit import WORST_CASE_QUERIES
 from evaluators.metrics.bertscore import BERTSCORE_MODEL
 from evaluators.perturbations.base import PARAPHRASER
 from orchestrator.sources.base import Label, Name
@@ -100,6 +101,7 @@ class EvaluationSettings(Section):
     custom: OneOrMore[Any] = []
     transfer_to: OneOrMore[Any] = []
     audit: bool = False
+    audit_queries: int = Field(default=WORST_CASE_QUERIES, ge=1)
     attention_shift: bool = False
     certified: bool | Certification = True
     synonyms: Name = Resources.synonyms

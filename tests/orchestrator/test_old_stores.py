@@ -28,11 +28,17 @@ def frozen(request, tmp_path):
 
 
 def test_its_grid_finds_every_result_and_its_weights_load(frozen):
-    before = numbers(frozen / "out")
-    plan = orchestrator.plan(frozen / "grid.yaml", frozen / "out")
-    assert [cell["status"] for cell in plan["cells"]] == ["done"] * 4
-    assert orchestrator.run(frozen / "grid.yaml", frozen / "out").summary["reused"] == 4
-    assert {name: numbers(frozen / "out")[name] for name in before} == pytest.approx(before)
+    before, grid, out = numbers(frozen / "out"), frozen / "grid.yaml", frozen / "out"
+    stored = contents(out / "store")
+    without_audit = orchestrator.plan(grid, out, changes=["evaluation.audit=false"])
+    assert [cell["status"] for cell in without_audit["cells"]] == ["done"] * 4
+    assert orchestrator.run(grid, out, ray=False).summary["reused"] == 4
+    assert stored.items() <= contents(out / "store").items()
+    after = numbers(out)
+    for name, number in before.items():
+        if "audited" in name and name[-1] == "accuracy":  # the worst-case search corrects it
+            number -= after[(*name[:-1], "lost_to_worst_case")]
+        assert after[name] == pytest.approx(number)
     assert (orchestrator.export(frozen / "out", method="dsrm") / "model.safetensors").exists()
 
 
