@@ -8,9 +8,19 @@ from orchestrator.common.errors import InputError, StorageError
 from orchestrator.common.moved import MOVED, Forwarder
 
 if TYPE_CHECKING:
-    from orchestrator.api import export, fetch, plan, rebuild, run, status
+    from orchestrator.api import attack, export, fetch, plan, rebuild, run, status
 
-__all__ = ["InputError", "StorageError", "export", "fetch", "plan", "rebuild", "run", "status"]
+__all__ = [
+    "InputError",
+    "StorageError",
+    "attack",
+    "export",
+    "fetch",
+    "plan",
+    "rebuild",
+    "run",
+    "status",
+]
 
 sys.meta_path.append(Forwarder())
 

@@ -1,12 +1,15 @@
 """The Python API. The command is a thin layer over it."""
 
 import errno
+import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
+from orchestrator.attacking import EXAMPLES, as_files, attack_grid, attack_table
 from orchestrator.common.errors import InputError, StorageError, first_line
 from orchestrator.common.escaping import file_name
 from orchestrator.common.machine import this_machine
@@ -33,6 +36,7 @@ from orchestrator.planning.record import (
     save_record,
     with_named_plugins,
 )
+from orchestrator.planning.rough_time import rough_seconds, rough_sentence
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.report.outputs import write_outputs
 from orchestrator.report.results import Results
@@ -40,8 +44,13 @@ from orchestrator.report.status import describe_status
 from orchestrator.store.output_folder import Activity, FolderInUse, check_output_folder, claimed
 from orchestrator.tracking.publish import publish
 
+if TYPE_CHECKING:
+    import pandas
+
 GridSource = str | Path | Mapping[str, Any]
 SECONDS_BETWEEN_REPORTS = 300
+WORTH_A_WARNING = 120
+"""A study that takes more seconds than this says so before it starts."""
 
 
 def run(
@@ -66,12 +75,43 @@ def run(
     `InputError` before any work. A failed cell raises nothing: see `Results.ok` and `.summary`.
     """
     executor = RayExecutor(address) if ray else InProcessExecutor(address)
+    is_local = (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
     with executor:
         study = prepare(grid, out, store, changes, refresh, executor.gpu_precision, smoke)
-        results = complete(study, executor, Progress(quiet, bars_allowed=ray))
+        results = complete(study, executor, Progress(quiet, bars_allowed=ray), is_local=is_local)
         if on_results:
             on_results(results)
     return results
+
+
+def attack(
+    model: Any,
+    data: Any,
+    *,
+    tokenizer: Any = None,
+    labels: Sequence[str] | None = None,
+    examples: int = EXAMPLES,
+    changes: Sequence[str] = (),
+    quiet: bool = False,
+) -> "pandas.DataFrame":
+    """Test one model in this process, and return a table with a row for each evaluation.
+
+    `model` is a Hub id or folder, a transformers model with its `tokenizer`, a pipeline, a
+    scikit-learn classifier, or a function from a list of texts to scores or labels. `labels` names
+    the class of each output. `data` is a preset or path, a DataFrame, or (text, label) pairs.
+    `table.attrs` has the `verdict`, the `flags` and the `broken` examples. No file is left behind.
+    """
+    if labels is None and hasattr(model, "classes_"):
+        labels = [str(label) for label in model.classes_]
+    with (
+        TemporaryDirectory() as scratch,
+        as_files(model, data, tokenizer, Path(scratch)) as (model_name, data_name),
+        InProcessExecutor(None) as executor,
+    ):
+        grid = attack_grid(model_name, data_name, labels, examples, changes)
+        study = prepare(grid, Path(scratch, "out"), gpu_precision=executor.gpu_precision)
+        progress = Progress(quiet, bars_allowed=False)
+        return attack_table(complete(study, executor, progress, report=False))
 
 
 def plan(
@@ -87,7 +127,9 @@ def plan(
         study = prepare(grid, out, store, changes, refresh)
         described = describe_plan(study)
     is_done = all(cell["status"] == "done" for cell in described["cells"])
-    return described | {"redone": [] if is_done else why_redone(study, PendingWork.of(study))}
+    pending = PendingWork() if is_done else PendingWork.of(study)
+    described["estimate"]["rough_seconds"] = rough_seconds(study, pending)
+    return described | {"redone": why_redone(study, pending)}
 
 
 def fetch(grid: GridSource, out: str | Path | None = None, *, changes: Sequence[str] = ()) -> None:
@@ -167,7 +209,9 @@ def prepare(
         return prepare_study(grid, folder, opened, pins, inputs, gpu_precision)
 
 
-def complete(study: Study, executor: Executor, progress: Progress) -> Results:
+def complete(
+    study: Study, executor: Executor, progress: Progress, report: bool = True, is_local: bool = True
+) -> Results:
     """The work of `run`, on a prepared study."""
     for note in study.notes:
         progress.note(note)
@@ -185,11 +229,16 @@ def complete(study: Study, executor: Executor, progress: Progress) -> Results:
         _fill_store(study, progress)
         if pending:
             progress.note(_starting_line(study, pending))
+            seconds = rough_seconds(study, pending) if is_local else None
+            if seconds and seconds > WORTH_A_WARNING:
+                progress.note(rough_sentence(seconds))
             study.pins.machine = this_machine()
             tick = _now_and_then(study.out, progress, newly_trained)
             study = run_rounds(study, pending, executor, progress, tick, newly_trained)
         save_record(study)
         Activity(study.out).clear()
+        if not report:
+            return Results(study, newly_trained)
         return _report(study, newly_trained, progress)
 
 

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
     from orchestrator.report.results import Results
 
-SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+SOME_FAILED, BAD_INPUT, CHECK_FAILED, INTERRUPTED = 1, 2, 3, 130
+SHOWN_EXAMPLES = 5
 
 app = typer.Typer(
     help="Train, attack and tabulate a grid of NLP defences.",
@@ -55,8 +56,29 @@ MovedStore = Annotated[
     str | None,
     typer.Option(metavar="DIR", help="Its store, if that has moved or needs a password."),
 ]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A file, folder, preset or Hub id.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Name = Annotated[str | None, typer.Option(metavar="NAME", help="As in the tables.")]
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"orchestrator {version('robustness-orchestrator')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -90,6 +112,38 @@ def run(
             ray=not no_ray,
             on_results=_print_and_exit,
         )
+
+
+@app.command()
+def attack(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A Hub id, a folder, or file.py:function.")
+    ],
+    data: Data,
+    out: Out = None,
+    labels: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The class of each of the model's outputs.")
+    ] = None,
+    examples: Annotated[int, typer.Option(min=1, help="How many to attack.")] = 50,
+    changes: Changes = None,
+    ray: Annotated[bool, typer.Option(help="Spread the work with Ray.")] = False,
+) -> None:
+    """Test one model with no grid file, and write the grid to go on from."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _exit_status("Interrupted. What had finished is stored: run the same command to go on."):
+        from orchestrator import api
+        from orchestrator.attacking import attack_grid, broken_examples
+        from orchestrator.cli.printing import print_broken
+
+        def finish(results: "Results") -> None:
+            _print_results(results)
+            print_broken(broken_examples(results)[:SHOWN_EXAMPLES], _console())
+            _say(f"To go on, copy {results.out / 'grid.yaml'}, edit it, and `run` it.")
+            _exit_with(results)
+
+        classes = [label.strip() for label in labels.split(",")] if labels else None
+        grid = attack_grid(model, data, classes, examples, changes or ())
+        api.run(grid, out, ray=ray, on_results=finish)
 
 
 @app.command()
@@ -160,7 +214,7 @@ def export(
 
 @app.command()
 def init(
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, folder, preset or Hub id.")],
+    data: Data,
     out: Annotated[Path, typer.Option(metavar="FILE")] = Path("grid.yaml"),
     changes: Annotated[
         list[str] | None,
@@ -252,10 +306,14 @@ def _exit_status(when_interrupted: str = "") -> Iterator[None]:
 
 
 def _print_and_exit(results: "Results") -> None:
+    _print_results(results)
+    _exit_with(results)
+
+
+def _exit_with(results: "Results") -> None:
     from orchestrator.execution.cluster import exit_if_joined
 
-    _print_results(results)
-    status = 0 if results.ok else SOME_FAILED
+    status = SOME_FAILED if not results.ok else 0 if results.passed else CHECK_FAILED
     exit_if_joined(status)
     raise typer.Exit(status)
 

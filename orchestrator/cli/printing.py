@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 from typing import Any
 
 from rich.console import Console
@@ -10,6 +11,7 @@ from rich.text import Text
 
 from orchestrator.common.escaping import printable
 from orchestrator.evaluations.display import spelt
+from orchestrator.planning.rough_time import duration, rough_sentence
 from orchestrator.report.formats.text import print_table
 from orchestrator.report.tables.table import Table
 
@@ -60,16 +62,26 @@ def print_status(status: dict[str, Any], console: Console) -> None:
     _say(console, *map(described_failure, status["failures"]))
 
 
+def print_broken(examples: list[dict[str, Any]], console: Console) -> None:
+    if examples:
+        console.print(Text("\nSome of the texts that fooled it", style="bold"))
+    for example in examples:
+        before, after = (_one_line(example[name]) for name in ("text", "perturbed_text"))
+        edited = Text()
+        for change, _, _, start, end in SequenceMatcher(None, before, after, False).get_opcodes():
+            edited.append(" ".join([*after[start:end], ""]), "" if change == "equal" else "reverse")
+        _say(console, f"  {example['label']}: {' '.join(before)}")
+        answer = printable(f"  → {example['perturbed_prediction']}: ")
+        console.print(Text.assemble(answer, edited), soft_wrap=True)
+
+
+def _one_line(text: str | list[str]) -> list[str]:
+    return printable(text if isinstance(text, str) else " | ".join(text)).split()
+
+
 def described_failure(failure: dict[str, Any]) -> str:
     log = f"\n  Log: {failure['log']}" if failure["log"] else ""
     return "\nFailed: {name} ({unit}): {cause}".format(**failure) + log
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.0f} s"
 
 
 def _say(console: Console, *lines: str) -> None:
@@ -112,7 +124,10 @@ def _estimate(estimate: dict[str, Any]) -> Iterator[str]:
             f"{decimal(estimate['bytes'])} of disk."
         )
     if count := estimate["untimed_cells"]:
-        yield f"Work of {count:,} cell(s) has no estimate yet: `run --smoke` gives one."
+        if seconds := estimate.get("rough_seconds"):
+            yield f"{rough_sentence(seconds)} `run --smoke` gives a closer estimate."
+        else:
+            yield f"Work of {count:,} cell(s) has no estimate yet: `run --smoke` gives one."
 
 
 def _totals(cells: list[dict[str, Any]], statuses: dict[str, str]) -> str:

@@ -8,16 +8,19 @@ from pathlib import Path
 from statistics import quantiles
 from typing import Any
 
+import torch
+
 from orchestrator.common.errors import InputError
 from orchestrator.common.escaping import printable
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
+from orchestrator.execution.allocation import allocated_cpus
 from orchestrator.grid.checker import Checker
 from orchestrator.grid.document import Document
 from orchestrator.grid.entries import dataset_entries
 from orchestrator.grid.json_schema import SCHEMA_FILE
 from orchestrator.grid.presets import PRESETS
-from trainers.settings import CLASSIFICATION
+from trainers.settings import CLASSIFICATION, SUMMARISATION
 
 TOKENS_PER_WORD = 1.4
 HEAD = """\
@@ -37,21 +40,25 @@ seeds: [0, 1, 2]
 FOR_CLASSES = """\
 # Hub ids or folders. To compare checkpoints that are already trained, list them here and set
 # `methods: [none]`.
-models: [distilbert/distilbert-base-uncased]
+models: [{model}]
 
 methods:
   - finetune          # the baseline
-  - label_smoothing   # a control that only flattens the scores
-  - freelb
+  - {{name: augment, edits: typos}}
+  # - freelb
   # - {{name: dsrm, epsilon: [0.2, 0.5, 1.0]}}   # a list sweeps a setting
 
-training: {{epochs: 3, learning_rate: 2e-5, batch_size: 16, max_length: {max_length}}}
+training:
+  epochs: 3
+  learning_rate: {learning_rate}
+  batch_size: {batch_size}
+  max_length: {max_length}{fewer_rows}
 
 evaluation:
-  examples: 200       # attacked and perturbed; clean accuracy takes the whole test split
+  examples: {examples}       # attacked and perturbed; clean accuracy takes the whole test split
   attacks:
-    - {{name: deepwordbug, max_words_changed: 0.1}}
-    - {{name: bert_attack, query_budget: 200}}
+    - {{name: deepwordbug, max_edits: 2}}
+    # - {{name: bert_attack, query_budget: 200}}
   perturbations: [typo]
   audit: true         # attack again, to expose robustness that is not there
 
@@ -60,30 +67,65 @@ evaluation:
 """
 FOR_SUMMARIES = """\
 # Hub ids or folders: encoder-decoders or decoder-only models.
-models: [google/flan-t5-base]
+models: [{model}]
 
 methods:
   - finetune          # the baseline
-  - smart
   - s2r2
+  # - smart
   # - {{name: s2r2, lambda: [0.1, 10]}}   # a list sweeps a setting
 
 training:
-  epochs: 3
+  epochs: {epochs}
   learning_rate: 5e-4
   batch_size: 8
-  max_length: {max_length}
+  max_length: {max_length}{fewer_rows}
   lora: {{rank: 16}}
 
 evaluation:
-  examples: 200
-  perturbations: [typo, synonym]   # `paraphrase` needs a further model
-  bounds: [s2r2]                   # the paper's score; `certificate` is a bound that holds
-  bertscore_model: FacebookAI/roberta-base
+  examples: {examples}
+  perturbations: [typo]   # also `synonym`; `paraphrase` needs a further model
+  bounds: [s2r2]          # the paper's score; `certificate` is a bound that holds
+  bertscore_model: {scorer}
 
 # To tune each method on the validation split first:
 # search: {{trials: 20, objective: typo/rouge_l}}
 """
+ON_GPU: dict[str, dict[str, Any]] = {
+    CLASSIFICATION: {
+        "model": "distilbert/distilbert-base-uncased",
+        "learning_rate": "2e-5",
+        "batch_size": 16,
+        "examples": 200,
+    },
+    SUMMARISATION: {
+        "model": "google/flan-t5-base",
+        "epochs": 3,
+        "examples": 200,
+        "scorer": "FacebookAI/roberta-base",
+    },
+}
+ON_CPU: dict[str, dict[str, Any]] = {
+    CLASSIFICATION: {
+        "model": "google/bert_uncased_L-2_H-128_A-2",
+        "learning_rate": "3e-4",
+        "batch_size": 32,
+        "examples": 100,
+    },
+    SUMMARISATION: {
+        "model": "google/flan-t5-small",
+        "epochs": 1,
+        "examples": 20,
+        "scorer": "distilbert/distilbert-base-uncased",
+    },
+}
+CPU_NOTE = """\
+# This machine has no GPU, so the model is small. With one, try {model}
+# on all the rows. `orchestrator plan` gives a rough time.
+"""
+TOKENS_PER_CORE = {CLASSIFICATION: 150_000, SUMMARISATION: 15_000}
+"""Of training text for each cell, so that the study takes a CPU well under an hour."""
+MAX_CPU_LENGTH = 256
 
 
 def write_starter(data: str, path: Path, settings: Mapping[str, Any]) -> Dataset:
@@ -100,6 +142,8 @@ def write_starter(data: str, path: Path, settings: Mapping[str, Any]) -> Dataset
     except InputError as error:
         raise InputError(f"{error} Give a dataset's settings here as --set text=body.") from None
 
+    if not len(dataset.splits["train"]):
+        raise InputError(f"{data} has only test rows. To test a model on them, use `attack`.")
     if "path" in given and document.path(data).exists() and not Path(data).is_absolute():
         given["path"] = os.path.relpath(document.path(data), path.absolute().parent)
     read = ", ".join(f"{len(rows):,} {split}" for split, rows in dataset.splits.items()) + " rows"
@@ -111,14 +155,27 @@ def write_starter(data: str, path: Path, settings: Mapping[str, Any]) -> Dataset
         dataset=json.dumps(given, ensure_ascii=False),
     )
     body = FOR_CLASSES if dataset.task == CLASSIFICATION else FOR_SUMMARIES
+    sizes = _sizes(dataset, on_gpu := torch.cuda.device_count() > 0)
+    text += ("" if on_gpu else CPU_NOTE.format(**ON_GPU[dataset.task])) + body.format(**sizes)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text + body.format(max_length=_max_length(dataset)), encoding="utf-8")
+        path.write_text(text, encoding="utf-8")
         if not path.with_name(SCHEMA_FILE.name).exists():
             shutil.copyfile(SCHEMA_FILE, path.with_name(SCHEMA_FILE.name))
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     return dataset
+
+
+def _sizes(dataset: Dataset, on_gpu: bool) -> dict[str, Any]:
+    length, rows = _max_length(dataset), dataset.splits["train"]
+    if on_gpu:
+        return ON_GPU[dataset.task] | {"max_length": length, "fewer_rows": ""}
+    length = min(length, MAX_CPU_LENGTH)
+    tokens = min(length, TOKENS_PER_WORD * rows.mean_words)
+    most = int(round(allocated_cpus() * TOKENS_PER_CORE[dataset.task] / tokens, -1))
+    fewer = f"\n  max_examples: {most}   # of {len(rows):,} rows" if most < len(rows) else ""
+    return ON_CPU[dataset.task] | {"max_length": length, "fewer_rows": fewer}
 
 
 def _max_length(dataset: Dataset) -> int:

@@ -34,7 +34,7 @@ class Dataset:
 
     @property
     def is_pairs(self) -> bool:
-        return not isinstance(self.splits["train"].rows[0].text, str)
+        return not isinstance(self.splits["test"].rows[0].text, str)
 
     def label_counts(self) -> dict[str, int]:
         counts = Counter(row.label for split in self.splits.values() for row in split.rows)
@@ -42,8 +42,12 @@ class Dataset:
 
 
 def load_dataset(entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins) -> Dataset:
+    """One that is scored whole has all its rows in `test`, and its other splits are empty."""
     entry = with_preset(entry)
     tables = read_splits(entry, resolve, pins)
+    if entry.test_share == 1:
+        tables = {"test": tables.get("test") or _only(tables)}
+    first: Split = "train" if "train" in tables else "test"
     for table in tables.values():
         if not table.lines:
             raise InputError(f"{table.source} has no rows.")
@@ -53,28 +57,40 @@ def load_dataset(entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins
     if len({(type(texts[split][0]), bool(targets[split])) for split in tables}) > 1:
         raise InputError("its splits do not have the same columns.")
     classes: list[str] = []
-    names = entry.labels or tables["train"].label_names.get(columns["train"][1])
-    if targets["train"]:
-        if not isinstance(texts["train"][0], str):
+    names = entry.labels or tables[first].label_names.get(columns[first][1])
+    if targets[first]:
+        if not isinstance(texts[first][0], str):
             raise InputError("summarisation takes one text, but there is a text_pair column.")
         labels = {split: read_strings(*column) for split, column in columns.items()}
     else:
         labels, classes = read_labels(columns, names)
-        _check_classes(labels, tables)
+        if first == "train":
+            _check_classes(labels, tables)
 
     rows = {split: identified(zip(texts[split], labels[split], strict=True)) for split in tables}
-    if entry.test_share and "test" in rows:
+    if entry.test_share not in (None, 1) and "test" in rows:
         raise InputError("it has a test split of its own, so `test_share` has no effect.")
+    for split in SPLITS if first == "test" else ():
+        rows.setdefault(split, [])
     given = len(rows["train"])
     for split in reversed(SPLITS):
         if split not in rows:
             count = round(given * (entry.test_share or CUT_SHARE if split == "test" else CUT_SHARE))
             rows[split], rows["train"] = cut(rows["train"], count, split, stratified=bool(classes))
     notes = [note for table in tables.values() for note in table.notes] + _overlap(rows)
-    notes += _small_classes(rows, classes)
+    notes += _small_classes(rows, classes) if first == "train" else []
     coded = bool(names) or classes == [str(code) for code in range(len(classes))]
     splits = {split: Rows.of(rows[split], stratified=bool(classes)) for split in SPLITS}
     return Dataset(splits, tuple(classes), coded, notes)
+
+
+def _only(tables: dict[Split, Table]) -> Table:
+    if len(tables) > 1:
+        raise InputError(
+            "it has several splits and none for testing. Name the one to score, as in "
+            "splits: {test: validation}."
+        )
+    return tables["train"]
 
 
 def _check_classes(labels: dict[Split, list[str]], tables: dict[Split, Table]) -> None:

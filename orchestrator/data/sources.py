@@ -90,7 +90,9 @@ def _read_local(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
     chosen = _choose_splits(stems, entry, str(path))
     tables = {split: read_table(files[stems.index(stem)], entry) for split, stem in chosen.items()}
     if not entry.splits and (unread := [f.name for f in files if f.stem not in chosen.values()]):
-        tables["train"].notes.append(f"{path}: did not read {', '.join(unread)}; see `splits`.")
+        next(iter(tables.values())).notes.append(
+            f"{path}: did not read {', '.join(unread)}; see `splits`."
+        )
     return tables
 
 
@@ -120,9 +122,10 @@ def _choose_splits(available: list[str], entry: DatasetEntry, source: str) -> di
             raise InputError(f"{source} has both {' and '.join(found)}. Choose with `splits`.")
         if found:
             chosen[split] = found[0]
-    if "train" not in chosen:
+    if not chosen.keys() & {"train", "test"}:
         raise InputError(
-            f"{source} has no train split (found: {', '.join(available) or 'nothing readable'}). "
+            f"{source} has no train split, and no test split to score whole (found: "
+            f"{', '.join(available) or 'nothing readable'}). "
             "Name the splits, as in splits: {train: ..., test: ...}."
         )
     return chosen

@@ -34,7 +34,7 @@ def cut(
             raise InputError(
                 f"the class {label!r} has too few distinct texts to cut a {split} split as well "
                 f"(one is {texts[members[0]]!r:.60}). Add rows, merge the class into another, or "
-                "give a folder with all three splits."
+                "give a folder with all three splits. If nothing trains on it, set `test_share: 1`."
             )
     taken = {members[0] for members in by_class.values()}
     kept = {members[-1] for members in by_class.values()}

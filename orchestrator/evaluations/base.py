@@ -118,7 +118,7 @@ class Evaluation:
     """Metrics that only tables show, each as a function of one that `score` gives."""
     is_clean: ClassVar[bool] = False
     """It scores unaltered text, so a defence's cost is measured on it."""
-    hardness: ClassVar[int] = 0
+    hardness: ClassVar[float] = 0
     """The verdict rests on the hardest evaluations that have a column, averaged; never on 0."""
     all_together: ClassVar[str] = ""
     """The label of that average. Without one, the first of them is taken."""

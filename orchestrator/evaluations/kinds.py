@@ -10,6 +10,7 @@ from orchestrator.evaluations import (
     clean,
     consistency,
     custom,
+    fixed_sets,
     paper_score,
     perturbed,
 )
@@ -25,6 +26,7 @@ KINDS = (
     consistency.plan,
     attention.plan,
     custom.plan,
+    fixed_sets.plan,
     paper_score.plan,
     certificate.plan,
 )

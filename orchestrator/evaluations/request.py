@@ -65,6 +65,7 @@ class Request:
     checker: Checker
     find: Callable[[str, str, bool], Resource]
     """Finds a resource by its kind and name. The flag allows pickled weights."""
+    test_sets: Mapping[str, Dataset] = field(default_factory=dict)
     planned: list[Sampled] = field(default_factory=list)
     claimed_bounds: set[str] = field(default_factory=set)
 

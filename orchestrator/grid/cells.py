@@ -33,6 +33,7 @@ class Scoring:
     corruptions: dict[str, list[Entry[Component]]]
     """The perturbations that a certificate may name."""
     transfers: list[Entry[DatasetEntry]]
+    test_sets: list[Entry[DatasetEntry]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from orchestrator.grid.checker import Checker, Layer
 from orchestrator.grid.components import Catalogue, Plugin, read_plugin
 from orchestrator.grid.document import Document, Location
 from orchestrator.grid.entries import Entry, component_entries, dataset_entries, model_entries
-from orchestrator.grid.schema import Filter, GridFile, Override
+from orchestrator.grid.schema import Check, Filter, GridFile, Override
 from orchestrator.grid.sections import MethodVariant, Sections
 from orchestrator.grid.smoke import smoke_cells
 from orchestrator.grid.variants import Variants
@@ -66,6 +66,7 @@ class Grid:
             checker, self.catalogue, "method", ("methods",), file.methods
         )
         self._sections = Sections(checker, self.catalogue, self.datasets, bool(file.search))
+        self.checks: list[tuple[Location, Check]] = self._listed(Check, "checks")
         self._exclude = self._listed(Filter, "exclude")
         self._overrides = self._listed(Override, "overrides")
         if len(set(file.seeds)) < len(file.seeds):
@@ -111,7 +112,9 @@ class Grid:
         baseline, is_checkpoint = self.file.baseline, any(m.name == "none" for m in self.methods)
         is_checkpoint &= any(model.display == baseline for model in self.models)
         wanted = [(("baseline",), "method", baseline)] if baseline and not is_checkpoint else []
-        filters = self._exclude + [((*at, "where"), o.where) for at, o in self._overrides]
+        filters = self._exclude + [
+            ((*at, "where"), o.where) for at, o in [*self._overrides, *self.checks]
+        ]
         named = [((*at, axis), axis, n) for at, f in filters for axis, ns in f for n in ns or ()]
         for location, axis, name in [*wanted, *named]:
             if name not in known[axis]:
@@ -151,14 +154,14 @@ class Grid:
             alike.setdefault(tuple(seed in (f.seed or ()) for f in filters), []).append(seed)
         for *entries, seeds in product(self.datasets, self.models, self.methods, alike.values()):
             dataset, model, method = entries
-            names = {"dataset": dataset, "model": model, "method": method}
-
-            def matches(where: Filter, names: Any = names, seed: int = seeds[0]) -> bool:
-                own = {axis: {e.display, e.name} for axis, e in names.items()} | {"seed": {seed}}
-                return all(wanted is None or own[axis] & set(wanted) for axis, wanted in where)
-
-            if not any(matches(where) for _, where in self._exclude):
-                applied = [(at, o) for at, o in self._overrides if matches(o.where)]
+            if not any(
+                where.matches(dataset, model, method, seeds[0]) for _, where in self._exclude
+            ):
+                applied = [
+                    (at, override)
+                    for at, override in self._overrides
+                    if override.where.matches(dataset, model, method, seeds[0])
+                ]
                 yield Place(dataset, model, method, seeds, applied)
 
     def _variants(self, place: Place) -> tuple[list[MethodVariant], Variants]:

@@ -38,7 +38,8 @@ def grid_schema(catalogue: Catalogue) -> Schema:
     definitions["training"] = _settings(TrainingSettings, sweeps=True, ranges=True)
     listed = {key: _listed(_defined_as(kind)) for kind, key in LISTS.items()}
     definitions["evaluation"] = _settings(
-        schema.EvaluationSettings, listed | {"transfer_to": _listed("dataset")}
+        schema.EvaluationSettings,
+        listed | dict.fromkeys(("transfer_to", "test_sets"), _listed("dataset")),
     )
     definitions["resources"] = _settings(schema.ResourceSettings)
     axes = {name: _one_or_more(TEXT) for name in ("method", "model", "dataset")}
@@ -50,7 +51,10 @@ def grid_schema(catalogue: Catalogue) -> Schema:
         for name in ("training", "evaluation", "resources")
     }
     definitions["override"] = _settings(schema.Override, sections | {"where": _reference("filter")})
-    top = {f"{name}s": _listed(name) for name in ("model", "dataset", "method", "override")}
+    definitions["check"] = _settings(schema.Check, {"where": _reference("filter")})
+    top = {
+        f"{name}s": _listed(name) for name in ("model", "dataset", "method", "override", "check")
+    }
     top |= {"exclude": _listed("filter"), "plugins": _one_or_more(TEXT)}
     top["seeds"] = _one_or_more({"type": "integer", "minimum": 0})
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "An orchestrator grid"}

@@ -56,15 +56,14 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
         for kind, key in LISTS.items():
             if key in values:
                 values[key] = [component(kind, item) for item in _list(values[key])]
-        if "transfer_to" in values:
-            place = ("evaluation", "transfer_to")
-            own = {dataset.display for dataset in grid.datasets}
-            values["transfer_to"] = [
-                item
-                if isinstance(item, str) and item in own
-                else source(*dataset_entries(grid.checker, place, [item]))
-                for item in _list(values["transfer_to"])
-            ]
+        for key, known in (("transfer_to", {d.display for d in grid.datasets}), ("test_sets", ())):
+            if key in values:
+                values[key] = [
+                    item
+                    if isinstance(item, str) and item in known
+                    else source(*dataset_entries(grid.checker, ("evaluation", key), [item]))
+                    for item in _list(values[key])
+                ]
         return values
 
     def source(entry: Any, **more: Any) -> dict[str, Any]:

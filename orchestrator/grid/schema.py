@@ -27,6 +27,7 @@ Column = Name | Annotated[StrictInt, Field(ge=0)]
 Columns = Annotated[OneOrMore[Column], Field(min_length=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Split = Literal["train", "validation", "test"]
+MAX_CUT_SHARE = 0.8
 
 
 class Section(BaseModel):
@@ -65,7 +66,7 @@ class DatasetEntry(Section):
     header: StrictBool | None = None
     skip_rows: int = Field(default=0, ge=0)
     sheet: Label | None = None
-    test_share: float | None = Field(default=None, gt=0, le=0.8)
+    test_share: float | None = Field(default=None, gt=0, le=1)
 
     @property
     def named_columns(self) -> list[str | int]:
@@ -80,6 +81,10 @@ class DatasetEntry(Section):
     def _check_source(self) -> Self:
         if not self.name and not self.path:
             raise ValueError("give a preset's `name`, or a `path`")
+        if MAX_CUT_SHARE < (self.test_share or 0) < 1:
+            raise ValueError(
+                f"test_share should be at most {MAX_CUT_SHARE}, or 1 to score all rows"
+            )
         if self.target is not None and (self.label is not None or self.labels or self.text_pair):
             raise ValueError("`target` is for summarisation, which has no label and no text_pair")
         return self
@@ -99,6 +104,7 @@ class EvaluationSettings(Section):
     perturbations: OneOrMore[Any] = []
     bounds: OneOrMore[Any] = []
     custom: OneOrMore[Any] = []
+    test_sets: OneOrMore[Any] = []
     transfer_to: OneOrMore[Any] = []
     audit: bool = False
     audit_queries: int = Field(default=WORST_CASE_QUERIES, ge=1)
@@ -163,6 +169,28 @@ class Filter(Section):
     dataset: OneOrMore[Name] | None = None
     seed: OneOrMore[Seed] | None = None
 
+    def matches(self, dataset: Any, model: Any, method: Any, seed: int) -> bool:
+        """An entry is picked by its name in the tables, or by its own."""
+        entries = {"dataset": dataset, "model": model, "method": method}
+        names = {axis: {e.display, e.name} for axis, e in entries.items()} | {"seed": {seed}}
+        return all(wanted is None or names[axis] & set(wanted) for axis, wanted in self)
+
+
+class Check(Section):
+    metric: Name = Field(description="An evaluation and its metric, as in deepwordbug/accuracy.")
+    at_least: float | None = None
+    at_most: float | None = None
+    no_worse_than: Label | None = Field(default=None, description="A method or a checkpoint.")
+    where: Filter = Filter()
+
+    @model_validator(mode="after")
+    def _check_conditions(self) -> Self:
+        if (self.at_least, self.at_most, self.no_worse_than) == (None, None, None):
+            raise ValueError("give `at_least`, `at_most` or `no_worse_than`")
+        if self.where.seed:
+            raise ValueError("a check is on the mean of all seeds, so `where` takes no seed")
+        return self
+
 
 class Override(Section):
     where: Filter = Filter()
@@ -185,5 +213,6 @@ class GridFile(Section):
     evaluation: Block = {}
     resources: Block = {}
     search: SearchSettings | None = None
+    checks: OneOrMore[Any] = []
     exclude: OneOrMore[Any] = []
     overrides: OneOrMore[Any] = []

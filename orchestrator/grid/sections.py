@@ -113,9 +113,24 @@ class Sections:
             if getattr(settings, setting) and not listed and needs not in merged(layers[1:]):
                 checker.report(locate(layers, (setting,)), f"needs evaluation.{needs}.")
         corruptions = self._corruptions(perturbations, bounds)
+        test_sets = dataset_entries(checker, locate(layers, ("test_sets",)), settings.test_sets)
+        taken = RESERVED_NAMES | {e.display for e in (*attacks, *perturbations, *bounds, *custom)}
+        for entry in test_sets:
+            if entry.display in taken:
+                checker.report(entry.location, f"the name {entry.display!r} is taken. Use `as`.")
+            if entry.value.test_share not in (None, 1):
+                checker.report((*entry.location, "test_share"), "a test set is scored whole.")
         transfers = self._transfers(layers, settings.transfer_to)
         return Scoring(
-            settings, layers, attacks, perturbations, bounds, custom, corruptions, transfers
+            settings,
+            layers,
+            attacks,
+            perturbations,
+            bounds,
+            custom,
+            corruptions,
+            transfers,
+            test_sets,
         )
 
     def _check_names(self, entries: Sequence[Entry[Component]]) -> None:

@@ -13,8 +13,9 @@ from orchestrator.evaluations.request import Request, Trained
 from orchestrator.evaluations.segments import segmentation
 from orchestrator.evaluations.splits import SplitRef
 from orchestrator.grid.cells import Cell, Scoring
+from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
-from orchestrator.grid.schema import Split
+from orchestrator.grid.schema import DatasetEntry, Split
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.sourced import Model
 from orchestrator.models.units import ModelRef, Resource, Training
@@ -81,8 +82,9 @@ class CellPlanner:
         datasets: dict[str, Dataset],
         models: dict[str, Model],
         gpu_precision: Callable[[], str],
+        test_sets: dict[tuple[str, Entry[DatasetEntry]], Dataset],
     ) -> None:
-        self.datasets, self.models = datasets, models
+        self.datasets, self.models, self.test_sets = datasets, models, test_sets
         self._checker, self._inputs, self._gpu_precision = grid.checker, inputs, gpu_precision
         self._search = grid.search
         self._components = ComponentPlanner(grid.catalogue, inputs)
@@ -100,6 +102,11 @@ class CellPlanner:
     def _plan(self, cell: Cell, split: Split) -> PlannedCell:
         name, model = cell.dataset.display, self.models[cell.model.display]
         dataset = self.datasets[name]
+        if (cell.trains or cell.space) and not dataset.splits["train"]:
+            raise InputError(
+                f"{name} has only test rows, so {cell.method.display} has nothing to train or tune "
+                "on. Give it a train split, or list it under evaluation.test_sets."
+            )
         check_fit(cell, model, dataset)
         labels, task = output_labels(cell, model.config, dataset), dataset.task
         settings = cell.training.for_task(task)
@@ -149,10 +156,14 @@ class CellPlanner:
         others = [e.display for e in scoring.transfers if e.display != name and split == "test"]
         for other in others:
             check_transfer(name, self.datasets[name], other, self.datasets[other])
+        test_sets = {entry.display: self.test_sets[name, entry] for entry in scoring.test_sets}
+        for other, rows in test_sets.items():
+            check_transfer(name, self.datasets[name], other, rows, "test_sets")
         train, evaluations = SplitRef.of(name, self.datasets[name], "train"), []
         for scored in (name, *others):
             part = SplitRef.of(scored, self.datasets[scored], split)
             request = Request(scoring, part, train, target, trained, self._checker, self._resource)
+            request.test_sets = test_sets
             evaluations += plan_evaluations(request)
         return evaluations
 

@@ -50,8 +50,10 @@ def output_labels(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> tu
     )
 
 
-def check_transfer(name: str, dataset: Dataset, other_name: str, other: Dataset) -> None:
-    cure = "Set `transfer_to` for each dataset under `overrides`."
+def check_transfer(
+    name: str, dataset: Dataset, other_name: str, other: Dataset, key: str = "transfer_to"
+) -> None:
+    cure = f"Set `{key}` for each dataset under `overrides`."
     if (dataset.task, dataset.is_pairs) != (other.task, other.is_pairs):
         raise InputError(f"{name} and {other_name} do not have the same kind of rows. {cure}")
     if unknown := set(map(fold, other.labels)) - set(map(fold, dataset.labels)):
@@ -92,7 +94,7 @@ def check_fit(cell: Cell, pretrained: Model, dataset: Dataset) -> None:
         _check_generator(cell, config, limit)
     if training.gradient_checkpointing and kind in WITHOUT_CHECKPOINTING:
         raise InputError(f"{model} does not support training.gradient_checkpointing. Turn it off.")
-    rows = min(stage_sizes(len(dataset.splits["train"]), training))
+    rows = min(stage_sizes(len(dataset.splits["train"]), training)) if cell.trains else 1
     setup = Setup(training.for_task(dataset.task), config, rows, dataset.task)
     workers = cell.resources.workers if cell.trains else 1
     if reason := reason_against(cell.method.value.instance, setup, workers):

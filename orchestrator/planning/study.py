@@ -15,6 +15,7 @@ from orchestrator.grid.schema import DatasetEntry, ModelEntry
 from orchestrator.models.shipping import Locator
 from orchestrator.models.sourced import Model
 from orchestrator.planning.cells import CellPlanner, PlannedCell, with_late_evaluations
+from orchestrator.planning.checks import validate_checks
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.searches import Search, SearchPlanner
 from orchestrator.store.store import Store
@@ -35,7 +36,10 @@ class Study:
 
     @property
     def datasets(self) -> dict[str, Dataset]:
-        return self.planner.datasets
+        """By name: those of the grid, those that it transfers to, and its test sets."""
+        test_sets = self.planner.test_sets.items()
+        named = {f"{entry.display}, a test set for {n}": data for (n, entry), data in test_sets}
+        return self.planner.datasets | named
 
     @property
     def models(self) -> dict[str, Model]:
@@ -51,7 +55,7 @@ class Study:
                 count = len(self.datasets[entry.display].splits["test"])
                 notes.append(
                     f"{entry.display}: nothing trains on it, and only its {count:,} test rows are "
-                    "scored. `test_share: 0.8` in its entry gives more."
+                    "scored. `test_share: 1` in its entry scores all of them."
                 )
         return notes
 
@@ -127,6 +131,12 @@ def prepare_study(
     for data in _datasets(grid):
         with checker.at(data.location):
             datasets[data.display] = inputs.dataset(data.value, largest_batch)
+    test_sets: dict[tuple[str, Entry[DatasetEntry]], Dataset] = {}
+    for name, scoring in dict.fromkeys((cell.dataset.display, cell.scoring) for cell in grid.cells):
+        for entry in scoring.test_sets if name in datasets else ():
+            with checker.at(entry.location):
+                whole = _as_test_set(entry.value, datasets[name])
+                test_sets[name, entry] = inputs.dataset(whole, largest_batch)
     first_datasets = {cell.model: cell.dataset for cell in reversed(grid.cells)}
     for model in dict.fromkeys(cell.model for cell in grid.cells):
         with checker.at(model.location):
@@ -137,8 +147,19 @@ def prepare_study(
                 models[model.display] = inputs.sourced(model.value, texts, Locator(store))
     checker.stop_if_faulty()
     precision = partial(pins.gpu_precision, gpu_precision)
-    planner = CellPlanner(grid, inputs, datasets, models, precision)
-    return Study(grid, out, store, pins, inputs, planner).refreshed()
+    planner = CellPlanner(grid, inputs, datasets, models, precision, test_sets)
+    study = Study(grid, out, store, pins, inputs, planner).refreshed()
+    validate_checks(grid, study.cells)
+    checker.stop_if_faulty()
+    return study
+
+
+def _as_test_set(entry: DatasetEntry, dataset: Dataset) -> DatasetEntry:
+    """Where the dataset numbers its classes, a test set's codes are read by the same numbers."""
+    is_named = dataset.labels != tuple(map(str, range(len(dataset.labels))))
+    inherits = entry.path and dataset.coded and is_named and not entry.labels
+    labels = {"labels": list(dataset.labels)} if inherits else {}
+    return entry.model_copy(update={"test_share": 1} | labels)
 
 
 def _datasets(grid: Grid) -> list[Entry[DatasetEntry]]:

@@ -24,7 +24,8 @@ def truncated_shares(study: Study) -> dict[str, list[dict[str, Any]]]:
             continue
         if model not in tokenizers:
             tokenizers[model] = _tokenizer(pretrained)
-        rows = study.datasets[dataset].splits["train"]
+        splits = study.datasets[dataset].splits
+        rows = splits["train"] or splits["test"]
         share = tokenizers[model] and _share_over(tokenizers[model], rows, max_length)
         shares[dataset].append({"model": model, "max_length": max_length, "share": share})
     return shares

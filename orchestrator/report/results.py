@@ -13,9 +13,11 @@ from orchestrator.planning.names import cell_names, search_names
 from orchestrator.planning.scores import Scores, score_cell
 from orchestrator.planning.searches import Search
 from orchestrator.planning.study import Study
+from orchestrator.report.tables.checks import checks_section
 from orchestrator.report.tables.searches import trial_states
 from orchestrator.report.tables.sections import combined_section, section_of
 from orchestrator.report.tables.table import Section
+from orchestrator.results.checks import evaluate_checks
 from orchestrator.results.groups import build_groups
 from orchestrator.results.scores import CellScores
 
@@ -76,7 +78,7 @@ class Results:
     @cached_property
     def sections(self) -> list[Section]:
         sections = [section_of(group, self.figure_failures[group.title]) for group in self.groups]
-        return [*sections, *combined_section(sections)]
+        return [*sections, *combined_section(sections), *checks_section(self.checks)]
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -111,7 +113,17 @@ class Results:
         ]
         verdicts = {section.title: section.verdict for section in self.sections if section.verdict}
         details = {"flags": flags, "failures": failures, "searches": searches, "verdicts": verdicts}
-        return {"name": self.name, **counts, **details}
+        return {"name": self.name, **counts, **details, "checks": self.checks}
+
+    @cached_property
+    def checks(self) -> list[dict[str, Any]]:
+        """One record for each of the grid's checks and each row that it covers."""
+        return evaluate_checks(self.study.grid, self.groups)
+
+    @property
+    def passed(self) -> bool:
+        """Whether every check holds. `ok` says whether all the work has finished."""
+        return all(check["passed"] for check in self.checks)
 
     @property
     def ok(self) -> bool:

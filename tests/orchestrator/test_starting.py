@@ -168,7 +168,7 @@ def test_init_writes_a_grid_that_plans_and_overwrites_nothing(tmp_path, monkeypa
     write_toy_data(tmp_path / "data: #1.jsonl")
     write_starter("data: #1.jsonl", tmp_path / "study/grid.yaml", {})
     small = [f"models=[{TINY_BERT}]", f"evaluation.masked_lm={TINY_BERT}"]
-    assert len(orchestrator.plan("study/grid.yaml", changes=small)["cells"]) == 9
+    assert len(orchestrator.plan("study/grid.yaml", changes=small)["cells"]) == 6
     assert (tmp_path / "study/grid.schema.json").exists()
     with pytest.raises(InputError, match="exists"):
         write_starter("aclsum", tmp_path / "study/grid.yaml", {})

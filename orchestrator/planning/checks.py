@@ -1,0 +1,50 @@
+"""Refusing, before any work, a check that no result could settle."""
+
+from collections.abc import Sequence
+
+from orchestrator.common.errors import InputError, suggest
+from orchestrator.grid.cells import Cell
+from orchestrator.grid.expansion import Grid
+from orchestrator.grid.schema import Check
+from orchestrator.planning.cells import PlannedCell
+
+
+def names_of(cell: Cell) -> set[str]:
+    """What `no_worse_than` may call it: a trained row by its method, and a checkpoint by either."""
+    return {cell.method.display} | (set() if cell.trains else {cell.model.display})
+
+
+def is_covered(check: Check, cell: Cell) -> bool:
+    return check.where.matches(cell.dataset, cell.model, cell.method, cell.seed)
+
+
+def validate_checks(grid: Grid, cells: Sequence[PlannedCell]) -> None:
+    for location, check in grid.checks:
+        with grid.checker.at(location):
+            _validate(check, cells)
+
+
+def _validate(check: Check, cells: Sequence[PlannedCell]) -> None:
+    covered = [planned for planned in cells if is_covered(check, planned.cell)]
+    evaluations = {sampled.evaluation for planned in covered for sampled in planned.evaluations}
+    known = {f"{e.name}/{metric}": e for e in evaluations for metric in e.declared}
+    if check.metric not in known:
+        hint = suggest(check.metric, sorted(known))
+        raise InputError(f"no cell that it covers has the metric {check.metric!r}. {hint}")
+    if not (name := check.no_worse_than):
+        return
+    evaluation = known[check.metric]
+    main = f"{evaluation.name}/{evaluation.main_metric}"
+    if check.metric != main or not evaluation.declared[evaluation.main_metric].better:
+        raise InputError(f"`no_worse_than` needs a score for each example, as {main} has.")
+    references = [planned for planned in cells if name in names_of(planned.cell)]
+    if not references:
+        hint = suggest(name, sorted({n for planned in cells for n in names_of(planned.cell)}))
+        raise InputError(f"no method or checkpoint is named {name!r}. {hint}")
+    if all(planned in references for planned in covered):
+        raise InputError(f"it covers no cell to compare with {name!r}.")
+    if lacking := {p.cell.dataset for p in covered} - {p.cell.dataset for p in references}:
+        raise InputError(
+            f"{name} is not scored on {min(dataset.display for dataset in lacking)}. Narrow the "
+            "check with `where`."
+        )
