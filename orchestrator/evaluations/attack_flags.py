@@ -27,6 +27,15 @@ def undecided_flags(name: str, records: Sequence[Record]) -> Iterator[Flag]:
         )
 
 
+def random_flags(records: Sequence[Record]) -> Iterator[Flag]:
+    if any("forward_passes" in record for record in records):
+        yield Flag(
+            "random",
+            "It answers at random. Each search saw fixed draws, every success was confirmed on "
+            "fresh ones, and nothing is proven.",
+        )
+
+
 def missed_flags(name: str, attack: Attack, records: Sequence[Record]) -> Iterator[Flag]:
     attacked = [r for r in records if r["outcome"] in SURVIVED | {Outcome.SUCCEEDED}]
     causes = Counter(filter(None, (_missed(attack, record) for record in attacked)))

@@ -17,7 +17,17 @@ from evaluators.metrics.attack import validity_metrics
 from evaluators.protocols import satisfies
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.data.tables import fold
-from orchestrator.evaluations.attack_flags import missed_flags, undecided_flags
+from orchestrator.evaluations.attack_flags import missed_flags, random_flags, undecided_flags
+from orchestrator.evaluations.attack_tables import (
+    DSRM_COLUMNS,
+    DSRM_TERMS,
+    PROVEN,
+    VALIDITY,
+    bracket_table,
+    budget_plot,
+    unprovable_notes,
+    validity_table,
+)
 from orchestrator.evaluations.base import (
     Evaluation,
     Item,
@@ -35,28 +45,9 @@ from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
 from orchestrator.models.units import ModelRef, Named, identities
 
-BUDGET_POINTS = 60
-DSRM_COLUMNS = {"accuracy": "Aua%", "success_rate": "Suc%", "queries": "#Query"}
-DSRM_TERMS = (
-    "Clean% is the accuracy on unaltered text, Aua% the accuracy under attack, Suc% the share of "
-    "correctly classified examples that the attack broke, and #Query its mean number of queries."
-)
-BRACKET_TERMS = (
-    "Proven: no allowed combination of edits breaks the example. Unbroken: none that was tried "
-    "did; this is the accuracy in the other tables. Where the two are equal, it is exact."
-)
-VALIDITY_TERMS = (
-    "Means over an attack's successes: the words that differ from the original, and the cosine "
-    "between the two texts' embeddings. Neither shows that a reader would keep the label."
-)
-PROVEN = Metric("proven", "higher")
 WITHOUT = {
     "gradients": "Use an attack that does without, with `search: own` or `worst_case`.",
     "scores": "Use `hard_label`, or give the attack `search: worst_case`.",
-}
-VALIDITY = {
-    "words_changed": Metric("words", format=".1f"),
-    "similarity": Metric("similarity", format=".2f"),
 }
 
 
@@ -154,6 +145,7 @@ class AttackEvaluation(RunsAttacks):
         attack = self.attack.instance
         metrics = attack_metrics(records) | validity_metrics(records, attack.as_cosine)
         flags = [*undecided_flags(self.name, records), *missed_flags(self.name, attack, records)]
+        flags += random_flags(records)
         return Score(metrics | attack.extra_metrics(records), values, flags, records)
 
     def tables(self, group: Group) -> Iterator[Layout]:
@@ -171,26 +163,7 @@ class AttackEvaluation(RunsAttacks):
         yield validity_table(group, self, shown)
 
     def plots(self, group: Group) -> Iterator[Plot]:
-        queries = {
-            row: np.concatenate([values.ravel() for values in seeds])
-            for row in group.rows
-            if (seeds := group.per_checkpoint(row, group.column(self, "broken_at")))
-        }
-        most = max((q[np.isfinite(q)].max(initial=2) for q in queries.values()), default=2)
-        budgets = np.unique(np.geomspace(1, most, BUDGET_POINTS).round()).tolist()
-        yield Plot(
-            name="query-budget",
-            title="accuracy against query budget",
-            caption="The share of examples that the attack had not broken after so many queries.",
-            panel=group.name(self),
-            x_label="queries",
-            y_label="accuracy, %",
-            lines={
-                row: (budgets, [100 * float((needed > budget).mean()) for budget in budgets])
-                for row, needed in queries.items()
-            },
-            log_x=True,
-        )
+        yield budget_plot(group, self)
 
     def notes(self, group: Group) -> Iterator[str]:
         yield from super().notes(group)
@@ -198,12 +171,6 @@ class AttackEvaluation(RunsAttacks):
         if count := sum(sum(group.numbers(row, spent)) for row in group.rows):
             yield f"{name} ran out of queries {count:,.0f} time(s), which counts as survived."
         yield from unprovable_notes(group, self)
-        passes = group.column(self, "forward_passes")
-        if random_rows := [row.name for row in group.rows if group.numbers(row, passes)]:
-            yield (
-                f"Random at inference: {', '.join(random_rows)}. Each search sees fixed draws, a "
-                "success is confirmed on fresh ones, and nothing is proven."
-            )
 
     def spelt_settings(self) -> list[str]:
         has_fields = self.part.source is None or self.part.source.is_pairs
@@ -288,29 +255,6 @@ def plan(request: Request) -> Iterator[Sampled]:
         )
     for evaluation in (*attacks, AllAttacks("all_attacks", {}, part, tuple(attacks))):
         yield Sampled(evaluation, request.sample)
-
-
-def bracket_table(group: Group, evaluation: Evaluation) -> Layout:
-    name, labels = group.name(evaluation), {"proven": "proven", "accuracy": "unbroken"}
-    columns = [group.column(evaluation, m, label, name, False) for m, label in labels.items()]
-    caption = "The true worst-case accuracy lies from proven to unbroken, %"
-    return Layout(caption, columns, notes=[BRACKET_TERMS])
-
-
-def unprovable_notes(group: Group, evaluation: Evaluation) -> Iterator[str]:
-    column = group.column(evaluation, "unprovable")
-    if rows := [row.name for row in group.rows if any(group.numbers(row, column))]:
-        yield (
-            f"{group.name(evaluation)} ran out of texts to try on {', '.join(rows)} without a "
-            "proof. That takes a model and defence that are declared `deterministic: true`, and "
-            "edits that can all be listed."
-        )
-
-
-def validity_table(group: Group, evaluation: Evaluation, metrics: Mapping[str, Metric]) -> Layout:
-    name = group.name(evaluation)
-    columns = [group.column(evaluation, m, s.label, name, False) for m, s in metrics.items()]
-    return Layout("What the successes changed", columns, notes=[VALIDITY_TERMS])
 
 
 def proofs(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:

@@ -9,16 +9,14 @@ from evaluators.attacks.outcome import Outcome
 from evaluators.metrics import all_attacks_metrics
 from evaluators.metrics.attack import proof_metrics
 from orchestrator.evaluations.attack_flags import undecided_flags
+from orchestrator.evaluations.attack_tables import PROVEN, bracket_table, unprovable_notes
 from orchestrator.evaluations.attacks import (
-    PROVEN,
     AllAttacks,
     AttackEvaluation,
     RunsAttacks,
-    bracket_table,
     error_of_all,
     proofs,
     survival,
-    unprovable_notes,
 )
 from orchestrator.evaluations.audit_steps import (
     AdversarialTexts,
