@@ -94,7 +94,11 @@ def attack_table(results: Results) -> "pandas.DataFrame":
     if failures := results.summary["failures"]:
         raise RuntimeError("{unit} failed: {cause}".format(**failures[0]))
     (scores,) = results.cells
-    rows = {e.name: metrics for e, metrics in scores.metrics.items() if e.name != "all_attacks"}
+    rows = {
+        evaluation.name: scores.metrics[evaluation] | {"examples": len(ids)}
+        for evaluation, ids in scores.planned.evaluations
+        if evaluation.name != "all_attacks"
+    }
     table = pandas.DataFrame.from_dict(rows, orient="index").rename_axis("evaluation")
     table = table[[name for name in TABLE_COLUMNS if name in table]]
     table.attrs = {

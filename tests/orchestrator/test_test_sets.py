@@ -82,7 +82,7 @@ def test_a_file_is_scored_whole_where_nothing_trains_on_it(tmp_path, tricky, che
     assert orchestrator.plan(grid, tmp_path / "out")["datasets"]["tricky"]["rows"]["test"] == 4
     results = compute(grid, tmp_path / "out")
     assert results.ok
-    assert values(results, "clean", "examples", by="eval_dataset") == {"tricky": 4, "other": 7}
+    assert values(results, "deepwordbug", "examples", "eval_dataset") == {"tricky": 4, "other": 7}
 
 
 @pytest.mark.parametrize(
