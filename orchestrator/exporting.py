@@ -4,7 +4,6 @@ import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from orchestrator.common.errors import InputError, first_line, suggest
@@ -18,7 +17,9 @@ from orchestrator.report.formats.text import table_lines
 from orchestrator.report.results import Results, metric_groups
 from orchestrator.report.tables.table import Table
 from orchestrator.results.groups import ComparisonGroup, GroupRow
+from orchestrator.results.ranking import rank
 from orchestrator.results.scores import CellScores
+from orchestrator.results.statistics import ALPHA, against_first
 from trainers import Decoding, TrainingError
 from trainers.settings import CLASSIFICATION
 
@@ -50,18 +51,14 @@ def choose(results: Results, wanted: Mapping[str, Any]) -> tuple[CellScores, str
         )
 
     rows = {
-        row.cells[0]: (block, row)
-        for block in results.blocks
-        for row in block.rows
-        if not block.is_transfer and set(row.cells) & set(allowed)
+        row.cells[0]: (group, row)
+        for group in results.groups
+        for row in group.rows
+        if not group.is_transfer and set(row.cells) & set(allowed)
     }
     how, candidates = "It was chosen by name.", allowed
     if len(rows) > 1:
-        block, row = _best(list(rows.values()))
-        how = (
-            f"Of {len(rows)} candidates it had the best {block.headline.label} score on the test "
-            "split, which makes that score a little optimistic."
-        )
+        row, how = _highest(list(rows.values()))
         candidates = [scores for scores in row.cells if scores in allowed]
     elif len({scores.planned.key for scores in allowed}) > 1:
         how = "Its method was the only candidate."
@@ -126,21 +123,39 @@ def export_cell(results: Results, scores: CellScores, how: str, destination: Pat
     return caveat
 
 
-def _best(rows: list[tuple[ComparisonGroup, GroupRow]]) -> tuple[ComparisonGroup, GroupRow]:
-    means = {
-        (block, row): fmean(numbers)
-        for block, row in rows
-        if (numbers := block.numbers(row, block.headline))
-        and not any(flag.unranks or flag.name == "masked" for _, flag in block.flags(row))
-    }
-    if not means:
+def _highest(rows: list[tuple[ComparisonGroup, GroupRow]]) -> tuple[GroupRow, str]:
+    """The row that leads by the verdict's column, and what the card may say of that."""
+    rankings = {group: rank(group, group.headline) for group, _ in rows}
+    ranked = {row: group for group, row in rows if row in rankings[group].ranked}
+    if not ranked:
         raise InputError(
-            "There is no best cell: each is unfinished, collapsed, trivial or masked. Name one "
-            "with --method, --model and --seed."
+            "There is no best cell: each is unfinished, collapsed, trivial or below the clean "
+            "floor. Name one with --method, --model and --seed."
         )
-    if len({block.headline for block, _ in means}) > 1:
-        raise InputError("The models were scored in different ways. Choose one with --model.")
-    return max(means, key=means.__getitem__)
+    tests = {(g.headline, g.threats(row, g.headline)) for g, row in rows if g in ranked.values()}
+    if len(tests) > 1:
+        raise InputError(
+            "The candidates were scored in different ways, so none is the best. Choose one with "
+            "--model and --method."
+        )
+    samples = {row: rankings[group].samples[row] for row, group in ranked.items()}
+    order = sorted(ranked, key=lambda row: -samples[row].mean)
+    rivals = order[1:]
+    if all(sample.has_known_spread for sample in samples.values()):
+        p_values = against_first([samples[row] for row in order])
+        rivals = [row for row, p in zip(rivals, p_values, strict=True) if p >= ALPHA]
+    # A masked row is taken only if every honest one is significantly below it.
+    honest = (row for row in (order[0], *rivals) if not ranked[row].has_flag(row, "masked"))
+    row, label = next(honest, order[0]), ranked[order[0]].headline.label
+    if len(order) == 1:
+        return row, f"Of {len(rows)} candidates it was the only one that could be ranked."
+    how = f"Of {len(rows)} candidates it had the best {label} score on the test split"
+    if rivals:
+        how = (
+            f"No single winner: of {len(rows)} candidates it is not shown to be better than "
+            f"{len(rivals)} other(s). It was taken for its {label} score on the test split"
+        )
+    return row, f"{how}, which makes that score a little optimistic."
 
 
 def _validation_score(scores: CellScores) -> tuple[float, float]:

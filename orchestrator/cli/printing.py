@@ -31,6 +31,7 @@ def print_plan(plan: dict[str, Any], console: Console) -> None:
         f"\n{len(plan['cells']):,} cell(s) in {plan['out']}: {_totals(plan['cells'], STATUSES)}.",
     )
     _say(console, *plan["redone"])
+    _say(console, *dict.fromkeys(map(_detectable, plan["detectable"])))
     if plan["trials"]:
         _say(console, f"Their settings come from {plan['trials']:,} trials in all.")
     if any(cell["status"] != "done" for cell in plan["cells"]):
@@ -114,6 +115,16 @@ def _about(dataset: dict[str, Any]) -> Iterator[str]:
     for own in dataset["truncated"]:
         share = "an unknown share" if own["share"] is None else f"{own['share']:.1%}"
         yield f"Longer than the {own['max_length']} tokens that {own['model']} reads: {share}."
+
+
+def _detectable(table: dict[str, Any]) -> str:
+    if table["gain"] is None:
+        return "With one seed no method can be shown to be better. Use at least three."
+    seeds = f"{table['seeds']} seeds and " if table["seeds"] else ""
+    return (
+        f"{table['dataset']}: with {seeds}{table['examples']:,} examples, the smallest gain that "
+        f"is found 80% of the time is about {100 * table['gain']:.1f} points."
+    )
 
 
 def _estimate(estimate: dict[str, Any]) -> Iterator[str]:

@@ -59,8 +59,8 @@ class AttentionShift(Evaluation):
     def tables(self, group: Group) -> Iterator[Layout]:
         yield changes_table(group, self, self.metrics)
 
-    def notes(self, group: Group) -> Iterator[str]:
-        yield "|ζ′−ζ| is how far a perturbation moves the summariser's attention."
+    def notes(self, group: Group) -> Iterable[str]:
+        return ()
 
 
 def plan(request: Request) -> Iterator[Sampled]:

@@ -22,6 +22,10 @@ from orchestrator.models.units import ModelRef
 from trainers import Decoding
 
 DRAWS = {"classes": 10_000, "summaries": 1_000}
+TERMS = (
+    "risk: the mean loss on the n certified rows, with noise of deviation τ on the weights. KL: "
+    "the distance from the prior. test bound: from the test rows alone, without noise."
+)
 MAX_RELATED = 0.05
 VACUOUS_FOR_SUMMARIES = 0.99
 
@@ -184,7 +188,7 @@ class CertificateEvaluation(Evaluation):
             for name, metric in self.metrics.items()
         ]
         loss = "1 − ROUGE-L" if self.draws.pilot.decoding else "the error rate"
-        yield Layout(f"{group.name(self)}: a bound on {loss}", columns)
+        yield Layout(f"{group.name(self)}: a bound on {loss}", columns, notes=[TERMS])
 
     def notes(self, group: Group) -> Iterator[str]:
         pilot, inputs, prior = self.draws.pilot, "clean input", "the initial weights"

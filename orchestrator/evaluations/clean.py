@@ -37,12 +37,13 @@ class OnCleanText(Evaluation):
     trained_on: SplitRef | None = field(default=None, kw_only=True)
 
     is_clean, hardness, phrase = True, 1, "clean {metric}"
+    terms: ClassVar[str]
 
     def tables(self, group: Group) -> Iterator[Layout]:
         heading = group.name(self) if len(group.named(OnCleanText)) > 1 else ""
         others = [metric for metric in self.metrics if metric != self.main_metric]
         columns = [group.column(self, m, self.metrics[m].label, heading) for m in others]
-        yield Layout("Clean scores, %", columns, in_terminal=not self.is_quick)
+        yield Layout("Clean scores, %", columns, not self.is_quick, notes=[self.terms])
 
     def leakage(self) -> Iterator[Flag]:
         if self.trained_on and (count := _repeated(self.trained_on.rows, self.part.rows)):
@@ -53,6 +54,10 @@ class OnCleanText(Evaluation):
 @dataclass(frozen=True, eq=False)
 class CleanEvaluation(OnCleanText):
     is_quick, costs_name = True, "Classified"
+    terms = (
+        "macro F1: the mean of the classes' F1. calibration error: the mean gap between confidence "
+        "and accuracy. saturated scores: the share of confidences within 1e-6 of 1."
+    )
     metrics: ClassVar = {
         "accuracy": ACCURACY,
         "macro_f1": Metric("macro F1", "higher"),
@@ -74,18 +79,23 @@ class CleanEvaluation(OnCleanText):
         records = read(job)
         metrics = classification_metrics(records) | calibration_metrics(records)
         flags = [*_class_flags(records, job.target.labels, metrics), *self.leakage()]
-        return Score(metrics, {"accuracy": correctness(records)}, flags)
+        values = {"accuracy": correctness(records), "prediction": column(records, "prediction")}
+        return Score(metrics, values, flags)
 
 
 @dataclass(frozen=True, eq=False)
 class Summarised(OnCleanText):
     decoding: Decoding
 
+    terms = (
+        "ROUGE-Lsum: ROUGE-L sentence by sentence. lead-3: the ROUGE-L of each document's first "
+        "three sentences. distinct: the share of summaries that differ from each other."
+    )
     metrics: ClassVar = {
         "rouge_l": ROUGE_L,
         "rouge_lsum": Metric("ROUGE-Lsum", "higher"),
-        "lead_3": Metric("ROUGE-L of the first three sentences"),
-        "distinct": Metric("distinct summaries"),
+        "lead_3": Metric("lead-3"),
+        "distinct": Metric("distinct"),
     }
 
     @cached_property

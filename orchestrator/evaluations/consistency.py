@@ -113,16 +113,13 @@ class ConsistencyEvaluation(Evaluation):
         for metric, heading in PAPER_COLUMNS.items():
             blank = as_in_paper(group.column(self, metric, heading=heading))
             columns += [blank._replace(label=n, evaluations=span) for n, span in spans.items()]
-        yield paper_table(group, columns)
-        yield changes_table(group, self, CHANGES)
-
-    def notes(self, group: Group) -> Iterator[str]:
-        yield from super().notes(group)
         rescaled = "rescaled" if self.rescaled else "not rescaled"
-        yield (
-            f"PDR is the share of ROUGE-L that is lost; SB is Self-BERTScore, {rescaled}; Δed is "
-            "the word edit rate. Lower is better."
+        note = (
+            "PDR is the share of ROUGE-L that is lost. SB is the BERTScore between the clean and "
+            f"the perturbed summary, {rescaled}, and Δed their word edit rate. Lower is better."
         )
+        yield paper_table(group, columns, note)
+        yield changes_table(group, self, CHANGES)
 
 
 def plan(request: Request) -> Iterator[Sampled]:
@@ -141,9 +138,9 @@ def plan(request: Request) -> Iterator[Sampled]:
         yield Sampled(evaluation, request.sample)
 
 
-def paper_table(group: Group, columns: Sequence[Column]) -> Layout:
+def paper_table(group: Group, columns: Sequence[Column], note: str) -> Layout:
     caption = f"Consistency, as in the S²R² paper's Table {2 if group.is_transfer else 1}"
-    return Layout(caption, columns, across_datasets=True)
+    return Layout(caption, columns, across_datasets=True, notes=[note])
 
 
 def as_in_paper(column: Column) -> Column:

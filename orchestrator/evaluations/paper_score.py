@@ -15,6 +15,11 @@ from orchestrator.evaluations.display import Column, Group, Layout, spelt
 from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
 
+TERMS = (
+    "E-risk is a weighted sum of those three, KL comes from the adapters' norms, and PAC-B "
+    "combines the two."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class PaperScore(Evaluation):
@@ -59,7 +64,7 @@ class PaperScore(Evaluation):
     def tables(self, group: Group) -> Iterator[Layout]:
         heading = f"{group.name(self)} score"
         columns = [group.column(self, n, m.label, heading, False) for n, m in self.metrics.items()]
-        yield paper_table(group, columns)
+        yield paper_table(group, columns, TERMS)
 
     def notes(self, group: Group) -> Iterator[str]:
         counts = {n for row in group.rows for n in group.numbers(row, group.column(self, "n"))}

@@ -1,6 +1,6 @@
 """Perturbed texts, made once per dataset, and what each model makes of them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -27,6 +27,12 @@ from orchestrator.grid.entries import Entry
 from orchestrator.models.units import NO_MODEL, ModelRef, identities
 
 MAX_UNCHANGED = 0.5
+TERMS = {
+    "input_changed": "input changed: the share of the tokens that differ.",
+    "inputs_unchanged": "untouched: the share of inputs in which none does.",
+    "flip_rate": "flipped: the share of predictions that change.",
+    "attention_shift": "|ζ′−ζ|: how far the summariser's attention moves; not in per cent.",
+}
 CHANGES = {"input_changed": Metric("input changed"), "inputs_unchanged": Metric("untouched")}
 
 
@@ -144,10 +150,11 @@ def outputs_on(request: Request, entry: Entry[Component]) -> PerturbedClasses | 
     return PerturbedClasses(*named, clean, texts)
 
 
-def changes_table(group: Group, evaluation: Evaluation, metrics: Iterable[str]) -> Layout:
+def changes_table(group: Group, evaluation: Evaluation, metrics: Collection[str]) -> Layout:
     name, declared = group.name(evaluation), evaluation.declared
     columns = [group.column(evaluation, m, declared[m].label, name, False) for m in metrics]
-    return Layout("What the perturbations change of the tokens read, %", columns)
+    notes = [TERMS[metric] for metric in metrics]
+    return Layout("What the perturbations change of the tokens read, %", columns, notes=notes)
 
 
 def missed_flags(name: str, metrics: Mapping[str, float]) -> Iterator[Flag]:

@@ -8,6 +8,7 @@ from typing import Any
 from orchestrator.data.dataset import Dataset
 from orchestrator.planning.estimates import estimate
 from orchestrator.planning.pending import PendingWork, downloads_of
+from orchestrator.planning.power import detectable_gains
 from orchestrator.planning.study import Study
 from orchestrator.planning.truncation import truncated_shares
 
@@ -32,6 +33,7 @@ def describe_plan(study: Study) -> dict[str, Any]:
             name: dict(_described(dataset)) | {"truncated": truncated.get(name, [])}
             for name, dataset in study.datasets.items()
         },
+        "detectable": list(detectable_gains(study.cells)),
         "trials": study.trial_count,
         "estimate": estimate(study, pending),
         "downloads": downloads_of([c for c in study.cells if c in states], fetch=False),

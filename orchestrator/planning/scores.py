@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 
 import numpy as np
@@ -23,6 +24,7 @@ from orchestrator.planning.cells import PlannedCell
 from orchestrator.store.store import Failure, Store, TrainedCell
 
 Metrics = dict[str, float]
+MIN_ACTIVE = 0.05
 CODED = ("label", "prediction", "perturbed_prediction")
 
 
@@ -48,11 +50,13 @@ class Scores:
         clean = self.planned.clean.evaluation
         return self.metrics.get(clean, {}).get(clean.main_metric)
 
-    @property
+    @cached_property
     def training(self) -> Metrics:
         if not self.trained:
             return {}
-        return {"seconds": self.trained.seconds, "loss": self.trained.loss} | self.trained.metrics
+        metrics = {"seconds": self.trained.seconds, "loss": self.trained.loss}
+        activity = getattr(self.planned.cell.method.value.instance, "activity", None)
+        return metrics | self.trained.metrics | _at_kept_epochs(self.trained, activity)
 
 
 def score_cell(
@@ -70,6 +74,13 @@ def score_cell(
     if scores.trained:
         for text in scores.trained.warnings:  # those that differ only in numbers are of one kind
             scores.flags.append(Flag("training", text, source=re.sub(r"\d+", "", text)))
+        if (active := scores.training.get("active", 1)) < MIN_ACTIVE:
+            message = (
+                f"Its defence acted on {active:.1%} of the batches up to the kept epoch, so this "
+                "is little more than fine-tuning. Give it a stronger setting, or keep a later "
+                "epoch with `training.select: last`."
+            )
+            scores.flags.append(Flag("inactive", message))
 
     read = Reader(store, scores.trained)
     for evaluation, ids in planned.evaluations:
@@ -89,6 +100,33 @@ def score_cell(
                 for job, score in zip(jobs, by_target, strict=True):
                     on_examples(evaluation, _named(planned, job, score.examples))
     return scores
+
+
+def _at_kept_epochs(trained: TrainedCell, activity: str | None) -> Metrics:
+    """`activity` names the number that a step logs as 1 if the defence acted on it."""
+    kept = [int(checkpoint.rpartition("-")[2]) for checkpoint in trained.checkpoints]
+    metrics = {"kept_epoch": fmean(kept)}
+    if not trained.epochs:
+        return metrics
+    metrics["seconds_per_epoch"] = trained.seconds / len(trained.epochs)
+    records = [trained.epoch_of(checkpoint) for checkpoint in trained.checkpoints]
+    if all("train_loss" in record for record in records):
+        metrics["plain_loss"] = fmean(record["train_loss"] for record in records)
+    if activity and isinstance(activity, str):
+        metrics["active"] = fmean(_active_share(trained, activity, epoch) for epoch in kept)
+    return metrics
+
+
+def _active_share(trained: TrainedCell, activity: str, epoch: int) -> float:
+    if any("active" in record for record in trained.epochs) or not trained.steps:
+        return fmean(record.get("active", 0) for record in trained.epochs[:epoch])
+    # Cells of the first release have only their curves, whose points are means over some steps.
+    end = trained.steps[-1]["step"] * epoch / len(trained.epochs)
+    acted = start = 0.0
+    for point in trained.steps:
+        acted += point.get(activity, 0) * max(0, min(point["step"], end) - start)
+        start = point["step"]
+    return acted / end
 
 
 def _add(scores: Scores, evaluation: Evaluation, by_target: Sequence[Score]) -> None:

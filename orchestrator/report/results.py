@@ -13,12 +13,15 @@ from orchestrator.planning.names import cell_names, search_names
 from orchestrator.planning.scores import Scores, score_cell
 from orchestrator.planning.searches import Search
 from orchestrator.planning.study import Study
+from orchestrator.report.tables.across_datasets import combined_section
 from orchestrator.report.tables.checks import checks_section
+from orchestrator.report.tables.comparisons import comparison_rows, identity_of
 from orchestrator.report.tables.searches import trial_states
-from orchestrator.report.tables.sections import combined_section, section_of
+from orchestrator.report.tables.sections import section_of
 from orchestrator.report.tables.table import Section
 from orchestrator.results.checks import evaluate_checks
-from orchestrator.results.groups import build_groups
+from orchestrator.results.grouping import build_groups
+from orchestrator.results.ranking import rank
 from orchestrator.results.scores import CellScores
 
 if TYPE_CHECKING:
@@ -78,7 +81,7 @@ class Results:
     @cached_property
     def sections(self) -> list[Section]:
         sections = [section_of(group, self.figure_failures[group.title]) for group in self.groups]
-        return [*sections, *combined_section(sections), *checks_section(self.checks)]
+        return [*sections, *combined_section(self.groups, sections), *checks_section(self.checks)]
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -113,6 +116,9 @@ class Results:
         ]
         verdicts = {section.title: section.verdict for section in self.sections if section.verdict}
         details = {"flags": flags, "failures": failures, "searches": searches, "verdicts": verdicts}
+        winners = (rank(g, g.headline).winner for g in self.groups if not g.is_transfer)
+        details["winners"] = list({row.cell: identity_of(row) for row in winners if row}.values())
+        details["comparisons"] = [row for group in self.groups for row in comparison_rows(group)]
         return {"name": self.name, **counts, **details, "checks": self.checks}
 
     @cached_property

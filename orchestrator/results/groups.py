@@ -1,8 +1,8 @@
 """The cells that are compared with each other, as rows and columns of numbers."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
@@ -13,13 +13,18 @@ from orchestrator.evaluations.base import Evaluation
 from orchestrator.evaluations.display import Column, Flag, Kind, Layout
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.expansion import Grid
-from orchestrator.planning.names import evaluation_names, method_names
+from orchestrator.grid.schema import SearchSettings, VerdictSettings
+from orchestrator.planning.names import evaluation_names
 from orchestrator.results.scores import CellScores
-from orchestrator.results.statistics import ALPHA, Sample, difference, holm
-from trainers.settings import SUMMARISATION
+from orchestrator.results.statistics import ALPHA, Sample, difference, excess_loss, holm
+from trainers.settings import CLASSIFICATION, SUMMARISATION
 
 TRAINING = "training"
 """Stands for an evaluation's name in the columns of training."""
+COMPARED = "comparison"
+"""The source of the flags that a row has in one group only."""
+MUCH_LESS = 0.8
+MARGINS = {CLASSIFICATION: 0.02, SUMMARISATION: 0.01}
 
 
 @dataclass(eq=False)
@@ -31,17 +36,31 @@ class GroupRow:
     """What gives it its colour."""
     cells: list[CellScores]
     is_baseline: bool
+    flags: list[Flag] = field(default_factory=list)
+    """From comparing it with the other rows."""
 
     @property
     def cell(self) -> Cell:
         return self.cells[0].planned.cell
 
+    def add_flag(self, flag: Flag) -> None:
+        """Its cells get it too, for `summary.json` and MLflow, unless another group gave it."""
+        self.flags.append(flag)
+        for scores in self.cells:
+            if not any((f.name, f.dataset) == (flag.name, flag.dataset) for f in scores.flags):
+                scores.flags.append(flag._replace(source=COMPARED))
+
 
 class ComparisonGroup:
     """The rows of one table. Evaluations see it as a `display.Group`."""
 
-    def __init__(self, title: str, scored_on: str, rows: list[GroupRow]) -> None:
-        self.title, self.scored_on, self.rows = title, scored_on, rows
+    def __init__(self, model: str, scored_on: str, rows: list[GroupRow], grid: Grid) -> None:
+        self.model, self.scored_on, self.rows, self._search = model, scored_on, rows, grid.search
+        datasets = dict.fromkeys((rows[0].cell.dataset.display, scored_on))
+        self.title = f"{' → '.join(datasets)} / {model}"
+        self._verdict = grid.file.verdict or VerdictSettings()
+        self.margin = self._verdict.margin or MARGINS[rows[0].cells[0].planned.dataset.task]
+        """Differences within it count as equivalent."""
         self.cells = [scores for row in rows for scores in row.cells]
         named = evaluation_names(scores.planned for scores in self.cells)
         self.names = {e: name for e, name in named.items() if e.part.dataset == scored_on}
@@ -117,7 +136,8 @@ class ComparisonGroup:
             for column in dict.fromkeys(c for layout in layouts for c in layout.columns):
                 by_heading[column.heading].append(column)
             columns = [column for columns in by_heading.values() for column in columns]
-            merged.append(layouts[0]._replace(columns=columns))
+            notes = list(dict.fromkeys(note for layout in layouts for note in layout.notes))
+            merged.append(layouts[0]._replace(columns=columns, notes=notes))
         return merged
 
     def evaluations_in(self, column: Column) -> list[Evaluation]:
@@ -136,9 +156,26 @@ class ComparisonGroup:
         return [
             (scores.planned.cell.seed, flag)
             for scores in row.cells
-            for flag in scores.flags
-            if flag.dataset in (None, self.scored_on)
+            for flag in (*scores.flags, *row.flags)
+            if flag.dataset in (None, self.scored_on) and flag.source != COMPARED
         ]
+
+    def has_flag(self, row: GroupRow, name: str) -> bool:
+        return any(flag.name == name for _, flag in self.flags(row))
+
+    def threats(self, row: GroupRow, column: Column) -> frozenset[tuple[str, str | None]]:
+        """What the row faces in this column, finished or not. Only equals can be compared."""
+        planned = (e for e, _ in row.cells[0].planned.evaluations if e in self.names)
+        return frozenset(
+            (self.names[e], e.threat) for e in planned if self.names[e] in column.evaluations
+        )
+
+    def clean_floor(self, baseline: float) -> float:
+        """The grid's own for the verdict, else that of its search."""
+        if (drop := self._verdict.max_clean_drop) is not None:
+            return baseline - drop
+        search = self._search or SearchSettings(objective="none")
+        return baseline - search.max_clean_drop if search.min_clean is None else search.min_clean
 
     def baseline_of(self, row: GroupRow) -> GroupRow | None:
         """Where training is swept, the baseline that was trained in the same way."""
@@ -183,71 +220,31 @@ class ComparisonGroup:
     def losing_more(
         self, kept: Column, lost: Column
     ) -> Iterator[tuple[GroupRow, GroupRow, float, float]]:
-        """Than the baseline, or else than the row that loses least."""
+        """Than the baseline, or else than the row that loses least.
+
+        A sound defence loses more points, since it has more to lose. So a row counts only if
+
+        1. it loses significantly more of the examples at which both were standing, or
+        2. it keeps a much smaller share of its own, loses significantly more points, and is left
+           without a lead. That is a copy of the baseline with misleading scores, whose fate on
+           their common examples is the baseline's.
+        """
         losses, survivors = self.samples(lost), self.samples(kept)
         shares = {r: s.mean / (s.mean + survivors[r].mean or 1) for r, s in losses.items()}
-        sound = [row for row in losses if not any(f.unranks for _, f in self.flags(row))]
+        sound = [row for row in shares if not any(flag.unranks for _, flag in self.flags(row))]
         least = min(sound, key=lambda row: losses[row].mean, default=None)
-        against = {r: b if (b := self.baseline_of(r)) in losses else least for r in losses}
-        pairs = [(row, other) for row, other in against.items() if other and other is not row]
-        excess = [difference(losses[row], losses[other]) for row, other in pairs]
-        for (row, other), estimate, p in zip(
-            pairs, excess, holm([e.p for e in excess]), strict=True
-        ):
-            if estimate.value > 0 and p < ALPHA:
-                yield row, other, shares[row], shares[other]
-
-
-def build_groups(cells: Sequence[CellScores], grid: Grid) -> list[ComparisonGroup]:
-    """One for each dataset and model, and each dataset that it is transferred to. Models that are
-    scored as they are also get one together."""
-    methods = method_names([scores.planned for scores in cells])
-    # By key: a model scored as it is has one result, however many seeds the grid has.
-    by_model: dict[tuple[str, str], dict[str, dict[str, CellScores]]] = defaultdict(dict)
-    for scores in cells:
-        cell = scores.planned.cell
-        seeds = by_model[cell.dataset.display, cell.model.display].setdefault(
-            methods[scores.planned], {}
-        )
-        seeds.setdefault(scores.planned.key + (str(cell.seed) if cell.trains else ""), scores)
-
-    tables: list[tuple[str, str, list[GroupRow]]] = []
-    fixed: dict[str, list[GroupRow]] = defaultdict(list)
-    for (dataset, model), rows in by_model.items():
-        members = []
-        for name, seeds in rows.items():
-            cell = next(iter(seeds.values())).planned.cell
-            members.append(
-                GroupRow(name, cell.method.display, [*seeds.values()], grid.is_baseline(cell))
-            )
-            if not cell.trains:
-                shown = model + name.removeprefix(cell.method.display)
-                fixed[dataset].append(GroupRow(shown, model, [*seeds.values()], False))
-        tables.append((dataset, model, members))
-    together = {d: rows for d, rows in fixed.items() if len({row.family for row in rows}) > 1}
-    tables = [g for g in tables if g[0] not in together or any(row.cell.trains for row in g[2])]
-    tables += [(dataset, "checkpoints", rows) for dataset, rows in together.items()]
-
-    groups = []
-    for dataset, model, members in tables:
-        scored = {
-            row: [e.part.dataset for e, _ in row.cells[0].planned.evaluations] for row in members
-        }
-        for other in dict.fromkeys(name for names in scored.values() for name in names):
-            where = dataset if other == dataset else f"{dataset} → {other}"
-            groups.append(
-                ComparisonGroup(
-                    f"{where} / {model}", other, [r for r in members if other in scored[r]]
-                )
-            )
-    for group in groups:
-        for row, flag in dict.fromkeys(f for e in group.names for f in e.row_flags(group)):
-            add_flag(row, flag._replace(dataset=group.scored_on))
-    return groups
-
-
-def add_flag(row: GroupRow, flag: Flag) -> None:
-    """Once, although a checkpoint is in two groups."""
-    for scores in row.cells:
-        if not any((f.name, f.dataset) == (flag.name, flag.dataset) for f in scores.flags):
-            scores.flags.append(flag)
+        tests = []
+        for row in shares:
+            other = baseline if (baseline := self.baseline_of(row)) in shares else least
+            if not other or other is row or self.threats(row, kept) != self.threats(other, kept):
+                continue
+            sides = [(survivors[each], losses[each]) for each in (row, other)]
+            tests.append((row, other, excess_loss(*sides)))
+            lead = difference(survivors[row], survivors[other])
+            keeps_less = 1 - shares[row] < MUCH_LESS * (1 - shares[other])
+            if keeps_less and (lead.value <= 0 or lead.p >= ALPHA):
+                tests.append((row, other, difference(losses[row], losses[other])))
+        significant = zip(tests, holm([estimate.p for *_, estimate in tests]), strict=True)
+        losing = {row: other for (row, other, e), p in significant if e.value > 0 and p < ALPHA}
+        for row, other in losing.items():
+            yield row, other, shares[row], shares[other]

@@ -1,13 +1,14 @@
-"""Which rows of a column are best, and which differ from the baseline."""
+"""Which rows of a column beat the baseline, and whether one of them beats all others."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 from orchestrator.evaluations.display import Column
 from orchestrator.results.groups import ComparisonGroup, GroupRow
-from orchestrator.results.statistics import Estimate, Sample, difference, holm, tied_with_first
+from orchestrator.results.statistics import ALPHA, Estimate, Sample, against_first, difference, holm
+
+Outcome = Literal["better", "worse", "equivalent", "undecided"]
 
 
 class Comparison(NamedTuple):
@@ -15,6 +16,9 @@ class Comparison(NamedTuple):
     estimate: Estimate
     p: float | None
     """With Holm's correction; None where a side has one seed."""
+    outcome: Outcome
+    voided_by: str | None
+    """The flag that makes the difference meaningless, and so the outcome `undecided`."""
 
 
 @dataclass(frozen=True)
@@ -22,61 +26,105 @@ class Ranking:
     samples: dict[GroupRow, Sample]
     excluded: dict[GroupRow, str]
     """The rows that are not ranked, each with the flag that bars it."""
+    ranked: list[GroupRow]
+    """The others, by their means, best first."""
     top: list[GroupRow]
-    """The best and those tied with it, best first. Empty if the seeds' spread is unknown."""
+    """The first, and all that are not separated from it. Empty where nothing can be tested."""
     differences: dict[GroupRow, Comparison]
+    """From the baseline; without one, from the first of `ranked`."""
+    has_baseline: bool
+    is_comparable: bool
 
     @property
-    def ranked(self) -> list[GroupRow]:
-        return [row for row in self.samples if row not in self.excluded]
+    def winner(self) -> GroupRow | None:
+        """The row that is significantly better than every other ranked one."""
+        if len(self.top) != 1 or len(self.ranked) < 2:
+            return None
+        (row,) = self.top
+        versus = self.differences.get(row)
+        return row if not versus or versus.voided_by or versus.outcome == "better" else None
+
+    @property
+    def bold(self) -> list[GroupRow]:
+        if not self.is_comparable:
+            return []
+        better = {row for row, versus in self.differences.items() if versus.outcome == "better"}
+        return [row for row in self.ranked if row in better or row is self.winner]
 
 
-_RANKINGS: WeakKeyDictionary[ComparisonGroup, dict[Column, Ranking]] = WeakKeyDictionary()
+_RANKINGS: WeakKeyDictionary[ComparisonGroup, dict[object, Ranking]] = WeakKeyDictionary()
 
 
 def rank(group: ComparisonGroup, column: Column) -> Ranking:
-    known = _RANKINGS.setdefault(group, {})
-    if column not in known:
-        known[column] = _ranking(group, column)
-    return known[column]
+    """Columns that differ only in how they are printed share their ranking."""
+    known, key = _RANKINGS.setdefault(group, {}), (column.evaluations, column.metric)
+    if key not in known:
+        known[key] = _ranking(group, column)
+    return known[key]
+
+
+def leader(group: ComparisonGroup) -> GroupRow | None:
+    """By the headline. A masked row leads only if every honest one is significantly below it."""
+    top = rank(group, group.headline).top
+    return next((row for row in top if not group.has_flag(row, "masked")), next(iter(top), None))
 
 
 def _ranking(group: ComparisonGroup, column: Column) -> Ranking:
-    samples = group.samples(column)
-    is_misled = all(evaluation.steers_by_scores for evaluation in group.evaluations_in(column))
+    samples, evaluations = group.samples(column), group.evaluations_in(column)
+    if not samples:
+        return Ranking({}, {}, [], [], {}, False, True)
+    style = group.column(evaluations[0], column.metric).style
+    is_misled = all(evaluation.steers_by_scores for evaluation in evaluations)
     excluded: dict[GroupRow, str] = {}
     for row in samples:
         for _, flag in group.flags(row):
             if flag.unranks or (flag.name == "masked" and is_misled):
                 excluded.setdefault(row, flag.name)
+    sign = -1 if style.better == "lower" else 1
+    ranked = sorted(
+        (r for r in samples if r not in excluded), key=lambda r: -sign * samples[r].mean
+    )
+    faced = group.rows if column.evaluations == group.headline.evaluations else samples
+    is_comparable = len({group.threats(row, column) for row in faced}) == 1
 
-    sign = 1 if column.style.better == "lower" else -1
-    order = sorted((r for r in samples if r not in excluded), key=lambda r: sign * samples[r].mean)
+    p_of_leader: dict[GroupRow, float] = {}
     top = []
-    if (
-        column.style.better
-        and len(samples) > 1
-        and all(samples[row].has_known_spread for row in order)
-    ):
-        top = order[: tied_with_first([samples[row] for row in order])]
+    if style.better and is_comparable and all(samples[row].has_known_spread for row in ranked):
+        p_of_leader = dict(
+            zip(ranked[1:], against_first([samples[r] for r in ranked]), strict=True)
+        )
+        top = [row for row in ranked if p_of_leader.get(row, 1) >= ALPHA and len(samples) > 1]
 
-    against = {row: group.baseline_of(row) for row in samples}
-    return Ranking(samples, excluded, top, _compared(samples, against))
+    has_baseline = any(row.is_baseline for row in samples)
+    against = {
+        row: other
+        for row in samples
+        if (other := group.baseline_of(row) if has_baseline else next(iter(ranked), None))
+        if other is not row and other in samples
+    }
+    estimates = {row: difference(samples[row], samples[other]) for row, other in against.items()}
+    tested = [r for r, o in against.items() if all(samples[x].has_known_spread for x in (r, o))]
+    p_values = dict(zip(tested, holm([estimates[row].p for row in tested]), strict=True))
+    p_values |= {} if has_baseline else p_of_leader
+
+    differences = {}
+    for row, other in against.items():
+        # A row that costs accuracy may not win, but its gain is real.
+        causes = [
+            excluded[r] for r in (row, other) if excluded.get(r) not in (None, "costs_accuracy")
+        ]
+        causes = [] if evaluations[0].is_clean else causes
+        if group.threats(row, column) != group.threats(other, column):
+            causes = ["not_comparable"]
+        estimate, p = estimates[row], p_values.get(row)
+        outcome: Outcome = "undecided"
+        if p is not None and style.better and not causes:
+            outcome = _outcome(estimate, p, sign, group.margin if style.scale == 100 else 0)
+        differences[row] = Comparison(other, estimate, p, outcome, next(iter(causes), None))
+    return Ranking(samples, excluded, ranked, top, differences, has_baseline, is_comparable)
 
 
-def _compared(
-    samples: dict[GroupRow, Sample], against: dict[GroupRow, GroupRow | None]
-) -> dict[GroupRow, Comparison]:
-    def pairs() -> Iterator[tuple[GroupRow, GroupRow]]:
-        for row, other in against.items():
-            if other is not None and other is not row and other in samples:
-                yield row, other
-
-    estimates = {row: difference(samples[row], samples[other]) for row, other in pairs()}
-    testable = [
-        row
-        for row, other in pairs()
-        if (samples[row].has_known_spread and samples[other].has_known_spread)
-    ]
-    adjusted = dict(zip(testable, holm([estimates[row].p for row in testable]), strict=True))
-    return {row: Comparison(other, estimates[row], adjusted.get(row)) for row, other in pairs()}
+def _outcome(estimate: Estimate, p: float, sign: int, margin: float) -> Outcome:
+    if p < ALPHA:
+        return "better" if sign * estimate.value > 0 else "worse"
+    return "equivalent" if max(map(abs, estimate.interval)) <= margin else "undecided"

@@ -1,19 +1,24 @@
 """Intervals and tests that count both sources of chance: the seeds, and the examples.
 
-A mean's variance is that between seeds over their number, plus that between examples over theirs.
-A difference pairs the examples. Degrees of freedom are Satterthwaite's. The interplay of seeds and
-examples is in both terms, so the intervals err on the wide side.
+With S seeds and n examples, a mean has the variance
+
+    var(the seeds' means) / S + var(the examples' means) / n.
+
+A difference pairs the examples, and has one such term for them and one for each side's seeds. Both
+kinds of term contain the interplay of seeds and examples, var(residuals) / (S n), so a difference
+takes it out of the seeds' terms again. Degrees of freedom are Satterthwaite's, of the whole terms.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, islice
 
 import numpy as np
 
-ALPHA = 0.05
+from orchestrator.planning.power import ALPHA, SEEDS_TO_REMOVE_INTERPLAY, Noise
+
 MAX_PAIRS = 20_000
 Term = tuple[float, int]
 """A part of an estimate's variance, and its degrees of freedom."""
@@ -41,6 +46,13 @@ class Sample:
     @cached_property
     def seed_term(self) -> Term:
         return _term(self.values.mean(1))
+
+    @cached_property
+    def interplay(self) -> float:
+        """The variance that is left when the seeds' and the examples' means are taken out."""
+        seeds, examples = self.values.shape
+        residuals = self.values - self.per_example - self.values.mean(1, keepdims=True) + self.mean
+        return float((residuals**2).sum()) / max(1, (seeds - 1) * (examples - 1))
 
     def first(self, count: int) -> "Sample":
         whole = count >= self.values.shape[1]
@@ -74,9 +86,41 @@ def mean_of(sample: Sample) -> Estimate:
 
 def difference(first: Sample, second: Sample) -> Estimate:
     """On the examples that both have: a larger sample begins with the smaller."""
-    count = min(first.values.shape[1], second.values.shape[1])
-    first, second = first.first(count), second.first(count)
-    return _combined(first.per_example - second.per_example, [first.seed_term, second.seed_term])
+    first, second = _common(first, second)
+    if np.array_equal(first.values, second.values):  # the same runs twice, whatever their spread
+        return _combined(np.zeros_like(first.per_example), [])
+    sides = first, second
+    twice = sum(
+        side.interplay / side.values.size
+        for side in sides
+        if len(side.values) >= SEEDS_TO_REMOVE_INTERPLAY
+    )
+    return _combined(first.per_example - second.per_example, [s.seed_term for s in sides], twice)
+
+
+def noise_of(first: Sample, second: Sample) -> Noise:
+    """Estimates what `difference` would meet with other numbers of seeds and examples."""
+    first, second = sides = _common(first, second)
+    count = len(first.per_example)
+    seeds = sum(s.seed_term[0] * len(s.values) - s.interplay / count for s in sides)
+    paired = _term(first.per_example - second.per_example)[0] * count
+    examples = paired - sum(side.interplay / len(side.values) for side in sides)
+    return Noise(max(0, seeds), max(1 / count, examples), first.interplay + second.interplay)
+
+
+def excess_loss(first: tuple[Sample, Sample], second: tuple[Sample, Sample]) -> Estimate:
+    """How much more the first loses, of the examples at which both were still standing.
+
+    Each side is what it kept and what it lost. Every seed of one meets every seed of the other.
+    """
+    count = min(first[0].values.shape[1], second[0].values.shape[1])
+    (kept, lost), (others_kept, others_lost) = (
+        [s.first(count) for s in p] for p in (first, second)
+    )
+    # Where both lose an example it cancels, which leaves those that exactly one of them loses.
+    by_seed = lost.values * others_kept.per_example - kept.values * others_lost.per_example
+    by_others = lost.per_example * others_kept.values - kept.per_example * others_lost.values
+    return difference(Sample(by_seed), Sample(by_others - by_others.mean(0)))
 
 
 def holm(p_values: Sequence[float], family: int = 0) -> list[float]:
@@ -88,10 +132,10 @@ def holm(p_values: Sequence[float], family: int = 0) -> list[float]:
     return adjusted
 
 
-def tied_with_first(ordered: Sequence[Sample]) -> int:
-    """How many lead the list, up to the first that differs significantly from its head.
+def against_first(ordered: Sequence[Sample]) -> list[float]:
+    """The p of each later sample's difference from the first.
 
-    Holm's correction is over all pairs, since the head was picked by these same numbers.
+    Holm's correction is over all pairs, since the first was picked by these same numbers.
     """
     pairs = math.comb(len(ordered), 2)
     tested = [
@@ -99,9 +143,12 @@ def tied_with_first(ordered: Sequence[Sample]) -> int:
         for pair in islice(combinations(ordered, 2), max(MAX_PAIRS, len(ordered)))
     ]
     # A pair that is not tested counts as showing nothing, which only makes the rest stricter.
-    adjusted = holm(tested, pairs)
-    against_first = enumerate(adjusted[: len(ordered) - 1], 1)
-    return next((index for index, p in against_first if p < ALPHA), len(ordered))
+    return holm(tested, pairs)[: len(ordered) - 1]
+
+
+def _common(first: Sample, second: Sample) -> tuple[Sample, Sample]:
+    count = min(first.values.shape[1], second.values.shape[1])
+    return first.first(count), second.first(count)
 
 
 def _term(values: np.ndarray) -> Term:
@@ -109,10 +156,11 @@ def _term(values: np.ndarray) -> Term:
     return (float(values.var(ddof=1)) / count, count - 1) if count > 1 else (0.0, 1)
 
 
-def _combined(per_example: np.ndarray, seed_terms: Iterable[Term]) -> Estimate:
-    variance, freedom = _term(per_example)
+def _combined(per_example: np.ndarray, seed_terms: Sequence[Term], twice: float = 0) -> Estimate:
+    variance, degrees = _term(per_example)
     # Examples that all agree do not prove that all would: count it as if one had not.
-    terms = [(variance if variance > 1e-24 else len(per_example) ** -2.0, freedom), *seed_terms]
+    terms = [(variance if variance > 1e-24 else len(per_example) ** -2.0, degrees), *seed_terms]
     total = sum(part for part, _ in terms)
-    freedom_of_total = total**2 / sum(part**2 / own for part, own in terms)
-    return Estimate(float(per_example.mean()), math.sqrt(total), freedom_of_total)
+    freedom = total**2 / sum(part**2 / degrees for part, degrees in terms)
+    variance = total - min(twice, sum(part for part, _ in seed_terms))
+    return Estimate(float(per_example.mean()), math.sqrt(variance), freedom)

@@ -16,9 +16,11 @@ def fill(study, planned, *outcomes, right=lambda position: True, constant=False,
     """One checkpoint for each list of outcomes, which every attack gets."""
     checkpoints = {f"epoch-{n + 1}": f"{planned.key}{n}" for n in range(len(outcomes))}
     steps = [{"step": 1, "loss": 0.9}, {"step": 2, "loss": 0.7, "Aua% #1": 1}]
+    epoch = {"validation_accuracy": 1, "validation_loss": 0.5, "active": 1}
+    epochs = [epoch | {"epoch": n + 1} for n in range(len(outcomes))]
     if planned.training:
         with tempfile.TemporaryDirectory() as empty:
-            trained = TrainedCell(checkpoints, 3, 0.5, [], steps, {}, [], {})
+            trained = TrainedCell(checkpoints, 3, 0.5, epochs, steps, {}, [], {})
             study.store.commit_cell(planned.key, Path(empty), trained)
     names = planned.untrained.labels
 
@@ -31,6 +33,7 @@ def fill(study, planned, *outcomes, right=lambda position: True, constant=False,
     def attacked(row, outcome):
         changed = f"<b>{row.text}</script><img src=x onerror=\"document.title='run'\">"
         record = {"id": row.id, "text": row.text, "perturbed_text": changed, "outcome": outcome}
+        record |= {"words_changed": 0.25, "similarity": None}
         return record | {"queries": 7, "label": names.index(row.label), "error": "why"}
 
     for target, endings in zip(

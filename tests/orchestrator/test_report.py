@@ -72,16 +72,25 @@ def test_a_study_with_nothing_finished_still_has_every_file(tmp_path):
     assert all((results.out / name).exists() for name in ("report.html", "tables.tex"))
 
 
-def test_bold_is_the_best_and_those_tied_and_the_verdict_says_by_how_much(tmp_path):
+def test_bold_beats_the_baseline_and_the_verdict_says_by_how_much(tmp_path):
     results = compared(tmp_path, {"finetune": 20, "pgd": 49, "freelb": 50, "dsrm": 21})
-    overview, intervals = results.sections[0].tables[:2]
-    assert bold(overview, "deepwordbug") == ["pgd", "freelb"]
-    assert intervals.rows[2][2:4] == ["+30.0 [+20.9, +39.1]", "<0.001"]
-    assert results.sections[0].verdict == (
+    main = results.sections[0].tables[0]
+    assert bold(main, "deepwordbug") == ["pgd", "freelb"]
+    assert dict(zip(main.header, main.rows[2], strict=True)) == {
+        "method": "freelb",
+        "deepwordbug": "51.0 ± 1.0",
+        "gain": "+30.0 [+21.0, +39.0]",
+        "p": "<0.001",
+        "outcome": "better",
+        "clean": "100.0 ± 0.0",
+        "clean change": "+0.0",
+        "train s": "3",
+    }
+    assert results.sections[0].verdict.startswith(
         "No single winner: freelb has an accuracy under deepwordbug of 51.0% [41.1, 60.9], and is "
-        "tied with pgd. That is +30.0 [+20.9, +39.1] points against finetune, more than chance "
-        "(p <0.001). It comes with +0.0 [−2.0, +2.0] points of clean accuracy and 1.0 times the "
-        "training time."
+        "not separated from pgd. freelb is better than finetune by +30.0 [+21.0, +39.0] points "
+        "(p <0.001), with +0.0 [−2.0, +2.0] points of clean accuracy and 1.0 times the training "
+        "time. pgd is also better than the baseline. dsrm is undecided against finetune"
     )
 
 
@@ -233,7 +242,7 @@ def test_the_latex_compiles_and_keeps_the_names(oddly_named, tmp_path):
     done = subprocess.run(["pdflatex", "-halt-on-error", source], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout[-1000:]
     assert r"\$x\_1\$ \& 50\% \textbackslash{}input\{\'{e}\} {[}U+4E2D{]}" in source.read_text()
-    assert r"\textbf{25.0 $\pm$ 0.0}" in source.read_text()
+    assert r"25.0 $\pm$ 0.0" in source.read_text()
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

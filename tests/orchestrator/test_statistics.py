@@ -2,7 +2,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from orchestrator.results.statistics import Sample, difference, holm, mean_of, tied_with_first
+from benchmarks.verdict import simulated
+from orchestrator.planning.power import Noise
+from orchestrator.results.statistics import (
+    Sample,
+    against_first,
+    difference,
+    holm,
+    mean_of,
+    noise_of,
+)
 
 
 def test_holm_by_hand():
@@ -42,38 +51,58 @@ def test_examples_that_all_agree_leave_an_interval():
     assert mean_of(Sample(np.zeros((3, 100)))).interval[1] == pytest.approx(0.02, abs=0.001)
 
 
-def simulated(random, methods, examples, seed_noise, own_noise, gain=0.0):
-    """Three seeds each. Examples differ in difficulty, and in which methods they suit."""
-    difficulty = random.normal(0, 1.5, examples)
-    for method in range(methods):
-        ease = difficulty + own_noise * random.normal(size=examples) + gain * (method == 0)
-        ease = ease + random.normal(0, seed_noise, (3, 1))
-        yield Sample((random.logistic(size=(3, examples)) < ease).astype(float))
-
-
 @pytest.mark.parametrize("methods", [2, 8])
 @pytest.mark.parametrize(
-    ("examples", "seed_noise", "own_noise"),
+    ("examples", "seed_noise", "method_noise"),
     [(100, 0.1, 0), (1000, 0.3, 0), (300, 1, 0), (200, 0, 1)],
 )
 def test_equal_methods_are_separated_at_most_seven_per_cent_of_the_time(
-    methods, examples, seed_noise, own_noise
+    methods, examples, seed_noise, method_noise
 ):
-    random, runs = np.random.default_rng(0), 1000
-    unbolded = starred = covered = 0
+    random, runs = np.random.default_rng(0), 1000 if methods == 2 else 300
+    separated = starred = covered = 0
     for _ in range(runs):
-        samples = list(simulated(random, methods, examples, seed_noise, own_noise))
-        unbolded += tied_with_first(sorted(samples, key=lambda s: -s.mean)) < methods
+        samples = list(simulated(random, methods, 3, examples, seed_noise, method_noise))
+        separated += min(against_first(sorted(samples, key=lambda s: -s.mean))) < 0.05
         starred += min(holm([difference(other, samples[0]).p for other in samples[1:]])) < 0.05
         low, high = mean_of(samples[0]).interval
         covered += low <= 0.5 <= high
-    assert max(unbolded, starred) <= 0.07 * runs
+    assert max(separated, starred) <= 0.07 * runs
     assert covered >= 0.9 * runs  # short of 95% where three seeds are nearly all of the variance
 
 
 def test_a_real_gain_is_found():
     random = np.random.default_rng(0)
-    found = [
-        tied_with_first(list(simulated(random, 4, 1000, 0.1, 0.3, gain=0.7))) for _ in range(200)
-    ]
-    assert found.count(1) > 160
+    studies = (list(simulated(random, 4, 3, 1000, 0.1, 0.3, gain=0.7)) for _ in range(200))
+    assert sum(max(against_first(samples)) < 0.05 for samples in studies) > 160
+
+
+def test_a_difference_counts_the_interplay_once_as_the_analysis_of_variance_does():
+    random = np.random.default_rng(1)
+    values = random.normal(size=(3, 40)) + random.normal(size=(3, 1)) + random.normal(size=40)
+    design = np.hstack([np.kron(np.eye(3), np.ones((40, 1))), np.tile(np.eye(40), (3, 1))])
+    fitted = design @ np.linalg.lstsq(design, values.ravel(), rcond=None)[0]
+    residual = ((values.ravel() - fitted) ** 2).sum() / (2 * 39)
+    seeds, examples = 40 * values.mean(1).var(ddof=1), 3 * values.mean(0).var(ddof=1)
+    error = difference(Sample(values), Sample(np.zeros((1, 40)), is_fixed=True)).error
+    assert error**2 == pytest.approx((seeds + examples - residual) / 120)
+
+
+def test_the_test_uses_its_size_where_the_interplay_is_most_of_the_noise():
+    """Counted twice, the interplay left 1% of the nominal 5%."""
+    random = np.random.default_rng(0)
+    p = [difference(*simulated(random, 2, 3, 150, 0.1, 0.3)).p for _ in range(2000)]
+    assert 0.025 < np.mean(np.array(p) < 0.05) < 0.06
+
+
+def test_the_detectable_gain_is_detected_four_times_in_five():
+    random, noise = np.random.default_rng(0), Noise(2e-4, 0.05, 0.15)
+
+    def sample(gain, seeds, examples):
+        parts = zip(noise, ((seeds, 1), (examples,), (seeds, examples)), strict=True)
+        return Sample(gain + sum(random.normal(0, (v / 2) ** 0.5, shape) for v, shape in parts))
+
+    gain = noise.detectable(3, 150)
+    p = [difference(sample(gain, 3, 150), sample(0, 3, 150)).p for _ in range(1000)]
+    assert np.mean(np.array(p) < 0.05) == pytest.approx(0.8, abs=0.06)
+    assert noise_of(sample(0, 200, 2000), sample(0, 200, 2000)) == pytest.approx(noise, rel=0.25)

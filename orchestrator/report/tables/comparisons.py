@@ -1,29 +1,39 @@
 """Intervals and differences from the baseline, as tables and as rows of `statistics.csv`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from evaluators import Metric
 from orchestrator.evaluations.display import Column
 from orchestrator.report.tables.table import GAP, Table, row_name
-from orchestrator.results.groups import ComparisonGroup
+from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import rank
 from orchestrator.results.statistics import Sample, mean_of
 
 STATISTICS_COLUMNS = (
     *("section", "method", "evaluation", "metric", "seeds", "examples", "mean", "low", "high"),
     *("baseline", "difference", "difference_low", "difference_high", "p_holm", "rank"),
+    "outcome",
 )
 
 
-def comparison_tables(group: ComparisonGroup) -> Iterator[Table]:
-    main = list(dict.fromkeys([group.headline, group.clean]))
-    others = [column for column in _columns(group) if column not in main]
-    # With one seed they would mostly be misread, so they stay out of the terminal.
-    shown = len(group.rows) > 1 and bool(rank(group, group.headline).top)
-    yield _table(group, "95% intervals, in points", main, shown)
-    if others:
-        yield _table(group, "95% intervals of the other columns, in points", others, False)
+def interval_tables(group: ComparisonGroup) -> Iterator[Table]:
+    """One for each column, so that none is too wide."""
+    for column in _columns(group):
+        ranking, rows = rank(group, column), []
+        for row, sample in ranking.samples.items():
+            mean = points(column.style, sample.mean, interval_of(group, column, sample))
+            compared = ["", "", "", ""]
+            if versus := ranking.differences.get(row):
+                gain = points(column.style, versus.estimate.value, versus.estimate.interval, True)
+                compared = [versus.against.name, gain, p_value(versus.p), versus.outcome]
+            rows.append([row_name(group, row), mean, *compared][: 6 if ranking.differences else 2])
+        if rows:
+            name = "model" if group.compares_checkpoints else "method"
+            header = [name, "mean", "against", "difference", "p", "outcome"][: len(rows[0])]
+            examples = group.examples(group.evaluations_in(column)[0])
+            caption = f"{column.label}: 95% intervals, on {examples}"
+            yield Table(caption, header, rows, in_terminal=False)
 
 
 def statistics_rows(group: ComparisonGroup) -> Iterator[dict[str, Any]]:
@@ -36,15 +46,44 @@ def statistics_rows(group: ComparisonGroup) -> Iterator[dict[str, Any]]:
         for row, sample in ranking.samples.items():
             compared: tuple[Any, ...] = (None,) * 5
             if comparison := ranking.differences.get(row):
-                other, estimate, p = comparison
+                other, estimate, p, *_ = comparison
                 compared = (other.name, estimate.value, *estimate.interval, p)
             place = ranking.excluded.get(row) or ("below" if ranking.top else None)
             if row in ranking.top:
-                place = "best" if row is ranking.top[0] else "tied"
+                place = "best" if row is ranking.winner else "tied"
             named = (group.title, row.name, name, column.metric, *sample.values.shape)
             interval = interval_of(group, column, sample)
-            values = (*named, sample.mean, *interval, *compared, place)
+            values = (
+                *named,
+                sample.mean,
+                *interval,
+                *compared,
+                place,
+                comparison and comparison.outcome,
+            )
             yield dict(zip(STATISTICS_COLUMNS, values, strict=True))
+
+
+def comparison_rows(group: ComparisonGroup) -> Iterator[dict[str, Any]]:
+    """The `comparisons` of `summary.json`."""
+    for column in _columns(group):
+        label = f"{group.scored_on}/{column.label}" if group.is_transfer else column.label
+        for row, (other, estimate, p, outcome, _) in rank(group, column).differences.items():
+            low, high = estimate.interval
+            yield identity_of(row) | {
+                "column": label,
+                "against": other.name,
+                "difference": estimate.value,
+                "low": low,
+                "high": high,
+                "p": p,
+                "outcome": outcome,
+            }
+
+
+def identity_of(row: GroupRow) -> dict[str, Any]:
+    """As `results.csv` names its cells, and `name` as the tables do."""
+    return {key: v for key, v in row.cell.columns.items() if key != "seed"} | {"name": row.name}
 
 
 def interval_of(group: ComparisonGroup, column: Column, sample: Sample) -> tuple[float, float]:
@@ -64,29 +103,3 @@ def p_value(p: float | None) -> str:
 
 def _columns(group: ComparisonGroup) -> list[Column]:
     return list(dict.fromkeys([*group.columns, group.headline]))
-
-
-def _table(
-    group: ComparisonGroup, caption: str, columns: Sequence[Column], in_terminal: bool
-) -> Table:
-    has_baseline = len(group.rows) > 1 and any(row.is_baseline for row in group.rows)
-    labels = ["mean", "− baseline", "p"] if has_baseline else ["mean"]
-    rows = []
-    for row in group.rows:
-        rows.append([row_name(group, row)])
-        for column in columns:
-            ranking = rank(group, column)
-            sample, comparison = ranking.samples.get(row), ranking.differences.get(row)
-            cells = [GAP, "", ""]
-            if sample:
-                cells[0] = points(column.style, sample.mean, interval_of(group, column, sample))
-            if comparison:
-                change = points(
-                    column.style, comparison.estimate.value, comparison.estimate.interval, True
-                )
-                cells[1:] = change, p_value(comparison.p)
-            rows[-1] += cells[: len(labels)]
-    groups = ["", *(column.label for column in columns for _ in labels)]
-    return Table(
-        caption, ["method", *labels * len(columns)], rows, 1, groups, in_terminal=in_terminal
-    )

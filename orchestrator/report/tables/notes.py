@@ -1,42 +1,33 @@
 """What stands under a group's tables: seeds, examples, settings, resources and flags."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from orchestrator.report.tables.overlap import overlap_notes
-from orchestrator.report.tables.table import GAP, Table
 from orchestrator.results.groups import ComparisonGroup
+from orchestrator.results.ranking import rank
 from trainers.tasks.summarisation import COUNTED
 
 
-def group_notes(group: ComparisonGroup, tables: Sequence[Table]) -> Iterator[str]:
-    yield from _seeds(group, any(table.bold for table in tables))
+def group_notes(group: ComparisonGroup) -> Iterator[str]:
+    yield from _seeds(group)
     yield from dict.fromkeys(note for evaluation in group.names for note in evaluation.notes(group))
     for column in group.columns:
-        if len({evaluation.threat for evaluation in group.evaluations_in(column)}) > 1:
+        if column != group.headline and not rank(group, column).is_comparable:
             yield f"! The rows face different attacks, so their {column.label} are not comparable."
     yield from overlap_notes(group)
     yield from dict.fromkeys(_training_counts(group))
-    if not all(scores.is_complete for scores in group.cells):
-        yield f"{GAP} marks a missing result, and (k/n) a mean over only k of n seeds."
     yield from _flags(group)
 
 
-def _seeds(group: ComparisonGroup, has_bold: bool) -> Iterator[str]:
+def _seeds(group: ComparisonGroup) -> Iterator[str]:
     seeds = dict.fromkeys(str(scores.planned.cell.seed) for scores in group.cells)
     if any(len(row.cells) > 1 for row in group.rows):
-        yield f"Mean ± standard deviation over seeds {', '.join(seeds)}."
+        yield f"Numbers are means over the seeds {', '.join(seeds)}."
     elif not group.compares_checkpoints:
         yield (
             f"One seed ({', '.join(seeds)}), so nothing shows how much of a difference is chance, "
             "and intervals cover the examples alone."
-        )
-    if has_bold:
-        sources = "the examples" if group.compares_checkpoints else "seeds and examples"
-        yield (
-            f"Bold (*) is the best and all tied with it, by t tests over {sources}, with Holm's "
-            "correction over a column's pairs. p is corrected over its differences from the "
-            "baseline."
         )
 
 
@@ -55,9 +46,10 @@ def _flags(group: ComparisonGroup) -> Iterator[str]:
                 general[f"! ({flag.name}) {flag.message}"] = None
             else:
                 by_flag[flag.name, flag.source].append((seed, flag.message))
+        compared = {flag.name for flag in row.flags}
         for (name, _), raised in by_flag.items():
             seeds = ", ".join(dict.fromkeys(str(seed) for seed, _ in raised))
             first = f"At seed {raised[0][0]}: " if len({text for _, text in raised}) > 1 else ""
-            which = f", seed {seeds}" if row.cell.trains else ""
+            which = f", seed {seeds}" if row.cell.trains and name not in compared else ""
             yield f"! {row.name}{which} ({name}): {first}{raised[0][1]}"
     yield from general

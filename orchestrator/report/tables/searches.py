@@ -2,7 +2,9 @@
 
 import uuid
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 from urllib.parse import quote
 
@@ -11,6 +13,11 @@ from orchestrator.planning.searches import Search
 from orchestrator.report.tables.table import GAP, Table
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from search_spaces import NoResult, Result
+
+TERMS = (
+    "too low: trials below the floor on the clean score, or collapsed. objective and clean: the "
+    "winner's scores on validation."
+)
 
 
 def searches_in(group: ComparisonGroup) -> dict[GroupRow, Search]:
@@ -31,10 +38,10 @@ def search_table(searches: Mapping[GroupRow, Search]) -> Table:
         count = str(done) if search.is_finished else f"{done}/{search.settings.trials}"
         rows.append([row.name, chosen, count, str(len(search.causes)), str(barred), *numbers])
     header = ["method", "chosen", "trials", "failed", "too low", "objective", "clean"]
-    return Table("Search, on the validation split", header, rows, name_columns=2)
+    return Table("Search, on the validation split", header, rows, name_columns=2, notes=[TERMS])
 
 
-def search_notes(searches: Mapping[GroupRow, Search]) -> Iterator[str]:
+def search_notes(group: ComparisonGroup, searches: Mapping[GroupRow, Search]) -> Iterator[str]:
     for search in list(searches.values())[:1]:
         floor = "not yet known" if search.floor is None else f"{search.floor:.3f}"
         if search.reference and (untuned := search.reference.clean_quality) is not None:
@@ -46,6 +53,21 @@ def search_notes(searches: Mapping[GroupRow, Search]) -> Iterator[str]:
     for row, search in searches.items():
         spans = (f"{name} {span}" for name, span in search.template.space.items())
         yield f"{row.name} searched {'; '.join(spans)}."
+    fresh = []
+    for row, search in searches.items():
+        others = [
+            scores for scores in row.cells if scores.planned.cell.seed != search.template.seed
+        ]
+        if others != row.cells and (
+            seeds := group.numbers(replace(row, cells=others), group.headline)
+        ):
+            fresh.append(f"{row.name} {100 * fmean(seeds):.1f}")
+    if fresh:
+        yield (
+            "The run that won a search is one of its row's seeds, which may flatter it. Without "
+            f"that run, {group.headline.label} is: {', '.join(fresh)}. `search.training_seed` "
+            "avoids this."
+        )
 
 
 def trial_states(search: Search) -> Iterator[tuple[int, dict[str, Any], dict[str, float]]]:

@@ -22,6 +22,8 @@ class Table:
     bold: set[tuple[int, int]] = field(default_factory=set)
     in_terminal: bool = True
     across_datasets: bool = False
+    notes: Sequence[str] = ()
+    """What its terms and marks mean, printed right under it."""
 
     @property
     def flat_header(self) -> list[str]:
@@ -63,10 +65,34 @@ def group_table(group: ComparisonGroup, layout: Layout) -> Table:
                 f" ({len(values)}/{len(row.cells)})" if 0 < len(values) < len(row.cells) else ""
             )
             rows[-1].append(mean_and_spread(shown, style.scale, style.digits) + partial)
-            if row in rank(group, column).top:
+            if row in rank(group, column).bold:
                 bold.add((index, position))
-    header = ["model" if group.compares_checkpoints and len(group.rows) > 1 else "method"]
+    header = ["model" if group.compares_checkpoints else "method"]
     header += [column.label for column in columns]
     headings = ["", *(column.heading for column in columns)]
-    flags = layout.in_terminal, layout.across_datasets
-    return Table(layout.caption, header, rows, 1, headings if any(headings) else [], bold, *flags)
+    return Table(
+        *(layout.caption, header, rows, 1, headings if any(headings) else [], bold),
+        in_terminal=layout.in_terminal,
+        across_datasets=layout.across_datasets,
+        notes=[*layout.notes, *_marks(group, layout, bool(bold))],
+    )
+
+
+def _marks(group: ComparisonGroup, layout: Layout, has_bold: bool) -> list[str]:
+    """The meaning of each mark that the table uses."""
+    counts = [
+        (len(group.numbers(row, column)), len(row.cells), column.spread)
+        for row in group.rows
+        for column in layout.columns
+    ]
+    has_baseline = any(row.is_baseline for row in group.rows)
+    beaten = "the baseline, or than all others" if has_baseline else "all others"
+    marks = {
+        "± standard deviation over the seeds": any(k > 1 and spread for k, _, spread in counts),
+        f"bold (*) significantly better than {beaten}": has_bold,
+        "! flagged in the notes": any(row_name(group, row) != row.name for row in group.rows),
+        f"{GAP} no result": any(k == 0 for k, _, _ in counts),
+        "(k/n) only k of n seeds": any(0 < k < n for k, n, _ in counts),
+    }
+    used = [meaning for meaning, is_used in marks.items() if is_used]
+    return [f"Marks: {'; '.join(used)}."] if used else []

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from orchestrator.report.tables.comparisons import interval_of, p_value, points
-from orchestrator.report.tables.layouts import SECONDS
+from orchestrator.report.tables.training import SECONDS
+from orchestrator.results.advice import what_would_decide
 from orchestrator.results.groups import ComparisonGroup, GroupRow
-from orchestrator.results.ranking import Ranking, rank
-from orchestrator.results.statistics import ALPHA, Sample, difference
+from orchestrator.results.ranking import Ranking, leader, rank
+from orchestrator.results.statistics import difference
 
 MAX_NAMED = 6
 
@@ -16,94 +17,118 @@ def verdict(group: ComparisonGroup) -> str:
     return " ".join(_sentences(group, rank(group, group.headline)))
 
 
-def leader(group: ComparisonGroup) -> GroupRow | None:
-    """The best by the headline. A masked model leads only if no honest one is tied with it."""
-    top = rank(group, group.headline).top
-    return next((row for row in top if not _has(group, row, "masked")), next(iter(top), None))
+def measure_of(group: ComparisonGroup) -> str:
+    """Such as `accuracy under textfooler`."""
+    return group.hardest.phrase.format(metric=group.headline.style.label, name=group.headline.label)
+
+
+def listed(names: Sequence[str]) -> str:
+    if len(names) > MAX_NAMED:
+        names = [*names[: MAX_NAMED - 1], f"{len(names) - MAX_NAMED + 1} others"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 
 def _sentences(group: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
-    measure, best = _measure(group), leader(group)
     if not all(scores.is_complete for scores in group.cells):
         yield "Some results are missing, so this is provisional."
-    if best:
-        yield from _about_the_best(group, ranking, best, measure)
+    if any(group.has_flag(row, "not_comparable") for row in group.rows):
+        yield "No winner: the rows did not face the same tests, so they are not comparable."
     elif len(ranking.ranked) == 1:
-        (row,) = ranking.ranked
-        sample = ranking.samples[row]
-        yield f"{row.name} has {measure} of {_per_cent(group, sample)}."
+        yield f"{ranking.ranked[0].name} has {_score(group, ranking.ranked[0])}."
+    elif best := leader(group):
+        if ranking.winner:
+            yield f"{best.name} is best, with {_score(group, best)}."
+        else:
+            rivals = [row.name for row in ranking.top if row is not best]
+            close = f", and is not separated from {listed(rivals)}" if rivals else ""
+            yield f"No single winner: {best.name} has {_score(group, best)}{close}."
+        yield from _gains(group, ranking, best)
+        yield from _open_questions(group, ranking)
+        if group.hardest.steers_by_scores and group.has_flag(best, "miscalibrated"):
+            yield f"{best.name} is miscalibrated and was not audited, so this may be an illusion."
     elif ranking.ranked:
         means = [100 * ranking.samples[row].mean for row in ranking.ranked]
         yield (
-            f"With one seed no method can be named the winner: they have {measure} of "
+            f"With one seed no method can be named the winner: their {measure_of(group)} is "
             f"{min(means):.1f} to {max(means):.1f}%. Run at least three seeds."
         )
     if ranking.excluded:
         barred = [f"{row.name} ({flag})" for row, flag in ranking.excluded.items()]
-        yield f"Not ranked: {_listed(barred)}."
-    if masked := [row.name for row in group.rows if _has(group, row, "masked")]:
-        yield f"The audit found that {_listed(masked)} looked more robust than is so."
+        yield f"Not ranked: {listed(barred)}."
+    if masked := [row.name for row in group.rows if group.has_flag(row, "masked")]:
+        yield f"The audit found that {listed(masked)} looked more robust than is so."
 
 
-def _about_the_best(
-    group: ComparisonGroup, ranking: Ranking, best: GroupRow, measure: str
-) -> Iterator[str]:
-    sample, tied = ranking.samples[best], [row.name for row in ranking.top if row is not best]
-    value = f"{measure} of {_per_cent(group, sample)}"
-    if not tied:
-        yield f"{best.name} is best, with {value}."
-    else:
-        yield f"No single winner: {best.name} has {value}, and is tied with {_listed(tied)}."
-
-    found = ranking.differences.get(best)
-    others = sorted(set(ranking.ranked) - {best}, key=lambda row: -ranking.samples[row].mean)
-    other = found.against if found else next(iter(others), None)
-    if best.is_baseline:
-        yield "No method is shown to beat that baseline."
-    elif other:
-        gain = difference(sample, ranking.samples[other])
-        test = ""
-        if found and found.p is not None:
-            judged = "more than chance" if found.p < ALPHA else "which may be chance"
-            test = f", {judged} (p {'' if found.p < 0.001 else '= '}{p_value(found.p)})"
-        margin = points(group.headline.style, gain.value, gain.interval, signed=True)
-        yield f"That is {margin} points against {other.name}{test}."
-        if costs := list(_costs(group, best, other)):
-            yield f"It comes with {' and '.join(costs)}."
-    if group.hardest.steers_by_scores and _has(group, best, "miscalibrated"):
-        yield f"{best.name} is miscalibrated and was not audited, so this may be an illusion."
+def _gains(group: ComparisonGroup, ranking: Ranking, best: GroupRow) -> Iterator[str]:
+    better = _with_outcome(ranking, "better")
+    if better:
+        first, *others = sorted(better, key=lambda row: row is not best)
+        other, gain, p, *_ = ranking.differences[first]
+        test = f"p {'' if p is not None and p < 0.001 else '= '}{p_value(p)}"
+        shown = points(group.headline.style, gain.value, gain.interval, signed=True)
+        yield (
+            f"{first.name} is better than {other.name} by {shown} points ({test})"
+            f"{_costs(group, first, other)}."
+        )
+        if others:
+            yield f"{_are(others)} also better than the baseline."
+    elif ranking.has_baseline:
+        if not ranking.winner:
+            yield f"No method is shown to beat {_reference(ranking)}."
+    elif ranking.winner:
+        second = ranking.ranked[1]
+        gain = difference(ranking.samples[best], ranking.samples[second])
+        shown = points(group.headline.style, gain.value, gain.interval, signed=True)
+        yield f"That is {shown} points against {second.name}{_costs(group, best, second)}."
+    if not (ranking.winner and not better) and (worse := _with_outcome(ranking, "worse")):
+        yield f"{_are(worse)} worse than {_reference(ranking)}."
 
 
-def _costs(group: ComparisonGroup, best: GroupRow, other: GroupRow) -> Iterator[str]:
-    clean = group.clean
-    own, theirs = group.sample(best, clean), group.sample(other, clean)
-    if own and theirs and clean != group.headline:
-        change = difference(own, theirs)
-        shown = points(clean.style, change.value, change.interval, True)
-        yield f"{shown} points of clean {clean.style.label}"
-    seconds = [group.numbers(row, SECONDS) for row in (best, other)]
+def _open_questions(group: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
+    reference = _reference(ranking)
+    if equivalent := _with_outcome(ranking, "equivalent"):
+        margin = f"{100 * group.margin:g}"
+        yield f"{_are(equivalent)} equivalent to {reference}, within ±{margin} points."
+    if undecided := _with_outcome(ranking, "undecided"):
+        row = max(undecided, key=lambda row: ranking.differences[row].estimate.interval[1])
+        low, high = (100 * end for end in ranking.differences[row].estimate.interval)
+        name = row.name if len(undecided) > 1 else "it"
+        possible = f"{high:.1f} points better" if high > 0 else f"{-low:.1f} points worse"
+        yield (
+            f"{_are(undecided)} undecided against {reference}: {name} may still be up to "
+            f"{possible}. {what_would_decide(group, ranking, row)}"
+        )
+
+
+def _with_outcome(ranking: Ranking, outcome: str) -> list[GroupRow]:
+    compared = ((row, ranking.differences.get(row)) for row in ranking.ranked)
+    return [row for row, c in compared if c and c.outcome == outcome and not c.voided_by]
+
+
+def _reference(ranking: Ranking) -> str:
+    names = {comparison.against.name for comparison in ranking.differences.values()}
+    return names.pop() if len(names) == 1 else "the baseline"
+
+
+def _are(rows: Sequence[GroupRow]) -> str:
+    return f"{listed([row.name for row in rows])} {'are' if len(rows) > 1 else 'is'}"
+
+
+def _costs(group: ComparisonGroup, row: GroupRow, other: GroupRow) -> str:
+    costs, clean = [], group.clean
+    first, second = group.sample(row, clean), group.sample(other, clean)
+    if first and second and clean != group.headline:
+        change = difference(first, second)
+        shown = points(clean.style, change.value, change.interval, signed=True)
+        costs.append(f"{shown} points of clean {clean.style.label}")
+    seconds = [group.numbers(each, SECONDS) for each in (row, other)]
     if all(seconds) and fmean(seconds[1]):
-        yield f"{fmean(seconds[0]) / fmean(seconds[1]):.1f} times the training time"
+        costs.append(f"{fmean(seconds[0]) / fmean(seconds[1]):.1f} times the training time")
+    return f", with {' and '.join(costs)}" if costs else ""
 
 
-def _measure(group: ComparisonGroup) -> str:
-    phrase = group.hardest.phrase.format(
-        metric=group.headline.style.label, name=group.headline.label
-    )
-    return f"{'an' if phrase[0] in 'aeiou' else 'a'} {phrase}"
-
-
-def _per_cent(group: ComparisonGroup, sample: Sample) -> str:
-    return points(
-        group.headline.style, sample.mean, interval_of(group, group.headline, sample)
-    ).replace(" [", "% [")
-
-
-def _has(group: ComparisonGroup, row: GroupRow, name: str) -> bool:
-    return any(flag.name == name for _, flag in group.flags(row))
-
-
-def _listed(names: Sequence[str]) -> str:
-    if len(names) > MAX_NAMED:
-        names = [*names[: MAX_NAMED - 1], f"{len(names) - MAX_NAMED + 1} others"]
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
+def _score(group: ComparisonGroup, row: GroupRow) -> str:
+    column, measure = group.headline, measure_of(group)
+    sample = rank(group, column).samples[row]
+    value = points(column.style, sample.mean, interval_of(group, column, sample))
+    return f"{'an' if measure[0] in 'aeiou' else 'a'} {measure} of {value.replace(' [', '% [')}"
