@@ -7,6 +7,7 @@ from evaluators.clean import classify, summarise
 from evaluators.defences import DEFENCES, Defence
 from evaluators.evaluation import Evaluation, Metric
 from evaluators.inference.victim import Victim
+from evaluators.llms import Endpoint, EndpointClassifier, EndpointSummariser, PromptedClassifier
 from evaluators.perturbations import PERTURBATIONS, Perturbation, Perturber
 from evaluators.protocols import Classifier, Document, Example, Record, Summariser
 
@@ -21,11 +22,15 @@ __all__ = [
     "Classifier",
     "Defence",
     "Document",
+    "Endpoint",
+    "EndpointClassifier",
+    "EndpointSummariser",
     "Evaluation",
     "Example",
     "Metric",
     "Perturbation",
     "Perturber",
+    "PromptedClassifier",
     "Recipe",
     "Record",
     "Resources",

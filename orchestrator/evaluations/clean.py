@@ -77,7 +77,8 @@ class CleanEvaluation(OnCleanText):
 
     def score(self, job: Job, read: Reader) -> Score:
         records = read(job)
-        metrics = classification_metrics(records) | calibration_metrics(records)
+        metrics = classification_metrics(records, job.target.no_answer)
+        metrics |= calibration_metrics(records)
         flags = [*_class_flags(records, job.target.labels, metrics), *self.leakage()]
         values = {"accuracy": correctness(records), "prediction": column(records, "prediction")}
         return Score(metrics, values, flags)

@@ -41,7 +41,7 @@ class Job(Protocol):
 class EvaluationContext:
     def __init__(self, store: Store, device: str, pulse: Callable[[], None]) -> None:
         self.store, self.pulse, self._device = store, pulse, device
-        self.models = LoadedTargets(store, device)
+        self.models = LoadedTargets(store, device, pulse)
         self._paths, self._path = self.models.resources.paths, self.models.resources.resource
         self.rows = lru_cache(4)(self._rows)
         self.certified_rows = lru_cache(2)(self._certified_rows)

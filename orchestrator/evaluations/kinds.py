@@ -2,6 +2,7 @@
 
 from orchestrator.common.errors import InputError
 from orchestrator.evaluations import (
+    answers,
     attacks,
     attention,
     audit,
@@ -25,6 +26,7 @@ KINDS = (
     perturbed.plan,
     consistency.plan,
     attention.plan,
+    answers.plan,
     custom.plan,
     fixed_sets.plan,
     paper_score.plan,

@@ -156,8 +156,9 @@ class Driver:
         return self._names[self._cells[key][0]]
 
     def _queue(self, cell: PlannedCell, jobs: list[OpenJob], late: bool) -> None:
-        resources = cell.cell.resources
-        kind = ActorKind(self._capacity.requests(resources)[1], resources.silence_seconds)
+        resources, server = cell.cell.resources, cell.untrained.server
+        request = self._capacity.requests(resources)[1]
+        kind = ActorKind(request, resources.silence_seconds, server.address if server else "")
         self._scheduler.add(
             (each for each in jobs if late or not each.job.evaluation.is_late), kind
         )

@@ -78,7 +78,10 @@ class ActorPool:
 
         starting = Counter(a.kind for a in self._actors if a.call and not a.shard)
         for kind, shards in self._queue.waiting().items():
-            for _ in range(room.slots(kind.request, shards - starting[kind])):
+            more = shards - starting[kind]
+            if kind.server:
+                more = int(all(actor.kind.server != kind.server for actor in self._actors))
+            for _ in range(room.slots(kind.request, more)):
                 self._start(kind)
 
     def close(self) -> None:

@@ -15,6 +15,8 @@ from orchestrator.planning.pending import OpenJob
 class ActorKind(NamedTuple):
     request: ResourceRequest
     silence_seconds: float
+    server: str = ""
+    """The address that its models are served at. Only one actor at a time works with each."""
 
 
 @dataclass(frozen=True, eq=False)

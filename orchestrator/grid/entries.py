@@ -29,10 +29,29 @@ class Entry(Generic[Value]):
 def model_entries(checker: Checker, items: Sequence[Any]) -> list[Entry[ModelEntry | ModelSource]]:
     entries: list[Entry[ModelEntry | ModelSource]] = []
     for layer in _layers(checker, ("models",), items, "path"):
-        kind: Any = next((cls for key, cls in SOURCES.items() if key in layer.values), ModelEntry)
-        if model := checker.one(kind, layer):
+        if kind := next((cls for key, cls in SOURCES.items() if key in layer.values), None):
+            entries += _swept_sources(checker, kind, layer)
+        elif "://" in str(layer.values.get("path")):
+            form = "{endpoint: http://127.0.0.1:8000/v1, model: ..., prompt: ..., answers: ...}"
+            checker.report(layer.location, f"a model behind an address is given as {form}.")
+        elif "answers" in layer.values:
+            checker.report(layer.location, "has `answers`, so it needs a `prompt` too.")
+        elif model := checker.one(ModelEntry, layer):
             entries.append(Entry(model.display or model.name, model.name, layer.location, model))
     return _with_distinct_names(checker, entries)
+
+
+def _swept_sources(
+    checker: Checker, kind: type[ModelSource], layer: Layer
+) -> Iterator[Entry[ModelSource]]:
+    """Points that would share a name are told apart by position, as in `my-llm prompt 2`."""
+    points = checker.swept(kind, layer)
+    names = [source.display or source.name for _, source in points]
+    for name, (point, source) in zip(names, points, strict=True):
+        namesakes = [other for n, (other, _) in zip(names, points, strict=True) if n == name]
+        varying = [key for key in point if any(other[key] != point[key] for other in namesakes)]
+        numbers = (f"{key} {layer.values[key].index(point[key]) + 1}" for key in varying)
+        yield Entry(" ".join([name, *numbers]), source.name, layer.location, source)
 
 
 def dataset_entries(

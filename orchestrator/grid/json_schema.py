@@ -33,7 +33,11 @@ def grid_schema(catalogue: Catalogue) -> Schema:
         "anyOf": [presets, TEXT, _settings(schema.DatasetEntry, columns | labels)]
     }
     definitions["model"] = {
-        "anyOf": [TEXT, _settings(schema.ModelEntry, labels), *map(_settings, SOURCES.values())]
+        "anyOf": [
+            TEXT,
+            _settings(schema.ModelEntry, labels),
+            *(_settings(source, sweeps=True) for source in SOURCES.values()),
+        ]
     }
     definitions["training"] = _settings(TrainingSettings, sweeps=True, ranges=True)
     listed = {key: _listed(_defined_as(kind)) for kind, key in LISTS.items()}

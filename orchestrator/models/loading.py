@@ -12,8 +12,10 @@ from cachetools import LRUCache
 from safetensors.torch import load as load_tensors
 
 from evaluators.inference.victim import Victim
+from orchestrator.common.errors import InputError
 from orchestrator.common.machine import free_memory
 from orchestrator.models.pretrained import Pretrained
+from orchestrator.models.replies import StoredReplies, store_gives
 from orchestrator.models.shipping import Locator
 from orchestrator.models.sourced import SourcedModel
 from orchestrator.models.units import ModelRef
@@ -35,8 +37,10 @@ class LoadedTargets:
     Always from the saved files, so that what is scored is what was stored.
     """
 
-    def __init__(self, store: Store, device: str) -> None:
-        self._store, self._device = store, device
+    def __init__(self, store: Store, device: str, pulse: Callable[[], None] = lambda: None) -> None:
+        self._store, self._device, self._pulse = store, device, pulse
+        self._replies: dict[str, StoredReplies] = {}
+        self._failures: dict[str, Exception] = {}
         self._held: LRUCache[Any, tuple[Any, int]] = LRUCache(HELD_BYTES, lambda entry: entry[1])
         self.resources = Locator(store)
         """For the word lists and models that evaluations lean on."""
@@ -56,9 +60,17 @@ class LoadedTargets:
         )
 
     def check_inputs(self, target: ModelRef) -> None:
-        """Raise if a local file has changed under this model, or under a resource in use."""
+        """Raise if its results must not be stored: its server has failed, or a local file has
+        changed under it or under a resource in use. A server's replies are stored in any case."""
+        for replies in self._replies.values():
+            replies.save()
+        self._raise_failure(target)
         self._locators[target.key].check()
         self.resources.check()
+
+    def _raise_failure(self, target: ModelRef) -> None:
+        if failure := self._failures.get(target.model.identity):
+            raise InputError(str(failure)) from None
 
     def _defended(self, target: ModelRef, classifier: Any) -> Victim:
         for defence in target.defences:
@@ -67,6 +79,7 @@ class LoadedTargets:
         return Victim.of(classifier)
 
     def _hold(self, target: ModelRef, for_noise: bool, usable: Callable[[Any], Any]) -> Any:
+        self._raise_failure(target)
         key = target.key, for_noise
         if key not in self._held:
             if self._held.currsize > HELD_BYTES / 2:  # make room before loading, not after
@@ -82,8 +95,7 @@ class LoadedTargets:
     def _load(self, target: ModelRef, for_noise: bool) -> Any:
         model, locate = target.model, self._locators[target.key].path
         if isinstance(model, SourcedModel):
-            paths = {name: locate(part) for name, part in model.inputs.items()}
-            return model.entry.load(Loading(paths, model.gives, target.max_length, self._device))
+            return self._load_source(model, target)
         options: dict[str, Any] = {"max_length": target.max_length, "device": self._device}
         options |= model.trust
         with tempfile.TemporaryDirectory() as scratch:
@@ -100,6 +112,25 @@ class LoadedTargets:
             # Adapters stay in float32 anyway; in whole weights, bfloat16 would round the noise.
             bf16 = target.bf16 and not (for_noise and base_of(path) is None)
             return Summariser.load(path, instruction=target.instruction, bf16=bf16, **options)
+
+    def _load_source(self, model: SourcedModel, target: ModelRef) -> Any:
+        replies, locate = None, self._locators[target.key].path
+        if server := model.entry.server:
+            store_gives(self._store, model.identity, model.gives)
+            if server.replies not in self._replies:
+                self._replies[server.replies] = StoredReplies(self._store, server.replies)
+            replies = self._replies[server.replies]
+        loading = Loading(
+            {name: locate(part) for name, part in model.inputs.items()},
+            model.gives,
+            target.max_length,
+            self._device,
+            self._pulse,
+            model.secret,
+            replies,
+            partial(self._failures.__setitem__, model.identity),
+        )
+        return model.entry.load(loading)
 
     def _prior(self, target: ModelRef, loaded: Any) -> dict[str, Any]:
         folder = str(target.checkpoint).rpartition("/")[0]

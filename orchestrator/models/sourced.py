@@ -17,7 +17,12 @@ class SourcedModel:
     inputs: dict[str, Pretrained | LocalFile]
     gives: Gives = "scores"
     config: dict[str, Any] = field(default_factory=dict)
-    revision: None = None
+    secret: str | None = field(default=None, repr=False)
+
+    @property
+    def revision(self) -> str | None:
+        """Of the Hub model that it rests on."""
+        return getattr(next(iter(self.inputs.values()), None), "revision", None)
 
     @property
     def source(self) -> str:

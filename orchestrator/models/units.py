@@ -11,6 +11,7 @@ from orchestrator.grid.components import Component
 from orchestrator.models.local_files import LocalFile
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.sourced import Model, SourcedModel
+from orchestrator.sources.base import ModelSource, Server
 from orchestrator.store.store import TrainedCell
 from trainers import TrainingSettings
 from trainers.loop import LOOP_VERSION
@@ -132,6 +133,19 @@ class ModelRef:
         for defence in self.defences:
             gives = "labels" if gives == "labels" else defence.instance.gives
         return gives
+
+    @property
+    def source(self) -> ModelSource | None:
+        return self.model.entry if isinstance(self.model, SourcedModel) else None
+
+    @property
+    def server(self) -> Server | None:
+        return self.source.server if self.source else None
+
+    @property
+    def no_answer(self) -> int | None:
+        """The output that says that there was no answer, if it has one."""
+        return len(self.labels) - 1 if self.source and self.source.no_answer else None
 
     @property
     def undefended(self) -> "ModelRef":

@@ -9,6 +9,7 @@ from orchestrator.data.dataset import Dataset
 from orchestrator.planning.estimates import estimate
 from orchestrator.planning.pending import PendingWork, downloads_of
 from orchestrator.planning.power import detectable_gains
+from orchestrator.planning.requests import estimate_requests, request_notes
 from orchestrator.planning.study import Study
 from orchestrator.planning.truncation import truncated_shares
 
@@ -19,7 +20,7 @@ def describe_plan(study: Study) -> dict[str, Any]:
         pending.unevaluated, "trained"
     )
     states |= {cell: "missing" for cell in study.cells if cell.cell.awaits_search}
-    truncated = truncated_shares(study)
+    truncated, requests = truncated_shares(study), estimate_requests(study, pending)
     return {
         "name": study.grid.name,
         "out": str(study.out),
@@ -37,7 +38,8 @@ def describe_plan(study: Study) -> dict[str, Any]:
         "trials": study.trial_count,
         "estimate": estimate(study, pending),
         "downloads": downloads_of([c for c in study.cells if c in states], fetch=False),
-        "notes": study.notes,
+        "requests": requests,
+        "notes": [*study.notes, *request_notes(requests)],
     }
 
 

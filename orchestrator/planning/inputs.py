@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from evaluators.attacks import ResourceError
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, read_synonyms
-from evaluators.protocols import Text
+from evaluators.protocols import Gives, Text
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
@@ -21,6 +21,7 @@ from orchestrator.data.rows import Rows
 from orchestrator.grid.schema import DatasetEntry, ModelEntry
 from orchestrator.models.local_files import LocalFile, content_key, pin_file, pin_folder
 from orchestrator.models.pretrained import Pretrained, find_pretrained
+from orchestrator.models.replies import stored_gives
 from orchestrator.models.shipping import Locator, download_content
 from orchestrator.models.sourced import SourcedModel
 from orchestrator.models.units import Resource
@@ -56,15 +57,16 @@ class Inputs:
     def pretrained(self, **entry: Any) -> Pretrained:
         return self.model(ModelEntry(**entry))
 
-    def sourced(self, entry: ModelSource, texts: Sequence[Text], locator: Locator) -> SourcedModel:
-        model = SourcedModel(entry, entry.inputs(self))
+    def sourced(self, entry: ModelSource, texts: Sequence[Text], store: Store) -> SourcedModel:
+        model = SourcedModel(entry, entry.inputs(self), secret=self._secret(entry))
 
         def paths() -> dict[str, Path]:
-            return {name: locator.path(part) for name, part in model.inputs.items()}
+            return {name: Locator(store).path(part) for name, part in model.inputs.items()}
 
-        return replace(
-            model, gives=self._once("gives", model.identity, lambda: entry.gives(paths, texts))
-        )
+        def find() -> Gives:
+            return stored_gives(store, model.identity) or entry.gives(paths, texts)
+
+        return replace(model, gives=self._once("gives", model.identity, find))
 
     def synonyms(self, name: str) -> LocalFile:
         def find() -> LocalFile:
@@ -128,6 +130,9 @@ class Inputs:
 
         return {name: plain(found) for name, found in self._found.items()}
 
+    def _secret(self, entry: ModelSource) -> str | None:
+        return entry.secret()
+
     def _once(self, kind: str, given: object, find: Callable[[], Found]) -> Found:
         name = f"{kind} {json.dumps(given, sort_keys=True)}"
         if name not in self._found:
@@ -144,6 +149,9 @@ class RecordedInputs(Inputs):
     ) -> None:
         super().__init__(resolve, pins, Identities(store))
         self._record, self._store = record, store
+
+    def _secret(self, entry: ModelSource) -> None:
+        """Reading a study asks no server."""
 
     def _find(self, kind: str, name: str, find: Callable[[], Any]) -> Any:
         if (plain := self._record.get(name)) is None and kind == "download":  # in release 0.1

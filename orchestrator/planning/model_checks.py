@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.common.errors import InputError
+from orchestrator.common.keys import changed_settings
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.tables import fold
 from orchestrator.grid.cells import Cell
 from orchestrator.models.heads import is_classifier, match_classes, output_names
 from orchestrator.models.sourced import Model, SourcedModel
-from orchestrator.sources import ModelSource
+from orchestrator.sources.base import ModelSource, Task, can_generate
 from trainers.methods import Setup
 from trainers.methods.base import reason_against
 from trainers.settings import SUMMARISATION
@@ -26,7 +27,7 @@ def output_labels(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> tu
         return ()
     if isinstance(entry, ModelSource):
         if matched := match_classes(entry.classes, dataset):
-            return matched
+            return (*matched, entry.no_answer) if entry.no_answer else matched
         raise InputError(
             f"the classes of {cell.model.display} are {entry.classes}, and those of "
             f"{cell.dataset.display} are {list(dataset.labels)}. Give them the same names."
@@ -38,10 +39,11 @@ def output_labels(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> tu
     if cell.trains and not entry.labels:
         return dataset.labels
     if not is_classifier(config):
+        asked = ", or give it a `prompt` and `answers`" if can_generate(config) else ""
         raise InputError(
             f"{cell.model.display} has no trained classification head, so "
             + ("`labels` names nothing." if cell.trains else "`none` would score random weights.")
-            + " Train it with a method such as finetune."
+            + f" Train it with a method such as finetune{asked}."
         )
     raise InputError(
         f"the outputs of {cell.model.display} are named {output_names(config, entry.labels)}, and "
@@ -70,11 +72,7 @@ def check_fit(cell: Cell, pretrained: Model, dataset: Dataset) -> None:
             "the pair."
         )
     if isinstance(pretrained, SourcedModel):
-        if cell.trains or dataset.task == SUMMARISATION:
-            raise InputError(
-                f"{cell.model.display} is a classifier that only the method `none` can score. "
-                f"`exclude` it for {cell.method.display if cell.trains else cell.dataset.display}."
-            )
+        _check_source(cell, pretrained.entry, dataset)
         return
     if pretrained.base and cell.trains:
         raise InputError(
@@ -103,10 +101,23 @@ def check_fit(cell: Cell, pretrained: Model, dataset: Dataset) -> None:
         )
 
 
+def _check_source(cell: Cell, source: ModelSource, dataset: Dataset) -> None:
+    model, settings = cell.model.display, cell.scoring.settings
+    if cell.trains:
+        raise InputError(
+            f"{model} is a model that only the method `none` can score. `exclude` it for "
+            f"{cell.method.display}."
+        )
+    generation = [*changed_settings(settings.decoding, "decoding.")]
+    generation += ["training.instruction"] if cell.training.instruction else []
+    generation += ["attention_shift"] if settings.attention_shift else []
+    classes = () if dataset.task == SUMMARISATION else dataset.labels
+    source.check(Task(model, cell.dataset.display, classes, dataset.is_pairs, generation))
+
+
 def _check_generator(cell: Cell, config: Mapping[str, Any], limit: int) -> None:
-    heads = config.get("architectures") or ["ForCausalLM"]
     has_encoder = config.get("is_encoder_decoder")
-    if not has_encoder and not any(head.endswith(("ForCausalLM", "LMHeadModel")) for head in heads):
+    if not can_generate(config):
         raise InputError(
             f"{cell.dataset.display} has summaries, and {cell.model.display} cannot generate text. "
             "Use an encoder-decoder or a decoder-only model, or `exclude` the pair."

@@ -12,7 +12,6 @@ from orchestrator.grid.cells import Cell
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry, ModelEntry
-from orchestrator.models.shipping import Locator
 from orchestrator.models.sourced import Model
 from orchestrator.planning.cells import CellPlanner, PlannedCell, with_late_evaluations
 from orchestrator.planning.checks import validate_checks
@@ -144,7 +143,7 @@ def prepare_study(
                 models[model.display] = inputs.model(model.value)
             elif dataset := datasets.get(first_datasets[model].display):
                 texts = [row.text for row in dataset.splits["test"].rows[:PROBED_TEXTS]]
-                models[model.display] = inputs.sourced(model.value, texts, Locator(store))
+                models[model.display] = inputs.sourced(model.value, texts, store)
     checker.stop_if_faulty()
     precision = partial(pins.gpu_precision, gpu_precision)
     planner = CellPlanner(grid, inputs, datasets, models, precision, test_sets)

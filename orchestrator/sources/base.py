@@ -1,13 +1,14 @@
 """The interface of a model source: an entry under `models` that only the method `none` scores."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from evaluators.protocols import Classifier, Gives, Text
+from evaluators.protocols import Gives, Text
+from orchestrator.common.errors import InputError
 
 Name = Annotated[str, Field(min_length=1)]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
@@ -32,6 +33,34 @@ class Loading(NamedTuple):
     gives: Gives
     max_length: int
     device: str
+    heartbeat: Callable[[], None] = lambda: None
+    """To be called now and then during long work, or the worker is taken to have hung."""
+    secret: str | None = None
+    replies: MutableMapping[str, Any] | None = None
+    """For a source with a `server`: what is put here is kept in the store."""
+    on_failure: Callable[[Exception], None] = lambda _: None
+    """For a fault that is no example's. The work under way then fails, and none of it is scored."""
+
+
+class Server(NamedTuple):
+    """Only one actor at a time works with an address, so its limits hold for the whole cluster."""
+
+    address: str
+    replies: str
+    """The key under which the store keeps them."""
+    max_requests: int
+
+
+class Task(NamedTuple):
+    """What a cell asks of its model."""
+
+    model: str
+    dataset: str
+    classes: Sequence[str]
+    """Empty for summaries."""
+    has_pairs: bool
+    generation: Sequence[str]
+    """The names of the settings for generating summaries that are not at their defaults."""
 
 
 class ModelSource(BaseModel):
@@ -45,6 +74,12 @@ class ModelSource(BaseModel):
     """Raise it when the same settings start to give other answers."""
     not_in_key: ClassVar[frozenset[str]] = frozenset({"display"})
     """Settings that cannot change an answer, or whose files are keyed by their content."""
+    no_answer: ClassVar[str | None] = None
+    """The name of one more output after the classes, which says that there was no answer."""
+    scores_are_likelihoods: ClassVar[bool] = False
+    """Whether its scores are log-probabilities among all that it could have said."""
+    length_unit: ClassVar[str] = "tokens"
+    """What training.max_length counts."""
 
     display: Name | None = Field(default=None, alias="as")
 
@@ -59,8 +94,29 @@ class ModelSource(BaseModel):
         """The class of each output, in order."""
 
     @abstractmethod
-    def load(self, loading: Loading) -> Classifier:
-        """Any object with `logits(texts)`. It may declare what `evaluators.Classifier` lists."""
+    def load(self, loading: Loading) -> Any:
+        """An `evaluators.Classifier`; or for summaries a `Summariser` with `with_decoding`."""
+
+    @property
+    def wording(self) -> dict[str, str]:
+        """For a model that is asked in words, what it is told."""
+        return {}
+
+    @property
+    def server(self) -> Server | None:
+        return None
+
+    def secret(self) -> str | None:
+        """Read on the driver. It travels to the workers with their work, and is never written."""
+        return None
+
+    def check(self, task: Task) -> None:
+        """Raise InputError if it does not suit the task."""
+        if not task.classes:
+            raise InputError(
+                f"{task.model} is a classifier, and {task.dataset} has summaries. `exclude` the "
+                "pair."
+            )
 
     def inputs(self, finder: Finder) -> dict[str, Any]:
         return {}
@@ -76,3 +132,10 @@ class ModelSource(BaseModel):
     def with_absolute_paths(self, resolve: Callable[[str], Path]) -> dict[str, Any]:
         """The settings that must change if the grid is moved to another folder."""
         return {}
+
+
+def can_generate(config: Mapping[str, Any]) -> bool:
+    """Whether a transformers configuration is that of a model that writes text."""
+    heads = config.get("architectures") or ["ForCausalLM"]
+    is_decoder = any(head.endswith(("ForCausalLM", "LMHeadModel")) for head in heads)
+    return is_decoder or bool(config.get("is_encoder_decoder"))

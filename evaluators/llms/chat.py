@@ -1,0 +1,160 @@
+"""A model behind an endpoint, as a classifier or a summariser."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from evaluators.llms.answers import Answers, AnswerWords, Reading
+from evaluators.llms.endpoint import Endpoint, EndpointError, Reply
+from evaluators.llms.prompts import Prompt, chat_messages, first_words
+from evaluators.protocols import Gives, Text
+
+UNREADABLE = "(unreadable)"
+ALTERNATIVES = 5
+"""The most that some providers allow. Ask for more with the option `top_logprobs`."""
+LOWEST = -30.0
+"""The least score, as a log-probability. Servers write zero probability as -9999, or as null."""
+NARROW_MARGIN = 1e-3
+
+
+class ChatModel:
+    def __init__(
+        self, endpoint: Endpoint, prompt: str, system: str | None, max_words: int | None
+    ) -> None:
+        self.endpoint = endpoint
+        self._prompt, self._system, self._max_words = Prompt(prompt), system, max_words
+
+    def tokens_read(self, text: Text) -> list[str]:
+        """Words, since the server's tokenizer is unknown."""
+        return " ".join(self._fields(text)).split()
+
+    def is_truncated(self, text: Text) -> bool:
+        return self._fields(text) != self._prompt.fields(text)
+
+    def _fields(self, text: Text) -> list[str]:
+        return first_words(self._prompt.fields(text), self._max_words)
+
+    def _ask(self, texts: Sequence[Text], **fields: Any) -> list[Reply]:
+        prompts = (self._prompt.fill(self._fields(text)) for text in texts)
+        requests = [fields | {"messages": chat_messages(p, self._system)} for p in prompts]
+        return self.endpoint.ask(requests)
+
+
+class EndpointClassifier(ChatModel):
+    """Its class is the one that its reply names.
+
+    It has one more output than there are classes, for a reply that cannot be read. No example has
+    that label, so such a reply is always wrong. With `logprobs` it gives scores, and otherwise
+    labels. It is deterministic because the endpoint keeps the first reply to each text.
+    """
+
+    deterministic = True
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        prompt: str,
+        answers: AnswerWords,
+        *,
+        logprobs: bool = False,
+        system: str | None = None,
+        max_words: int | None = None,
+        max_tokens: int = 16,
+    ) -> None:
+        super().__init__(endpoint, prompt, system, max_words)
+        self._answers, self.classes = Answers(answers), [*answers, UNREADABLE]
+        self.gives: Gives = "scores" if logprobs else "labels"
+        self._request: dict[str, Any] = {"max_tokens": max_tokens}
+        if logprobs:
+            self._request |= {"logprobs": True, "top_logprobs": ALTERNATIVES}
+
+    def replies(self, texts: Sequence[Text]) -> list[Reply]:
+        return self._ask(texts, **self._request)
+
+    def logits(self, texts: Sequence[Text]) -> np.ndarray:
+        rows = np.full((len(texts), len(self.classes)), LOWEST)
+        for row, reply in zip(rows, self.replies(texts), strict=True):
+            reading = self._answers.read(reply["text"])
+            if reading and self.gives == "scores":
+                row[:] = self._scores(reply, reading)
+            else:
+                row[reading.label if reading else -1] = 0
+        return rows
+
+    def _scores(self, reply: Reply, reading: Reading) -> np.ndarray:
+        """Log-probabilities from the tokens at which the answer parts from the other classes'.
+
+        Each output has that of the likeliest token that leads to it. One that the server did not
+        list has that of the least likely token listed, which is the most that it can have.
+        """
+        if "tokens" not in reply:
+            raise self.endpoint.failed(
+                f"{self.endpoint.url} sent a reply without log-probabilities. Set `logprobs: "
+                "false` to score it by its labels."
+            )
+        scores, written, so_far, least = np.full(len(self.classes), -np.inf), "", 0.0, LOWEST
+        for (token, value), *others in _from_answer(reply, reading):
+            for other, other_value in (pair for pair in others if pair[0] != token):
+                for label in self._answers.begun_by(written + other) or {-1}:
+                    scores[label] = max(scores[label], so_far + _bounded(other_value))
+            least = so_far + min((_bounded(v) for _, v in others), default=LOWEST)
+            written, so_far = written + token, so_far + _bounded(value)
+            if len(self._answers.begun_by(written)) < 2:
+                break
+        scores = np.minimum(np.where(np.isinf(scores), least, scores), so_far - NARROW_MARGIN)
+        scores[reading.label] = so_far
+        return scores
+
+
+class EndpointSummariser(ChatModel):
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        prompt: str = "Summarise this text.\n\n{text}",
+        *,
+        system: str | None = None,
+        max_words: int | None = None,
+        max_tokens: int = 128,
+    ) -> None:
+        super().__init__(endpoint, prompt, system, max_words)
+        self._max_tokens = max_tokens
+
+    def with_decoding(self, decoding: Any) -> Self:
+        """Of `trainers.Decoding`, the API has only `max_new_tokens`."""
+        other = copy.copy(self)
+        other._max_tokens = decoding.max_new_tokens
+        return other
+
+    def summarise(self, texts: Sequence[str]) -> list[str]:
+        replies = self._ask(texts, max_tokens=self._max_tokens)
+        return [reply["text"].rpartition("</think>")[2].strip() for reply in replies]
+
+
+def gives_logprobs(endpoint: Endpoint, prompt: str) -> bool:
+    """Finds out with one short request."""
+    messages = chat_messages(Prompt(prompt).fill(["Hello.", "Hello."]), None)
+    request = {"messages": messages, "max_tokens": 2, "logprobs": True}
+    try:
+        return "tokens" in endpoint.ask([request | {"top_logprobs": ALTERNATIVES}])[0]
+    except EndpointError as error:
+        if error.status in (400, 403, 422, 501) and "logprob" in str(error).lower():
+            return False
+        raise
+
+
+def _from_answer(reply: Reply, reading: Reading) -> list[Any]:
+    """The reply's tokens, from the one in which the answer begins."""
+    # The tokens may also cover reasoning that the text leaves out, or a space that it has lost.
+    spelt = "".join(step[0][0] for step in reply["tokens"])
+    position = max(0, spelt.rfind(reply["text"])) + reading.start
+    for index, step in enumerate(reply["tokens"]):
+        position -= len(step[0][0])
+        if position < 0:
+            return reply["tokens"][index:]
+    return []
+
+
+def _bounded(log_probability: float | None) -> float:
+    return LOWEST if log_probability is None else max(log_probability, LOWEST)

@@ -1,0 +1,183 @@
+"""A language model as a classifier: a class scores the likelihood of its answers."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from evaluators.llms.answers import Answers, AnswerWords
+from evaluators.llms.prompt_tokens import Ids, PromptTokens
+from evaluators.protocols import Text
+
+TOKENS_PER_PASS = {"cpu": 2048, "cuda": 16384}
+
+
+class PromptedClassifier:
+    """Decoder-only or encoder-decoder. It puts the model in evaluation mode.
+
+    `logits` are the log-probabilities that the reply begins with one of each class's answers. They
+    are not normalised, so their exponentials add up to the share that the answers take.
+    """
+
+    gives = "scores"
+    deterministic = True
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        prompt: str,
+        answers: AnswerWords,
+        *,
+        system: str | None = None,
+        max_length: int = 128,
+        share_prefix: bool = True,
+        heartbeat: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`max_length` counts the input's tokens. `heartbeat` is called after each batch."""
+        self.model, self.classes, self._heartbeat = model.eval(), list(answers), heartbeat
+        self._is_causal = not model.config.is_encoder_decoder
+        self._tokens = PromptTokens(tokenizer, self._is_causal, prompt, system, max_length)
+        self._answers = self._tokens.of_answers(Answers(answers))
+        # A stem is an answer less its last token. One pass serves all the stems that begin it.
+        stems = {ids[:-1] for options in self._answers for ids in options}
+        self._stems = sorted(s for s in stems if not any(o != s == o[: len(s)] for o in stems))
+        self._check_positions(max_length)
+        self._prefix, self._prefix_cache = self._tokens.prefix, None
+        self._uses_cache = self._is_causal and share_prefix and self._has_plain_cache()
+        if self._uses_cache and self._prefix:
+            self._prefix_cache = self._forward([self._prefix], 1, None)[1]
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        prompt: str,
+        answers: AnswerWords,
+        *,
+        adapters: str | Path | None = None,
+        device: str = "cpu",
+        bf16: bool = False,
+        allow_pickle: bool = False,
+        trust_remote_code: bool = False,
+        **options: Any,
+    ) -> Self:
+        """From a folder or a Hub id. The other options are the constructor's."""
+        import transformers
+
+        trust = {"trust_remote_code": trust_remote_code}
+        has_encoder = transformers.AutoConfig.from_pretrained(path, **trust).is_encoder_decoder
+        kind = "AutoModelForSeq2SeqLM" if has_encoder else "AutoModelForCausalLM"
+        model, report = getattr(transformers, kind).from_pretrained(
+            path,
+            dtype=torch.bfloat16 if bf16 else torch.float32,
+            use_safetensors=None if allow_pickle else True,
+            output_loading_info=True,
+            **trust,
+        )
+        if missing := set(report["missing_keys"]) & dict(model.named_parameters()).keys():
+            raise ValueError(f"{path} cannot write text: it has no trained {min(missing)}.")
+        if adapters:
+            from peft import PeftModel
+
+            model = PeftModel.from_pretrained(model, adapters).merge_and_unload()
+        tokenizer = transformers.AutoTokenizer.from_pretrained(path, **trust)
+        return cls(model.to(device).requires_grad_(False), tokenizer, prompt, answers, **options)
+
+    def tokens_read(self, text: Text) -> list[int]:
+        return self._tokens.of_input(text)
+
+    @torch.no_grad()
+    def logits(self, texts: Sequence[Text]) -> Tensor:
+        prompts = [self._tokens.of_prompt(text) for text in texts]
+        rows: dict[Ids, Tensor] = {}
+        for batch in self._batches(prompts):
+            rows.update(zip(batch, self._class_scores(batch), strict=True))
+            self._heartbeat()
+        if not prompts:
+            return torch.empty(0, len(self.classes))
+        return torch.stack([rows[ids] for ids in prompts])
+
+    def _batches(self, prompts: Sequence[Ids]) -> Iterator[list[Ids]]:
+        """Each has prompts of one length, so that nothing is padded."""
+        groups = defaultdict(list)
+        for ids in dict.fromkeys(prompts):
+            groups[len(ids), self._has_prefix(ids)].append(ids)
+        limit = TOKENS_PER_PASS.get(self.model.device.type, TOKENS_PER_PASS["cpu"])
+        for (length, _), group in groups.items():
+            size = max(1, limit // length)
+            yield from (group[start : start + size] for start in range(0, len(group), size))
+
+    def _has_prefix(self, ids: Ids) -> bool:
+        shared = len(self._prefix)
+        return self._prefix_cache is not None and len(ids) > shared and ids[:shared] == self._prefix
+
+    def _class_scores(self, prompts: list[Ids]) -> Tensor:
+        continued = self._after_decoder if self._is_causal else self._after_encoder
+        likelihoods: dict[Ids, Tensor] = {}
+        for stem, logits in zip(self._stems, continued(prompts), strict=True):
+            log_probabilities = logits.float().log_softmax(-1)
+            for ids in (ids for options in self._answers for ids in options):
+                if ids[:-1] == stem[: len(ids) - 1]:
+                    steps = log_probabilities[:, list(range(len(ids))), list(ids)]
+                    likelihoods[ids] = steps.sum(1)
+        by_class = (torch.stack([likelihoods[ids] for ids in options]) for options in self._answers)
+        return torch.stack([options.logsumexp(0) for options in by_class], 1).cpu()
+
+    def _after_encoder(self, prompts: list[Ids]) -> Iterator[Tensor]:
+        """For each stem, the logits of the reply's first token and of the one after each of its."""
+        encoded = self.model.get_encoder()(input_ids=self._tensor(prompts))
+        start = self.model.generation_config.decoder_start_token_id
+        for stem in self._stems:
+            reply = self._tensor([(start, *stem)] * len(prompts))
+            output = self.model(encoder_outputs=encoded, decoder_input_ids=reply, use_cache=False)
+            yield output.logits
+
+    def _after_decoder(self, prompts: list[Ids]) -> Iterator[Tensor]:
+        """The same for a decoder-only model."""
+        cache = None
+        if self._has_prefix(prompts[0]):
+            cache, prompts = self._prefix_cache, [ids[len(self._prefix) :] for ids in prompts]
+            cache = copy.deepcopy(cache)
+            cache.batch_repeat_interleave(len(prompts))
+        if len(self._stems) == 1 or not self._uses_cache:
+            for stem in self._stems:
+                yield self._forward([ids + stem for ids in prompts], len(stem) + 1, cache)[0]
+            return
+        first, cache = self._forward(prompts, 1, cache)
+        for stem in self._stems:
+            later, _ = self._forward([stem] * len(prompts), len(stem), copy.deepcopy(cache))
+            yield torch.cat([first, later], 1)
+
+    @torch.no_grad()
+    def _forward(self, rows: Sequence[Ids], positions: int, cache: Any) -> tuple[Tensor, Any]:
+        """The logits at the last few positions, and the cache, which this extends."""
+        caching = {"past_key_values": cache} if self._uses_cache else {}
+        head = self.model.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, states: states[0][:, -positions:]):
+            output = self.model(self._tensor(rows), use_cache=self._uses_cache, **caching)
+        return output.logits[:, -positions:], output.get("past_key_values")
+
+    @torch.no_grad()
+    def _has_plain_cache(self) -> bool:
+        """The state of a recurrent or hybrid model cannot be repeated for a batch."""
+        from transformers import DynamicCache
+
+        output = self.model(self._tensor([self._answers[0][0]]), use_cache=True)
+        return type(output.get("past_key_values")) is DynamicCache
+
+    def _tensor(self, rows: Sequence[Ids]) -> Tensor:
+        return torch.tensor(rows, device=self.model.device)
+
+    def _check_positions(self, max_length: int) -> None:
+        positions = getattr(self.model.config, "max_position_embeddings", None)
+        needed = self._tokens.longest + (max(map(len, self._stems)) if self._is_causal else 0)
+        if positions and needed > positions:
+            raise ValueError(
+                f"The model has {positions} positions, and the prompt with an input of "
+                f"{max_length} tokens needs {needed}. Shorten the prompt, or lower max_length."
+            )
