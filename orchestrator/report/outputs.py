@@ -16,28 +16,32 @@ from orchestrator.common.redaction import without_secrets
 from orchestrator.evaluations.base import Evaluation
 from orchestrator.grid.resolved import resolved_yaml
 from orchestrator.planning.cells import PlannedCell
-from orchestrator.planning.names import cell_names, evaluation_names, method_names, search_names
+from orchestrator.planning.names import cell_names, evaluation_names, search_names
 from orchestrator.planning.study import Study
 from orchestrator.report.figures.charts import charts_of, method_colours
 from orchestrator.report.figures.drawing import Chart, write_charts
+from orchestrator.report.formats.bibliography import to_bibtex
 from orchestrator.report.formats.examples import ExampleBrowser
-from orchestrator.report.formats.latex import to_latex
+from orchestrator.report.formats.latex import table_to_latex, to_latex
 from orchestrator.report.formats.page import to_html
 from orchestrator.report.formats.text import to_markdown
 from orchestrator.report.provenance import provenance
 from orchestrator.report.results import COLUMNS, Results
 from orchestrator.report.tables.comparisons import STATISTICS_COLUMNS, statistics_rows
 from orchestrator.report.tables.searches import write_optuna
+from orchestrator.report.tables.table import Table
 
 
 def write_outputs(study: Study, newly_trained: Collection[str] = ()) -> Results:
     out, examples = study.out, _Examples(study)
     results = Results(study, newly_trained, examples.add)
     examples.close()
+    examples.browser.name_as_in(results.groups)
     charts = _write_figures(results)  # first, so that every table can say which of them failed
     write_local(out / "results.csv", _csv(COLUMNS, (row.values() for row in results.rows)))
     write_local(out / "summary.json", json.dumps(results.summary, indent=2) + "\n")
-    _write_tables(results)
+    tables = _write_tables(results)
+    write_local(out / "references.bib", to_bibtex(study))
     _write_trials(results)
 
     revisions = {name: model.revision for name, model in study.models.items()}
@@ -46,25 +50,31 @@ def write_outputs(study: Study, newly_trained: Collection[str] = ()) -> Results:
         write_local(out / "grid.yaml", grid)
     origin = provenance(study, results.cells)
     write_local(out / "provenance.json", json.dumps(origin, indent=2) + "\n")
-    page = to_html(results, charts, examples.browser, origin, grid)
+    page = to_html(results, charts, examples.browser, origin, grid, tables)
     write_local(out / "report.html", page.encode(errors="replace"))
     return results
 
 
-def _write_tables(results: Results) -> None:
+def _write_tables(results: Results) -> list[dict[str, Table]]:
+    """Returns each section's tables by file name."""
     out, sections = results.out, results.sections
     write_local(out / "tables.md", to_markdown(results.name, sections))
     write_local(out / "tables.tex", to_latex(sections))
     rows = (row.values() for group in results.groups for row in statistics_rows(group))
     write_local(out / "statistics.csv", _csv(STATISTICS_COLUMNS, rows))
-    written: set[str] = set()
-    for section in sections:
-        for table in section.tables:
-            stem = _unique(f"{section.title} {table.caption}", written)
+    stems: set[str] = set()
+    named = [{_unique(f"{s.title} {t.caption}", stems): t for t in s.tables} for s in sections]
+    for section, tables in zip(sections, named, strict=True):
+        for stem, table in tables.items():
             write_local(out / "tables" / f"{stem}.table.csv", _csv(table.flat_header, table.rows))
-    for path in (out / "tables").glob("*.table.csv"):
-        if path.name.removesuffix(".table.csv") not in written:
-            path.unlink()
+            write_local(
+                out / "tables" / f"{stem}.table.tex", table_to_latex(section.title, table, stem)
+            )
+    for suffix in (".table.csv", ".table.tex"):
+        for path in (out / "tables").glob(f"*{suffix}"):
+            if path.name.removesuffix(suffix) not in stems:
+                path.unlink()
+    return named
 
 
 def _write_trials(results: Results) -> None:
@@ -118,7 +128,7 @@ class _Examples:
 
     def __init__(self, study: Study) -> None:
         self._folder, cells = study.out / "examples", study.cells
-        self._names, self._methods = cell_names(cells), method_names(cells)
+        self._names = cell_names(cells)
         self._evaluations = evaluation_names(cells)
         shown = sum(e.shows_examples for cell in cells for e, _ in cell.evaluations)
         self.browser = ExampleBrowser(shown)
@@ -131,10 +141,8 @@ class _Examples:
             self._flush()
             self._cell = cell
         self._lines += [to_json(record, ensure_ascii=True) for record in records]
-        datasets = dict.fromkeys((cell.cell.dataset.display, evaluation.part.dataset))
-        section = f"{' → '.join(datasets)} / {cell.cell.model.display}"
         if evaluation.shows_examples:
-            self.browser.add(section, self._methods[cell], self._evaluations[evaluation], records)
+            self.browser.add(cell, evaluation.part.dataset, self._evaluations[evaluation], records)
 
     def close(self) -> None:
         self._flush()

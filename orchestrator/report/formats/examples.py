@@ -1,12 +1,15 @@
 """The examples that the report's page shows, with their changed words marked."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from rapidfuzz.distance import LCSseq
 
 from evaluators import Record
+from orchestrator.planning.cells import PlannedCell
+from orchestrator.results.groups import ComparisonGroup
 
 MAX_EXAMPLES = 20_000
 MAX_CHARACTERS = 5_000_000
@@ -21,6 +24,18 @@ FACTS = {
     "clean_rouge_l": "ROUGE-L {clean_rouge_l:.2f} → {rouge_l:.2f}",
     "error": "{error:.200}",
 }
+OUTCOMES = {
+    "succeeded": "the attack changed a right prediction to a wrong one",
+    "failed": "the model withstood it",
+    "skipped": "the model was wrong before any attack",
+    "out_of_budget": "the model withstood all the queries that the attack was allowed",
+    "timed_out": "the attack ran out of time, so nothing is known",
+    "errored": "the attack crashed, so nothing is known",
+    "same output": "a perturbation left the model's answer as it was",
+    "other output": "a perturbation changed the model's answer",
+}
+Source = tuple[PlannedCell, str]
+"""A cell, and the dataset that it was scored on."""
 
 
 class ExampleBrowser:
@@ -31,27 +46,47 @@ class ExampleBrowser:
         self._characters = MAX_CHARACTERS // max(1, evaluations)
         self.shown: list[dict[str, Any]] = []
         self.total = 0
+        self._kept: list[tuple[Source, dict[str, Any]]] = []
+        self._totals: Counter[Source] = Counter()
+        self._numbers: dict[tuple[str, str], int] = {}
 
-    def add(self, section: str, method: str, evaluation: str, records: Sequence[Record]) -> None:
+    @property
+    def legend(self) -> str:
+        seen = {example["outcome"] for example in self.shown}
+        return " ".join(f"“{name}”: {text}." for name, text in OUTCOMES.items() if name in seen)
+
+    def name_as_in(self, groups: Sequence[ComparisonGroup]) -> None:
+        """Fill `shown`, giving each example the names of its row and its table."""
+        names = {
+            (scores.planned, group.scored_on): {"section": group.title, "method": row.name}
+            for group in groups
+            for row in group.rows
+            for scores in row.cells
+        }
+        # The further seeds of a model that is scored as it is are repeats, and are in no row.
+        self.shown = [names[source] | shown for source, shown in self._kept if source in names]
+        self.total = sum(count for source, count in self._totals.items() if source in names)
+
+    def add(self, cell: PlannedCell, dataset: str, test: str, records: Sequence[Record]) -> None:
         if not records or not records[0].keys() & {"outcome", "perturbed_text"}:
             return
-        self.total += len(records)
+        self._totals[cell, dataset] += len(records)
         room = self._characters
         for record in records[: self._count]:
-            if room <= 0 or len(self.shown) >= MAX_EXAMPLES:
+            if room <= 0 or len(self._kept) >= MAX_EXAMPLES:
                 return
             text = _joined(record.get("text", ""))
             shown = {
-                "section": section,
-                "method": method,
-                "attack": evaluation,
-                "seed": record["seed"],
+                "example": self._numbers.setdefault((dataset, record["id"]), len(self._numbers)),
+                "attack": test,
+                "seed": record["seed"] if cell.cell.trains else None,
+                "outcome": _outcome(record),
+                "note": _note(record),
+                "text": marked(text, _joined(record.get("perturbed_text", text))),
             }
-            shown |= {"outcome": _outcome(record), "note": _note(record)}
-            shown["text"] = marked(text, _joined(record.get("perturbed_text", text)))
             if "perturbed_summary" in record:
                 shown["output"] = marked(record["summary"], record["perturbed_summary"])
-            self.shown.append(shown)
+            self._kept.append(((cell, dataset), shown))
             room -= len(str(shown).encode())
 
 

@@ -1,14 +1,23 @@
-"""The tables as a document that pdflatex compiles, with booktabs. Copy from it what you need."""
+"""The tables in LaTeX, each on its own and all as one document. They need booktabs and graphicx."""
 
 import re
+import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
 
 from orchestrator.common.escaping import printable
+from orchestrator.report.formats.paging import (
+    COLUMN_GAP,
+    LONG_TEXT,
+    column_pages,
+    heading_spans,
+    wrapped_widths,
+)
 from orchestrator.report.tables.table import Section, Table
 
-ROWS_PER_PAGE, COLUMNS_PER_PAGE = 40, 24
+LINES_PER_PAGE = 36
+CHARACTERS_PER_LINE = 92
+"""In small type these fill the 14 cm of a one-column conference paper."""
 PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=2cm]{geometry}
 \usepackage{booktabs,graphicx}
@@ -72,46 +81,90 @@ def to_latex(sections: Sequence[Section]) -> str:
     for section in sections:
         lines += ["", rf"\section*{{{latex(section.title)}}}", latex(section.verdict)]
         for table in section.tables:
-            names = list(range(table.name_columns))
-            for left in range(table.name_columns, len(table.header), COLUMNS_PER_PAGE):
-                columns = [*names, *range(left, min(left + COLUMNS_PER_PAGE, len(table.header)))]
-                for top in range(0, len(table.rows), ROWS_PER_PAGE):
-                    rows = range(top, min(top + ROWS_PER_PAGE, len(table.rows)))
-                    lines += [
-                        "",
-                        *_float(f"{section.title}. {table.caption}", table, rows, columns),
-                    ]
-                    # LaTeX holds only so many tables that are waiting for a place.
-                    lines += [r"\clearpage"] if len(rows) > ROWS_PER_PAGE / 2 else []
+            for part in _floats(section.title, table, "table", "!htbp"):
+                # LaTeX holds only so many tables that are waiting for a place.
+                lines += ["", *part, *([r"\clearpage"] if len(part) > LINES_PER_PAGE else [])]
         lines += ["", *(rf"\noindent{{\small {latex(note)}}}\par" for note in section.notes)]
         lines.append(r"\clearpage")
     return "\n".join([*lines, r"\end{document}", ""])
 
 
-def _float(caption: str, table: Table, rows: range, columns: list[int]) -> Iterator[str]:
-    def line(cells: Iterator[str]) -> str:
+def table_to_latex(title: str, table: Table, stem: str) -> str:
+    """For `\\input`. The label is `tab:` and the stem; further parts add `:2`, `:3`."""
+    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
+    for part in _floats(title, table, "table*", "tp", f"tab:{stem}"):
+        lines += part
+    return "\n".join([*lines, ""])
+
+
+def _floats(
+    title: str, table: Table, kind: str, place: str, label: str = ""
+) -> Iterator[list[str]]:
+    """A table that is too wide is split, since shrinking it would leave nothing legible."""
+    widths = wrapped_widths(table)
+    tallest = max((len(_wrapped(cell, LONG_TEXT)) for row in table.rows for cell in row), default=1)
+    step, count = max(1, LINES_PER_PAGE // tallest), len(table.rows)
+    blocks = [
+        list(_tabular(table, range(top, min(top + step, count)), columns, widths))
+        for columns in column_pages(table, widths, CHARACTERS_PER_LINE)
+        for top in range(0, count, step)
+    ]
+    floats: list[list[str]] = [[]]
+    for block in blocks:  # short parts share a float, and so a number
+        if floats[-1] and tallest * (len(floats[-1]) + len(block)) > 1.5 * LINES_PER_PAGE:
+            floats.append([])
+        floats[-1] += block
+    for number, body in enumerate(floats, 1):
+        caption = f"{title}. {table.caption}" + (" (continued)" if number > 1 else "")
+        mark = rf"\label{{{label}{f':{number}' if number > 1 else ''}}}" if label else ""
+        notes = latex(" ".join(table.notes)) if number == len(floats) else ""
+        yield [
+            rf"\begin{{{kind}}}[{place}]\centering",
+            rf"\caption{{{latex(caption)}}}{mark}",
+            r"\small\setlength{\tabcolsep}{4pt}",
+            *body,
+            *([rf"\parbox{{\linewidth}}{{\footnotesize {notes}}}"] if notes else []),
+            rf"\end{{{kind}}}",
+        ]
+
+
+def _tabular(table: Table, rows: range, columns: list[int], widths: list[int]) -> Iterator[str]:
+    def line(cells: Iterable[str]) -> str:
         return " & ".join(cells) + r" \\"
 
+    def side(column: int) -> str:
+        is_text = column < table.name_columns or widths[column] >= LONG_TEXT + COLUMN_GAP
+        return "l" if is_text else "r"
+
     def cell(row: int, column: int) -> str:
-        text = latex(table.rows[row][column])
+        text = _stacked(table.rows[row][column], LONG_TEXT, "l", "t")
         return rf"\textbf{{{text}}}" if (row, column) in table.bold else text
 
-    yield rf"\begin{{table}}[!htbp]\centering\caption{{{latex(caption)}}}"
     yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-    alignment = "".join("l" if column < table.name_columns else "r" for column in columns)
-    yield rf"\begin{{tabular}}{{{alignment}}}"
+    yield rf"\begin{{tabular}}{{{''.join(map(side, columns))}}}"
     yield r"\toprule"
-    if table.groups:
-        spans = [(name, len(list(own))) for name, own in groupby(table.groups[c] for c in columns)]
-        yield line(rf"\multicolumn{{{size}}}{{c}}{{{latex(name)}}}" for name, size in spans)
-        end = 0
-        for name, size in spans:
-            end += size
-            if name:
-                yield rf"\cmidrule(lr){{{end - size + 1}-{end}}}"
-    yield line(latex(table.header[column]) for column in columns)
+    headings, rules, end = [], [], 0
+    for name, size in heading_spans(table, columns):
+        room = sum(widths[column] for column in columns[end : end + size]) - COLUMN_GAP
+        headings.append(rf"\multicolumn{{{size}}}{{c}}{{{_stacked(name, room, 'c', 'b')}}}")
+        rules += [rf"\cmidrule(lr){{{end + 1}-{end + size}}}"] if name else []
+        end += size
+    if headings:
+        yield line(headings) + " " + "".join(rules)
+    yield line(_stacked(table.header[c], widths[c] - COLUMN_GAP, side(c), "b") for c in columns)
     yield r"\midrule"
     yield from (line(cell(row, column) for column in columns) for row in rows)
     yield r"\bottomrule"
-    yield r"\end{tabular}}"
-    yield r"\end{table}"
+    yield r"\end{tabular}}\par\medskip"
+
+
+def _stacked(text: str, width: int, side: str, anchor: str) -> str:
+    """The text in lines of this many characters."""
+    if len(lines := _wrapped(text, width)) == 1:
+        return latex(text)
+    body = r" \\ ".join(map(latex, lines))
+    return rf"\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{body}\end{{tabular}}"
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, max(width, 1)) if len(text) > width and text.strip() else [text]

@@ -2,18 +2,36 @@
 
 import base64
 import json
-from collections.abc import Mapping
-from itertools import groupby
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from orchestrator.report.figures.drawing import Chart
 from orchestrator.report.formats.examples import ExampleBrowser
+from orchestrator.report.formats.paging import (
+    LONG_TEXT,
+    column_pages,
+    heading_spans,
+    wrapped_widths,
+)
 from orchestrator.report.results import Results
+from orchestrator.report.tables.table import Table
 
 ASSETS = Path(__file__).with_name("assets")
 MAX_IMAGE_BYTES = 7_000_000
 """Further figures are linked, not embedded."""
+CHARACTERS_PER_LINE = 132
+"""What fits in a window of 1280 pixels, in a wide font."""
+FILES = {
+    "results.csv": "Every number, one a row.",
+    "statistics.csv": "Intervals, differences and ranks.",
+    "trials.csv": "The trials of the searches.",
+    "summary.json": "The verdicts, flags and failures, for programs.",
+    "tables.md": "All tables in Markdown.",
+    "tables.tex": "All tables as one LaTeX document.",
+    "references.bib": "BibTeX for the methods, attacks and data that the study used.",
+    "grid.yaml": "The grid, with every default.",
+}
 
 
 def to_html(
@@ -22,8 +40,9 @@ def to_html(
     browser: ExampleBrowser,
     provenance: Mapping[str, Any],
     grid: str,
+    tables: Sequence[Mapping[str, Table]],
 ) -> str:
-    """`charts` are by section, then by file name."""
+    """`charts` and `tables` are by section, then by file name."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     room = MAX_IMAGE_BYTES
@@ -47,9 +66,29 @@ def to_html(
         results=results,
         charts=charts,
         image=image,
-        spans=lambda groups: [(name, len(list(own))) for name, own in groupby(groups)],
+        tables=tables,
+        parts=_parts,
+        spans=heading_spans,
+        files={name: content for name, content in FILES.items() if (results.out / name).exists()},
+        only_checkpoints=all(group.compares_checkpoints for group in results.groups),
         browser=browser,
         examples=examples.replace("<", "\\u003c"),  # so that no text can end its script element
         provenance=provenance,
         grid=grid,
     )
+
+
+def _parts(table: Table) -> Iterator[dict[int, dict[str, str | None]]]:
+    """For each part of a table, the attributes of its columns' cells."""
+
+    def classes(column: int) -> str:
+        texts = [*table.header[column].split(), *(row[column] for row in table.rows)]
+        applies = {
+            "name": column < table.name_columns,
+            "pinned": column == table.name_columns - 1,
+            "long": any(len(text) > LONG_TEXT for text in texts),
+        }
+        return " ".join(name for name, is_so in applies.items() if is_so)
+
+    for columns in column_pages(table, wrapped_widths(table), CHARACTERS_PER_LINE):
+        yield {column: {"class": classes(column) or None} for column in columns}

@@ -1,7 +1,7 @@
 """Tables for the terminal and in Markdown."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 from rich import box
@@ -11,9 +11,9 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from orchestrator.common.escaping import markdown, printable
+from orchestrator.report.formats.paging import COLUMN_GAP, column_pages
 from orchestrator.report.tables.table import Section, Table
 
-COLUMN_GAP = 2
 UNLIMITED = 10_000
 
 
@@ -49,7 +49,7 @@ def print_table(table: Table, console: Console) -> None:
         own = list(members)  # a heading wider than its columns widens the first
         spare = min(cell_len(group) + 2, width // 2) + COLUMN_GAP - sum(widths[i] for i in own)
         widths[own[0]] += max(0, spare) if group else 0
-    for number, columns in enumerate(_pages(table, groups, widths, width)):
+    for number, columns in enumerate(column_pages(table, widths, width)):
         console.line(1 if number else 0)
         page = RichTable(
             box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
@@ -70,30 +70,12 @@ def print_table(table: Table, console: Console) -> None:
             console.print(Text(above, style="bold"), soft_wrap=width == UNLIMITED)
         page.width = min(needed, width)
         console.print(page, crop=False)
+    for note in table.notes:
+        console.print(Text(printable(note), style="dim"), soft_wrap=width == UNLIMITED)
 
 
 def _width(console: Console) -> int:
     return console.width if console.is_terminal or "COLUMNS" in os.environ else UNLIMITED
-
-
-def _pages(
-    table: Table, groups: Sequence[str], widths: Sequence[int], width: int
-) -> Iterator[list[int]]:
-    """A group's columns stay together where they fit on one page."""
-    names = list(range(table.name_columns))
-
-    def fits(columns: list[int]) -> bool:
-        return sum(widths[index] for index in columns) - COLUMN_GAP <= width
-
-    page = names
-    for group, members in groupby(range(len(names), len(widths)), groups.__getitem__):
-        own = list(members)
-        for part in [own] if group and fits(names + own) else [[index] for index in own]:
-            if page != names and not fits(page + part):
-                yield page
-                page = names
-            page = page + part
-    yield page
 
 
 def _group_line(
@@ -127,5 +109,6 @@ def to_markdown(name: str, sections: Sequence[Section]) -> str:
         lines += ["", markdown(section.verdict)] if section.verdict else []
         for table in section.tables:
             lines += ["", markdown(table.caption), "", *table_lines(table)]
+            lines += ["", *(f"- {markdown(note)}" for note in table.notes)] if table.notes else []
         lines += ["", *(f"- {markdown(note)}" for note in section.notes)]
     return "\n".join(lines) + "\n"

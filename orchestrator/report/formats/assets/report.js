@@ -1,10 +1,13 @@
 const PAGE = 50;
 const TAGS = ["span", "del", "ins"];
-const examples = JSON.parse(document.getElementById("data").textContent);
+const [REMOVED, ADDED] = [1, 2];
+const byId = id => document.getElementById(id);
+const examples = JSON.parse(byId("data").textContent);
 const selects = [...document.querySelectorAll("#filters select")];
-const list = document.getElementById("list");
-const more = document.getElementById("more");
+const [form, search, list, more] = ["filters", "search", "list", "more"].map(byId);
 let matching = [];
+// What is shown. It is kept in the browser's history, so that Back and a reload bring it back.
+let view = { chosen: {}, words: "", example: null };
 
 // Users' text goes in through textContent alone, so it never becomes markup.
 function element(tag, text) {
@@ -19,29 +22,76 @@ function paragraph(runs, lead) {
   return made;
 }
 
+// The text before and after the change, so that a phrase is found in either.
+function searchable(one) {
+  const runs = [...one.text, ...(one.output ?? [])];
+  const without = left => runs.filter(([kind]) => kind !== left).map(run => run[1]).join(" ");
+  return (one.searchable ??= `${without(ADDED)}\n${without(REMOVED)}`.toLowerCase());
+}
+
+function compareButton(one) {
+  const button = Object.assign(element("button", "compare"), { className: "link" });
+  button.addEventListener("click", () => {
+    show({ ...view, example: one.example }, "pushState");
+    byId("examples").scrollIntoView();
+  });
+  return button;
+}
+
 function showMore() {
+  const sections = selects[0].options.length - 1;
   for (const one of matching.slice(list.children.length, list.children.length + PAGE)) {
+    const seed = one.seed === null ? "" : `seed ${one.seed}`;
+    const facts = [seed, sections > 1 ? one.section : "", one.attack, one.outcome, one.note];
+    const heading = element("small", ` · ${facts.filter(Boolean).join(" · ")}`);
+    heading.prepend(element("b", one.method));
+    if (view.example === null) heading.append(" · ", compareButton(one));
     const item = document.createElement("li");
-    const facts = [one.method, `seed ${one.seed}`, one.attack, one.outcome, one.note];
-    item.append(element("small", facts.join(" · ")), paragraph(one.text, ""));
+    item.append(heading, paragraph(one.text, ""));
     if (one.output) item.append(paragraph(one.output, "Summary: "));
     list.append(item);
   }
   more.hidden = list.children.length >= matching.length;
 }
 
-function filter() {
-  matching = examples.filter(one => selects.every(s => !s.selectedIndex || one[s.name] === s.value));
-  document.getElementById("count").textContent = `${matching.length} matching`;
+function show(next, remember = "replaceState") {
+  view = next;
+  history[remember](view, "");
+  for (const select of selects) select.value = view.chosen[select.name] ?? "";
+  if (search.value !== view.words) search.value = view.words;
+  const words = view.words.trim().toLowerCase().replace(/\s+/g, " ");
+  const passes = one =>
+    selects.every(select => !select.value || one[select.name] === select.value) &&
+    (!words || searchable(one).includes(words));
+  if (view.example === null) {
+    matching = examples.filter(passes);
+  } else {
+    const same = examples.filter(one => one.example === view.example);
+    const attacks = same.map(one => one.attack);
+    matching = same.sort((a, b) => attacks.indexOf(a.attack) - attacks.indexOf(b.attack));
+  }
+  form.hidden = view.example !== null;
+  byId("one").hidden = view.example === null;
+  byId("count").textContent = `${matching.length.toLocaleString("en")} matching`;
   list.replaceChildren();
   showMore();
 }
 
+function filter() {
+  const chosen = Object.fromEntries(selects.map(select => [select.name, select.value]));
+  show({ chosen, words: search.value, example: null });
+}
+
 for (const select of selects) {
   const values = [...new Set(examples.map(one => one[select.name]))];
-  select.append(new Option("all"), ...values.map(value => new Option(value, value)));
-  if (select.name === "outcome") select.selectedIndex = values.indexOf("succeeded") + 1;
+  select.append(new Option("all", ""), ...values.map(value => new Option(value, value)));
+  select.parentElement.hidden = select.name === "section" && values.length === 1;
+  if (select.name === "outcome" && values.includes("succeeded")) view.chosen.outcome = "succeeded";
   select.addEventListener("change", filter);
 }
+search.addEventListener("input", filter);
+form.addEventListener("submit", event => event.preventDefault());
 more.addEventListener("click", showMore);
-filter();
+byId("all").addEventListener("click", () => show({ ...view, example: null }, "pushState"));
+addEventListener("popstate", () => show(history.state ?? view));
+show(history.state ?? view);
