@@ -35,6 +35,7 @@ def mlflow_migrates_once():
 @pytest.fixture(scope="module", autouse=True)
 def libraries_are_not_collected():
     """A run collects garbage after each cell, and would visit every library's objects."""
+    gc.set_threshold(100_000)  # as the command does
     gc.collect()
     gc.freeze()
 

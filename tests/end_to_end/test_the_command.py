@@ -71,7 +71,7 @@ def study(tmp_path_factory):
                 for child in [process, *process.children(recursive=True)]:
                     children.add(child)
                     addresses |= {connection.laddr.ip for connection in child.net_connections()}
-            time.sleep(0.5)
+            time.sleep(1)
         stdout, stderr = process.communicate()
     return SimpleNamespace(
         folder=folder,

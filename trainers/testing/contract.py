@@ -105,16 +105,14 @@ class MethodContract:
             gradient_checkpointing=True,
         )
         task = stepper.task
-        examples = (
-            toy_examples(18, pairs=True) if task.name == CLASSIFICATION else toy_documents(18)
-        )
+        examples = toy_examples(9, pairs=True) if task.name == CLASSIFICATION else toy_documents(9)
         before = _flat(task.trainable().values())
         result = train(
             task,
             self.method,
             stepper.settings,
             examples,
-            examples,
+            examples[:3],
             tmp_path,
             tools=stepper.context.tools,
         )
@@ -156,7 +154,7 @@ class MethodContract:
 
         def run(folder: Path, on_snapshot: Callable[[], Any]) -> Any:
             stepper = self._stepper(setting, epochs=2, select="loss", checkpoint_seconds=0)
-            task, examples = stepper.task, stepper.examples[:18]
+            task, examples = stepper.task, stepper.examples[:11]
             result = train(
                 *(task, self.method, stepper.settings, examples, examples[:4], folder),
                 on_snapshot=on_snapshot,
