@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Two processes take whole files in order, so the long ones in tests/end_to_end start first.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# Two processes take whole files or classes in order, so the long ones in tests/end_to_end start first.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder --durations 15
 
 .PHONY: install quickstart test test-quick lint schema
 

@@ -104,7 +104,7 @@ def survivors(processes):
 def numbers(out):
     """All of results.csv that an accident must not change."""
     with (out / "results.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["metric"] != "seconds"]
+        rows = [row for row in csv.DictReader(file) if not row["metric"].startswith("seconds")]
     return {(r["seed"], r["evaluation"], r["metric"]): r["value"] for r in rows}
 
 

@@ -68,7 +68,7 @@ def test_the_files(first):
     pandas.testing.assert_frame_equal(frame, first.to_pandas())
     assert not frame.drop(columns="value").duplicated().any()
     assert frame.groupby("evaluation").metric.agg(set).to_dict() == {
-        "training": {"seconds", "loss"},
+        "training": {"seconds", "seconds_per_epoch", "loss", "plain_loss", "kept_epoch"},
         "clean": {"accuracy", "macro_f1", "calibration_error", "saturated"},
         "deepwordbug": {
             "accuracy",
@@ -77,6 +77,7 @@ def test_the_files(first):
             "examples",
             "out_of_budget",
             "undecided",
+            "words_changed",
         },
         "all_attacks": {"accuracy", "examples", "undecided"},
     }

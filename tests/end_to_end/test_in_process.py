@@ -6,6 +6,7 @@ import os
 import random
 import sys
 from bdb import BdbQuit
+from pathlib import Path
 
 import pytest
 import torch
@@ -73,6 +74,17 @@ def test_settings_pass_neither_between_units_nor_to_or_from_the_caller(tmp_path)
     metrics = [{e.name: m for e, m in cell.metrics.items()} for cell in (plain, after)]
     for name in ("clean", "deepwordbug"):
         assert metrics[0][name] == metrics[1][name]
+
+
+def test_a_plug_ins_import_changes_no_setting_and_cannot_end_the_process(tmp_path):
+    plugin, source = tmp_path / "mine.py", Path(PLUGINS).read_text()
+    grid, before = toy_grid(tmp_path, plugins=[str(plugin)]), torch_settings()
+    plugin.write_text(f"{source}\nmeddle()\n")
+    orchestrator.plan(grid, tmp_path / "out")
+    assert torch_settings() == before
+    plugin.write_text(f"{source}\nsys.exit('no licence found')\n")
+    with pytest.raises(orchestrator.InputError, match="no licence found"):
+        orchestrator.plan(grid, tmp_path / "out")
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,7 @@ class Stubborn(DeepWordBug):
         return super().recipe(toolkit)._replace(transformation=Hanging())
 
 
+@pytest.mark.slow
 def test_records_do_not_depend_on_order_sharding_or_company(resources, attacker, victim, reviews):
     work = [(attack, example) for example in reviews[:6] for attack in PAPER_ATTACKS]
     together = dict(attacker.attack_all(victim, work))
@@ -77,6 +78,7 @@ def test_a_small_budget_is_an_outcome(attacker):
 
 
 @pytest.mark.parametrize("attack", [DeepWordBug, TextBugger], ids=lambda a: a.name)
+@pytest.mark.slow
 def test_the_word_limit_counts_edits(attacker, victim, reviews, attack):
     limited = attacker.attack(victim, attack(max_words_changed=0.1), reviews[:12])
     free = attacker.attack(victim, attack(), reviews[:12])
@@ -89,6 +91,7 @@ def test_the_word_limit_counts_edits(attacker, victim, reviews, attack):
     assert not all(map(within, free))
 
 
+@pytest.mark.slow
 def test_a_similarity_threshold_holds(attacker, victim, reviews):
     records = attacker.attack(victim, DeepWordBug(min_similarity=0.95), reviews[:8])
     assert min(record["similarity"] for record in records if record["words_changed"]) >= 0.95
@@ -132,6 +135,7 @@ def test_the_callers_random_state_is_untouched(attacker, victim, reviews):
     assert draws(attack=True) == draws(attack=False)
 
 
+@pytest.mark.slow
 def test_a_second_victim_reuses_the_encoders_and_the_masked_lms_work(attacker, victim, reviews):
     attacker.attack(victim, BERTAttack(), reviews[20:23])
     spent = attacker.toolkit.forward_seconds

@@ -78,6 +78,7 @@ class Linear:
 
 
 @pytest.mark.parametrize(("width", "signal"), [(40, 0.3), (2, 1.5)])
+@pytest.mark.slow
 def test_it_fails_less_often_than_delta_where_the_true_risk_is_known(width, signal):
     certificate = Certificate(
         delta=0.1, draws=150, deviations=4, smallest_deviation=0.05, largest_deviation=0.8

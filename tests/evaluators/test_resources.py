@@ -65,6 +65,7 @@ def write_counter_fitted(archive, words):
             zipped.writestr(f"paragramcf/{name}", pickle.dumps(defaultdict(dict)))
 
 
+@pytest.mark.slow
 def test_counter_fitted_vectors_are_fetched_and_used_as_textattack_uses_them(
     server, resources, victim, reviews, monkeypatch
 ):
@@ -259,6 +260,7 @@ def test_a_faulty_synonym_file_is_refused(tmp_path, content):
         read_synonyms(tmp_path / "synonyms.json")
 
 
+@pytest.mark.slow
 def test_importing_textattack_opens_no_connection_and_leaves_no_trace(tmp_path):
     """From a copy of the package that its group may write to, as under umask 002."""
     shutil.copytree(Path(downloads.__file__).parent.parent, tmp_path / "evaluators")

@@ -43,6 +43,7 @@ def as_predicted(victim, texts):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_sentences(compare, name, sentences):
     records = compare(name, sentences[:10])
     assert sum(record["words_changed"] for record in records) > 3
@@ -50,6 +51,7 @@ def test_sentences(compare, name, sentences):
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("protect", [None, "text", "text_pair"])
+@pytest.mark.slow
 def test_pairs(compare, name, sentences, victim, protect):
     texts = [(a.text, b.text) for a, b in zip(sentences[:2], sentences[10:], strict=False)]
     records = compare(name, as_predicted(victim, texts), protect)
@@ -59,6 +61,7 @@ def test_pairs(compare, name, sentences, victim, protect):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_a_review_that_runs_past_the_truncation(compare, name, sentences, victim):
     text = " ".join(example.text for example in sentences[:6])
     assert len(victim.tokenizer.tokenize(text)) > 1.5 * victim.max_length

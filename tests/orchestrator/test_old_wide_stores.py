@@ -44,6 +44,7 @@ def columns(out):
 
 
 @pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.slow
 def test_its_grid_finds_every_result_and_its_weights_load(frozen, name):
     grid, out, store = frozen / f"{name}.yaml", frozen / name, frozen / "store"
     before, released = numbers(out), json.loads((out / "plan.json").read_text())

@@ -56,6 +56,7 @@ def test_examples_that_all_agree_leave_an_interval():
     ("examples", "seed_noise", "method_noise"),
     [(100, 0.1, 0), (1000, 0.3, 0), (300, 1, 0), (200, 0, 1)],
 )
+@pytest.mark.slow
 def test_equal_methods_are_separated_at_most_seven_per_cent_of_the_time(
     methods, examples, seed_noise, method_noise
 ):

@@ -5,6 +5,8 @@ from examples.embedding_noise import EmbeddingNoise
 from trainers import METHODS, methods
 from trainers.testing import MethodContract, gradients_of, toy_stepper
 
+pytestmark = pytest.mark.slow
+
 
 class TestFineTune(MethodContract):
     method = methods.FineTune()

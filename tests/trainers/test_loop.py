@@ -124,6 +124,7 @@ def test_an_objection_stops_training(tmp_path):
         run(tmp_path, DSRM(), max_examples=3)
 
 
+@pytest.mark.slow
 def test_a_lora_cell_stores_adapters_head_and_their_initial_values(tmp_path):
     result = run(tmp_path, architecture="distilbert", epochs=1, lora={"rank": 2})
     stored = load_file(result.checkpoints[0] / "adapter_model.safetensors")

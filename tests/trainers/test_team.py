@@ -67,16 +67,19 @@ def test_every_method_that_trains_is_covered():
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "infobert"])
+@pytest.mark.slow
 def test_two_workers_give_the_update_of_one(workers, name):
     alone, _ = gradients_and_weights(name, ALONE)
     torch.testing.assert_close(workers[0][name][0], alone, atol=1e-6, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_the_workers_weights_stay_equal(workers, name):
     assert torch.equal(workers[0][name][1], workers[1][name][1])
 
 
+@pytest.mark.slow
 def test_infobert_differs_as_its_docstring_says(workers):
     alone, _ = gradients_and_weights("infobert", ALONE)
     assert 0 < (workers[0]["infobert"][0] - alone).norm() < 0.5 * alone.norm()
