@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("--examples", type=int, default=100)
     parser.add_argument("--max-length", type=int, default=128)
     parser.add_argument("--query-budget", type=int)
-    parser.add_argument("--attacks", nargs="+", default=list(ATTACKS))
+    parser.add_argument("--attacks", nargs="+", default=list(stock.RECIPES))
     parser.add_argument("--masked-lm-length", type=int, default=512, help="stock pads up to it")
     options = parser.parse_args()
     set_up()

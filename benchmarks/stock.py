@@ -6,11 +6,13 @@ The reference for speed and for sameness. It shares no attack code with `evaluat
 import hashlib
 import json
 import random
+import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -19,13 +21,13 @@ import evaluators.attacks.parts  # noqa: F401  (imports TextAttack without its d
 # isort: split
 import numpy as np
 import torch
+import transformers
 from sentence_transformers import SentenceTransformer
 from textattack import attack_recipes as recipes
-from textattack.attack_recipes import bert_attack_li_2020
 from textattack.constraints.pre_transformation import InputColumnModification
 from textattack.constraints.semantics.sentence_encoders import UniversalSentenceEncoder
 from textattack.models.wrappers import HuggingFaceModelWrapper, ModelWrapper
-from textattack.shared import AbstractWordEmbedding, WordEmbedding
+from textattack.shared import AbstractWordEmbedding, AttackedText, WordEmbedding
 from textattack.transformations import WordSwapMaskedLM
 from textattack.transformations.word_swaps import word_swap_homoglyph_swap, word_swap_wordnet
 from textblob.en import parser
@@ -40,6 +42,8 @@ RECIPES = {
     "bert_attack": recipes.BERTAttackLi2020,
     "deepwordbug": recipes.DeepWordBugGao2018,
     "pwws": recipes.PWWSRen2019,
+    "a2t": recipes.A2TYoo2021,
+    "bae": recipes.BAEGarg2019,
 }
 OUTCOMES = {"Successful": "succeeded", "Failed": "failed", "Skipped": "skipped"}
 
@@ -63,10 +67,23 @@ class UnpaddedWrapper(ModelWrapper):
 
     @torch.no_grad()
     def __call__(self, texts: list[Any]) -> torch.Tensor:
-        inputs = self.tokenizer(
+        return self.model(**self._encode(texts)).logits
+
+    def get_grad(self, text: Any) -> dict[str, Any]:
+        """As TextAttack's wrapper gives it, but without dropout."""
+        inputs = self._encode([text])
+        embedded = self.model.get_input_embeddings()(inputs.pop("input_ids")).requires_grad_()
+        logits = self.model(inputs_embeds=embedded, **inputs).logits
+        loss = torch.nn.functional.cross_entropy(logits, logits.argmax(1))
+        return {"gradient": torch.autograd.grad(loss, embedded)[0][0].numpy()}
+
+    def _tokenize(self, texts: list[Any]) -> list[list[str]]:
+        return [self._encode([text]).tokens() for text in texts]
+
+    def _encode(self, texts: list[Any]) -> Any:
+        return self.tokenizer(
             texts, padding=True, truncation=True, max_length=self.max_length, return_tensors="pt"
         )
-        return self.model(**inputs).logits
 
 
 class SteadyWrapper(UnpaddedWrapper):
@@ -123,21 +140,41 @@ class StockAttack:
         resources: Resources,
         *,
         masked_lm_length: int = 512,
-        candidates: int = 48,
+        candidates: int | None = None,
         query_budget: int | None = None,
         protect: str | None = None,
+        **options: Any,
     ) -> None:
-        def masked_lm_swap(method: str, max_candidates: int) -> WordSwapMaskedLM:
+        """`name` is ours or the class's. `candidates` replaces those of the masked LM."""
+
+        def masked_lm_swap(method: str, max_candidates: int, **options: Any) -> WordSwapMaskedLM:
             return WordSwapMaskedLM(
-                method, resources.masked_lm, max_length=masked_lm_length, max_candidates=candidates
+                **{"masked_language_model": resources.masked_lm} | options,
+                method=method,
+                max_length=masked_lm_length,
+                max_candidates=candidates or (48 if name == "bert_attack" else max_candidates),
             )
 
-        self._stand_ins = partial(_stand_ins, resources, name)
-        with (
-            self._stand_ins(),
-            mock.patch.object(bert_attack_li_2020, "WordSwapMaskedLM", masked_lm_swap),
-        ):
-            self.attack = RECIPES[name].build(wrapper)
+        def sentence_bert(model_name: str, **options: Any) -> UniversalSentenceEncoder:
+            return UniversalSentenceEncoder(**options)
+
+        def from_masked_lm(loader: Any) -> SimpleNamespace:
+            return SimpleNamespace(
+                from_pretrained=lambda _: loader.from_pretrained(resources.masked_lm)
+            )
+
+        recipe = RECIPES.get(name) or getattr(recipes, name)
+        self._stand_ins = partial(_stand_ins, resources, recipe)
+        downloaders = {
+            "WordSwapMaskedLM": masked_lm_swap,
+            "SBERT": sentence_bert,
+            "transformers": SimpleNamespace(
+                AutoModelForCausalLM=from_masked_lm(transformers.AutoModelForMaskedLM),
+                AutoTokenizer=from_masked_lm(transformers.AutoTokenizer),
+            ),
+        }
+        with self._stand_ins(), mock.patch.dict(vars(sys.modules[recipe.__module__]), downloaders):
+            self.attack = recipe.build(wrapper, **options)
         if query_budget:
             self.attack.goal_function.query_budget = query_budget
         if protect:
@@ -182,8 +219,12 @@ def _textblob_tags(words: list[str], **_: Any) -> list[tuple[str, str]]:
     return [(word, UNIVERSAL_TAGS.get(tag, "X")) for word, tag in parser.find_tags(words)]
 
 
+def _tag_of_word(text: AttackedText, index: int) -> str:
+    return _textblob_tags(text.words)[index][1]
+
+
 @contextmanager
-def _stand_ins(resources: Resources, attack: str) -> Iterator[None]:
+def _stand_ins(resources: Resources, recipe: type) -> Iterator[None]:
     encoder = _encoder(resources.encoder)
     patches: list[Any] = [
         mock.patch("nltk.download"),
@@ -197,7 +238,8 @@ def _stand_ins(resources: Resources, attack: str) -> Iterator[None]:
         patches.append(mock.patch.object(WordEmbedding, "counterfitted_GLOVE_embedding", listed))
     if resources.tagger == "textblob":
         patches.append(mock.patch("nltk.pos_tag", _textblob_tags))
-    if attack == "pwws":
+        patches.append(mock.patch.object(AttackedText, "pos_of_word_index", _tag_of_word))
+    if recipe in (recipes.PWWSRen2019, recipes.LEAP2023):
         patches.append(mock.patch.dict(vars(word_swap_wordnet), wordnet=wordnet()))
     with ExitStack() as stack:
         for patch in patches:

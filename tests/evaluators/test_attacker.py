@@ -156,13 +156,18 @@ def test_an_attack_must_declare_the_resources_that_it_takes(attacker):
 
 
 def test_which_resources_bear_on_which_attack():
-    used = {name: set(Resources().used_by(attack())) for name, attack in ATTACKS.items()}
+    attacks = [attack() for name, attack in ATTACKS.items() if name != "textattack"]
+    used = {attack.name: set(Resources().used_by(attack)) for attack in attacks}
     assert used == {
         "textfooler": {"synonyms", "tagger", "encoder"},
         "textbugger": {"synonyms", "encoder"},
         "bert_attack": {"masked_lm", "encoder"},
         "deepwordbug": set(),
         "pwws": {"wordnet"},
+        "charmer": set(),
+        "a2t": {"synonyms", "tagger", "encoder"},
+        "bae": {"masked_lm", "tagger", "encoder"},
+        "hard_label": {"synonyms", "tagger"},
     }
     assert "encoder" in Resources(synonyms="wordnet").used_by(TextBugger(min_similarity=None))
 

@@ -14,7 +14,8 @@ from evaluators.attacks.parts.masked_lm_swap import first_whole_words
 from evaluators.attacks.parts.words import split_words
 
 needs_wordnet = pytest.mark.skipif(not wordnet_root(), reason="needs WordNet (wordnet-base)")
-NAMES = [pytest.param(name, marks=[needs_wordnet] * (name == "pwws")) for name in ATTACKS]
+NAMES = ["textfooler", "textbugger", "bert_attack", "deepwordbug"]
+NAMES += [pytest.param("pwws", marks=needs_wordnet)]
 
 
 @pytest.fixture

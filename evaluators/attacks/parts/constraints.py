@@ -7,6 +7,7 @@ from typing import Any
 
 import nltk
 import torch
+from textattack.constraints import PreTransformationConstraint
 from textattack.constraints.grammaticality import PartOfSpeech
 from textattack.constraints.semantics.sentence_encoders import SentenceEncoder
 from textattack.shared import AttackedText
@@ -70,6 +71,23 @@ class SamePartOfSpeech(PartOfSpeech):
     def _get_pos(self, before: list[str], word: str, after: list[str]) -> str:
         context = (*before, word, *after)
         return self._tagger(context)[context.index(word)]
+
+
+class ContentWords(PreTransformationConstraint):
+    """Only nouns, verbs, adjectives and adverbs may change, as tagged in the original text."""
+
+    never_frees_a_word = True
+
+    def __init__(self, tagger: Tagger) -> None:
+        self._tagger = tagger
+
+    def _get_modifiable_indices(self, text: AttackedText) -> set[int]:
+        original = text
+        while "previous_attacked_text" in original.attack_attrs:
+            original = original.attack_attrs["previous_attacked_text"]
+        tags = self._tagger(tuple(original.words))
+        positions = zip(text.attack_attrs["original_index_map"].tolist(), tags, strict=True)
+        return {index for index, tag in positions if tag in ("NOUN", "VERB", "ADJ", "ADV")}
 
 
 def load_tagger(name: str) -> Tagger:
