@@ -12,6 +12,7 @@ from orchestrator.evaluations import (
     consistency,
     custom,
     fixed_sets,
+    judge,
     paper_score,
     perturbed,
 )
@@ -21,6 +22,7 @@ from orchestrator.evaluations.request import Request
 KINDS = (
     clean.plan,
     attacks.plan,
+    judge.plan,
     audit.plan,
     certified.plan,
     perturbed.plan,

@@ -107,6 +107,8 @@ class EvaluationSettings(Section):
     test_sets: OneOrMore[Any] = []
     transfer_to: OneOrMore[Any] = []
     audit: bool = False
+    judge: Name | None = None
+    judge_labels: list[Label] | None = None
     audit_queries: int = Field(default=WORST_CASE_QUERIES, ge=1)
     attention_shift: bool = False
     certified: bool | Certification = True
