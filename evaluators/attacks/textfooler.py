@@ -20,7 +20,6 @@ class TextFooler(Attack):
     """
 
     name = "textfooler"
-    version = 2  # version 1 recorded the last window's score as the text's similarity
     uses = frozenset({"synonyms", "tagger"})
 
     candidates: int = Field(default=50, ge=1, description="Synonyms tried per word.")

@@ -12,6 +12,7 @@ from evaluators import Example, Metric, Record, Resources
 from evaluators.attacks.attacker import undecided_record
 from evaluators.attacks.base import ATTACKER_VERSION, needs_of, setting
 from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Outcome
+from evaluators.attacks.stale_similarity import trusted
 from evaluators.metrics import all_attacks_metrics, attack_metrics
 from evaluators.metrics.attack import validity_metrics
 from evaluators.protocols import satisfies
@@ -25,6 +26,7 @@ from orchestrator.evaluations.attack_tables import (
     VALIDITY,
     bracket_table,
     budget_plot,
+    stale_similarity_notes,
     unprovable_notes,
     validity_table,
 )
@@ -102,6 +104,10 @@ class AttackEvaluation(RunsAttacks):
         return setting(self.attack.instance, "search") == "worst_case"
 
     @property
+    def _has_encoder(self) -> bool:
+        return "encoder" in self.attack.instance.resources_used()
+
+    @property
     def _by_edits(self) -> dict[str, Metric]:
         return {
             f"accuracy_at_{count}": Metric(f"{count} edit" + "s" * (count > 1), "higher")
@@ -133,7 +139,8 @@ class AttackEvaluation(RunsAttacks):
         victim.model.clear()
 
     def score(self, job: Job, read: Reader) -> Score:
-        records = read(job)
+        attack = self.attack.instance
+        records = [trusted(attack, record) for record in read(job)]
         if cause := error_of_all(records):
             raise Unscorable(f"Every example errored: {cause}")
         values = {
@@ -142,7 +149,6 @@ class AttackEvaluation(RunsAttacks):
         }
         if self.can_prove:
             values["proven"] = proofs([records])
-        attack = self.attack.instance
         metrics = attack_metrics(records) | validity_metrics(records, attack.as_cosine)
         flags = [*undecided_flags(self.name, records), *missed_flags(self.name, attack, records)]
         flags += random_flags(records)
@@ -158,8 +164,7 @@ class AttackEvaluation(RunsAttacks):
         if styles := self._by_edits:
             columns = [group.column(self, m, s.label, name, False) for m, s in styles.items()]
             yield Layout("Accuracy within so many edits, %", columns)
-        has_encoder = self.attack.instance.min_similarity is not None
-        shown = {m: style for m, style in VALIDITY.items() if m != "similarity" or has_encoder}
+        shown = {m: s for m, s in VALIDITY.items() if m != "similarity" or self._has_encoder}
         yield validity_table(group, self, shown)
 
     def plots(self, group: Group) -> Iterator[Plot]:
@@ -171,6 +176,8 @@ class AttackEvaluation(RunsAttacks):
         if count := sum(sum(group.numbers(row, spent)) for row in group.rows):
             yield f"{name} ran out of queries {count:,.0f} time(s), which counts as survived."
         yield from unprovable_notes(group, self)
+        if self._has_encoder:
+            yield from stale_similarity_notes(group, self)
 
     def spelt_settings(self) -> list[str]:
         has_fields = self.part.source is None or self.part.source.is_pairs

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 from evaluators import Metric
 from evaluators.attacks.outcome import Outcome
+from evaluators.attacks.stale_similarity import trusted
 from evaluators.metrics import all_attacks_metrics
 from evaluators.metrics.attack import proof_metrics
 from orchestrator.evaluations.attack_flags import undecided_flags
@@ -109,6 +110,9 @@ class Audited(Evaluation):
             raise Unscorable(f"Every example errored: {cause}")
         everything, records = [*before, *steps], [record for step in steps for record in step]
         broken = [record for record in records if record["outcome"] == Outcome.SUCCEEDED]
+        for evaluation in self.again.attacked.attacks:
+            attack = evaluation.attack.instance
+            broken = [trusted(attack, r) if r.get("attack") == attack.name else r for r in broken]
         metrics, survived = all_attacks_metrics(everything), survival(everything)
         # An example that killed its actor has no temperature in its record.
         metrics["temperature"] = next((r["temperature"] for r in records if "temperature" in r), 1)

@@ -21,6 +21,7 @@ from evaluators.attacks.parts.threat_model import ThreatModel
 from evaluators.attacks.parts.toolkit import Toolkit
 from evaluators.attacks.parts.transformations import attacked_text, editable_parts
 from evaluators.attacks.probe import BudgetSpent, Probe
+from evaluators.attacks.stale_similarity import marked
 from evaluators.inference.victim import Victim
 from evaluators.protocols import Example, Record, Text
 
@@ -227,4 +228,4 @@ class ExampleAttack:
             record["missed"] = ending.missed.value
         if self._victim.forward_passes is not None:
             record["forward_passes"] = self._victim.forward_passes
-        return record
+        return marked(self._attack, record)
