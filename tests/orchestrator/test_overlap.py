@@ -37,8 +37,7 @@ def test_only_shared_synonyms_and_edits_are_noted(tmp_path):
     assert not results.summary["failures"]
     assert [note.partition(". ")[0] for note in overlap_notes(results.groups[0])] == [
         "default and ascc trained on the same synonyms as textfooler",
-        "typos trained on the same letter swaps as deepwordbug",
-        "typos trained on the same edits as typo",
+        "typos trained on the same kind of typos as deepwordbug and typo",
         "adversarial_training trained on the same edits as deepwordbug",
-        "adversarial_training trained on the same letter swaps as typo",
+        "adversarial_training trained on the same kind of typos as typo",
     ]

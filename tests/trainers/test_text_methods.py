@@ -66,7 +66,7 @@ def test_augment_edits_the_share_of_words_asked_for_and_afresh_each_epoch():
 def test_augment_borrows_only_what_it_uses():
     assert set(methods.Augment(edits="typos").tools()) == {"typos"}
     assert set(methods.Augment(edits="synonyms").tools()) == {"synonyms"}
-    assert methods.Augment(edits="both", rate=0.5).tools()["typos"].entry["swap"] == 0.25
+    assert methods.Augment(edits="both", rate=0.5).tools()["typos"].entry["rate"] == 0.25
     assert synonyms_of("Unlisted", {}.get, 8) == []
 
 

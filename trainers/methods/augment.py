@@ -25,8 +25,8 @@ class Augment(Method):
     `rate`. Let x′ be the copy with the highest loss, scored without dropout. Minimise
     (1 − s)·CE(x) + s·CE(x′) + β·KL(f(x) ‖ f(x′)). Two passes, and n forward passes if n > 1.
 
-    A typo swaps two neighbouring letters. A synonym is drawn evenly from the word's nearest;
-    stopwords and words without a synonym stay. With `edits: both`, each kind gets half the rate.
+    A typo inserts, deletes, replaces or swaps a letter. A synonym is drawn evenly from the word's
+    nearest; stopwords and words without one stay. With `edits: both`, each kind gets half the rate.
     Both texts of a pair are edited; in summarisation the document is, and the summary is not.
 
     Defaults, all ours: n = 4, a rate of 0.25, s = ½ and β = 0.
@@ -54,7 +54,7 @@ class Augment(Method):
     def tools(self) -> Mapping[str, Tool]:
         tools = {
             "synonyms": Tool("synonyms", self.synonyms),
-            "typos": Tool("perturbation", {"name": "typo", "swap": self._rate, "delete": 0}),
+            "typos": Tool("perturbation", {"name": "misspelling", "rate": self._rate}),
         }
         return tools if self.edits == "both" else {self.edits: tools[self.edits]}
 

@@ -10,8 +10,8 @@ from orchestrator.results.groups import ComparisonGroup, GroupRow
 
 WORD_SOURCES = {"synonyms": "synonyms", "masked_lm": "masked language model"}
 """The resources that propose edits. A tagger or an encoder only filters them."""
-SWAP_LETTERS = {"typo", "deepwordbug", "textbugger"}
-"""These make one and the same edit, with no resource in common to show it."""
+MISSPELL = {"typo", "misspelling", "deepwordbug", "textbugger", "charmer"}
+"""These have edits of single letters in common, and no shared resource shows it."""
 
 
 def overlap_notes(group: ComparisonGroup) -> Iterator[str]:
@@ -48,8 +48,8 @@ def _sources(component: Component | None, resources: Named) -> dict[tuple[str, s
     sources = {}
     if component:
         sources[component.kind, component.name] = "edits"
-        if component.name in SWAP_LETTERS and getattr(component.instance, "swap", True):
-            sources["edit", "letter swap"] = "letter swaps"
+        if component.name in MISSPELL:
+            sources["edit", "letters"] = "kind of typos"
         if WORDNET in component.instance.uses:
             sources["synonyms", WORDNET] = "synonyms"
     for kind, resource in resources:
