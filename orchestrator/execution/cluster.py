@@ -157,7 +157,7 @@ def _token() -> str:
     Ray keeps the first token that it reads, and emptying that cache can abort a thread that is
     still shutting down. So a new token stays in the environment, for a later `ray.init()`.
     """
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     loader = AuthenticationTokenLoader.instance()
     if not loader.has_token(ignore_auth_mode=True):
