@@ -31,10 +31,9 @@ class Noise(NamedTuple):
         both = self.interplay / (seeds * examples)
         by_examples, by_seeds = self.examples / examples + both, self.seeds / seeds + both
         total = by_examples + by_seeds
-        freedom = total**2 / (
-            by_examples**2 / max(1, examples - 1) + by_seeds**2 / max(1, 2 * seeds - 2)
-        )
         variance = total - (both if seeds >= SEEDS_TO_REMOVE_INTERPLAY else 0)
+        squares = by_examples**2 / max(1, examples - 1) + by_seeds**2 / max(1, 2 * seeds - 2)
+        freedom = variance * total / squares
         quantiles = stdtrit(freedom, [1 - ALPHA / 2 / comparisons, POWER])
         return float(sum(quantiles)) * math.sqrt(variance)
 

@@ -48,7 +48,8 @@ def _costly(group: ComparisonGroup) -> RowFlags:
 def _identical(group: ComparisonGroup) -> RowFlags:
     firsts: dict[bytes, GroupRow] = {}
     for row in sorted(group.rows, key=lambda row: not row.is_baseline):
-        if not all(scores.is_complete for scores in row.cells):
+        is_complete = all(scores.is_complete for scores in row.cells)
+        if not is_complete or group.has_flag(row, "collapsed"):
             continue
         digest = hashlib.sha256()
         for column in (*group.columns, group.clean._replace(metric="prediction")):

@@ -6,7 +6,8 @@ With S seeds and n examples, a mean has the variance
 
 A difference pairs the examples, and has one such term for them and one for each side's seeds. Both
 kinds of term contain the interplay of seeds and examples, var(residuals) / (S n), so a difference
-takes it out of the seeds' terms again. Degrees of freedom are Satterthwaite's, of the whole terms.
+takes it out of the seeds' terms again. Degrees of freedom are Satterthwaite's for the whole terms,
+times the share of their sum that is left: without that factor, three seeds give a size of 7%.
 """
 
 import math
@@ -161,6 +162,6 @@ def _combined(per_example: np.ndarray, seed_terms: Sequence[Term], twice: float 
     # Examples that all agree do not prove that all would: count it as if one had not.
     terms = [(variance if variance > 1e-24 else len(per_example) ** -2.0, degrees), *seed_terms]
     total = sum(part for part, _ in terms)
-    freedom = total**2 / sum(part**2 / degrees for part, degrees in terms)
     variance = total - min(twice, sum(part for part, _ in seed_terms))
+    freedom = variance * total / sum(part**2 / degrees for part, degrees in terms)
     return Estimate(float(per_example.mean()), math.sqrt(variance), freedom)

@@ -72,10 +72,10 @@ def test_equal_methods_are_separated_at_most_seven_per_cent_of_the_time(
     assert covered >= 0.9 * runs  # short of 95% where three seeds are nearly all of the variance
 
 
-def test_a_real_gain_is_found():
+def test_a_real_gain_is_separated_from_all_three_rivals():
     random = np.random.default_rng(0)
     studies = (list(simulated(random, 4, 3, 1000, 0.1, 0.3, gain=0.7)) for _ in range(200))
-    assert sum(max(against_first(samples)) < 0.05 for samples in studies) > 160
+    assert sum(max(against_first(samples)) < 0.05 for samples in studies) > 150
 
 
 def test_a_difference_counts_the_interplay_once_as_the_analysis_of_variance_does():
@@ -93,7 +93,14 @@ def test_the_test_uses_its_size_where_the_interplay_is_most_of_the_noise():
     """Counted twice, the interplay left 1% of the nominal 5%."""
     random = np.random.default_rng(0)
     p = [difference(*simulated(random, 2, 3, 150, 0.1, 0.3)).p for _ in range(2000)]
-    assert 0.025 < np.mean(np.array(p) < 0.05) < 0.06
+    assert 0.02 < np.mean(np.array(p) < 0.05) < 0.06
+
+
+def test_it_keeps_its_size_where_seeds_matter_a_little():
+    """The hardest case: three seeds often look as if they did not matter."""
+    random = np.random.default_rng(0)
+    p = [difference(*simulated(random, 2, 3, 500, 0.15, 0)).p for _ in range(2000)]
+    assert np.mean(np.array(p) < 0.05) < 0.065
 
 
 def test_the_detectable_gain_is_detected_four_times_in_five():

@@ -74,7 +74,7 @@ def group_table(group: ComparisonGroup, layout: Layout) -> Table:
         *(layout.caption, header, rows, 1, headings if any(headings) else [], bold),
         in_terminal=layout.in_terminal,
         across_datasets=layout.across_datasets,
-        notes=[*layout.notes, *_marks(group, layout, bool(bold))],
+        notes=[*filter(None, [" ".join(layout.notes)]), *_marks(group, layout, bool(bold))],
     )
 
 
