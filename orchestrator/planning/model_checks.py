@@ -28,9 +28,11 @@ def output_labels(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> tu
     if isinstance(entry, ModelSource):
         if matched := match_classes(entry.classes, dataset):
             return (*matched, entry.no_answer) if entry.no_answer else matched
+        how = ": name the dataset's codes, in order, with `labels` in its entry"
         raise InputError(
             f"the classes of {cell.model.display} are {entry.classes}, and those of "
-            f"{cell.dataset.display} are {list(dataset.labels)}. Give them the same names."
+            f"{cell.dataset.display} are {list(dataset.labels)}. Give them the same names"
+            f"{how if all(label.isdigit() for label in dataset.labels) else ''}."
         )
     if is_classifier(config) and (
         matched := match_classes(output_names(config, entry.labels), dataset)

@@ -22,6 +22,7 @@ from tests.end_to_end.processes import (
     survivors,
     until,
 )
+from tests.evaluators.mock_endpoint import COLOURS, mock_endpoint
 from tests.helpers import ROOT, toy_grid
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
@@ -177,3 +178,21 @@ def test_a_request_that_no_node_can_meet_is_refused(shared_ray, tmp_path):
     with pytest.raises(orchestrator.InputError, match=r"1 GPU\(s\), which no node has"):
         orchestrator.run(toy_grid(tmp_path, resources={"gpus": 1}), tmp_path / "out")
     assert not (tmp_path / "out/pins.json").exists()
+
+
+def test_an_endpoints_limit_holds_for_the_cluster_and_its_key_reaches_no_file(
+    shared_ray, tmp_path, monkeypatch
+):
+    key = "made-up-after-ray-had-started"
+    monkeypatch.setenv("MY_PASS", key)
+    with mock_endpoint() as server:
+        entry = {"endpoint": server.url, "model": "mock", "api_key_env": "MY_PASS"}
+        # Two prompts are two shards, for which the cluster has two free CPUs.
+        entry |= {"prompt": ["a {text}", "b {text}"], "answers": {c: c for c in COLOURS}}
+        server.delay, grid = 0.2, toy_grid(tmp_path, methods=["none"], resources={"gpus": 0})
+        results = orchestrator.run(grid | {"models": entry | {"concurrency": 1}}, tmp_path / "out")
+    assert results.ok, results.summary["failures"]
+    assert server.most_at_once == 1
+    assert {headers["authorization"] for headers in server.headers} == {f"Bearer {key}"}
+    files = [*tmp_path.rglob("*"), *Path(os.environ["RAY_TMPDIR"]).rglob("*")]
+    assert not [file for file in files if file.is_file() and key.encode() in file.read_bytes()]
