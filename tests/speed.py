@@ -2,34 +2,11 @@
 
 import gc
 import io
-import sqlite3
 
 import pytest
 from PIL import Image
 
 from orchestrator.report.figures import drawing
-
-
-@pytest.fixture(scope="session", autouse=True)
-def mlflow_migrates_once():
-    """New databases are copies of the first. Commands in a process of their own migrate anew."""
-    from mlflow.store.db import utils
-
-    migrate, template = utils._initialize_tables, None
-
-    def initialise(engine):
-        nonlocal template
-        with engine.connect() as connection:
-            database = connection.connection.driver_connection
-            if template:
-                return template.backup(database)
-            migrate(engine)
-            template = sqlite3.connect(":memory:", check_same_thread=False)
-            return database.backup(template)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(utils, "_initialize_tables", initialise)
-        yield
 
 
 @pytest.fixture(scope="module", autouse=True)

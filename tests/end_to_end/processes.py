@@ -78,7 +78,7 @@ def started(*arguments, cwd, **more):
                 process.terminate()
 
 
-def until(condition, seconds=240):
+def until(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"

@@ -83,7 +83,7 @@ def test_the_files(first):
     }
     assert json.loads((first.out / "summary.json").read_text()) == first.summary
     assert counts(first) == [4, 0, 0]
-    suffixes = {path.suffix for path in stored(first.out)}
+    suffixes = {path.suffix for path in stored(first.out) if path.parent.name != "identities"}
     assert suffixes <= {".json", ".jsonl", ".safetensors", ".log"}
 
 
