@@ -88,13 +88,13 @@ class TextAttackRecipe(Attack):
     @classmethod
     def _check_recipe(cls, name: str) -> str:
         if name in REFUSED:
-            raise ValueError(f"{name} {REFUSED[name]}")
+            raise ValueError(f"{name} {REFUSED[name]}".removesuffix("."))
         if name not in RECIPES:
             by_lower_case = {known.lower(): known for known in (*RECIPES, *REFUSED)}
             close = get_close_matches(name.lower(), by_lower_case, 1)
             guess = f" Did you mean {by_lower_case[close[0]]}?" if close else ""
             raise ValueError(
-                f"TextAttack has no recipe {name!r}.{guess} These can run: {', '.join(RECIPES)}."
+                f"TextAttack has no recipe {name!r}.{guess} These can run: {', '.join(RECIPES)}"
             )
         return name
 
@@ -105,11 +105,11 @@ class TextAttackRecipe(Attack):
             if option not in known:
                 raise ValueError(
                     f"{self.recipe_name} has no option {option!r}. It takes "
-                    f"{', '.join(known) or 'none'}."
+                    f"{', '.join(known) or 'none'}"
                 )
             if type(value) is not known[option] or (known[option] is int and value < 1):
                 wanted = "true or false" if known[option] is bool else "a whole number from 1"
-                raise ValueError(f"the option {option} should be {wanted}.")
+                raise ValueError(f"the option {option} should be {wanted}")
         return self
 
     def recipe(self, toolkit: "Toolkit") -> Recipe:
