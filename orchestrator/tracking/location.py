@@ -10,6 +10,7 @@ from orchestrator.common.files import write_local
 from orchestrator.common.keys import key_of
 
 STATE_FILE, DATABASE, ARTIFACTS_FOLDER = "tracking.json", "mlflow.db", "mlflow-artifacts"
+VIEW_TAG = "mlflow.sharedViewState."
 NO_OUTSIDE_CALLS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
 

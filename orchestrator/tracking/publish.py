@@ -17,12 +17,12 @@ from orchestrator.common.redaction import without_secrets
 from orchestrator.report.results import Results
 from orchestrator.tracking import location
 from orchestrator.tracking.database import ensure_database, follow_folder
-from orchestrator.tracking.runs import PARENT, ChildRun, Point, child_runs
+from orchestrator.tracking.runs import PARENT, ChildRun, Point, child_runs, safe_name
 
 ARTIFACTS = (
     *("tables.md", "tables.tex", "report.html", "results.csv", "statistics.csv", "trials.csv"),
     *("grid.yaml", "provenance.json", "figures/*.png", "figures/*.pdf", "tables/*.table.csv"),
-    *("tables/*.tex", "references.bib"),
+    *("tables/*.table.tex", "references.bib"),
 )
 # By default one call to a server that is down blocks for minutes.
 PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
@@ -84,14 +84,17 @@ def _is_abandoned(artifacts: str) -> bool:
     return is_ours and not folder.parent.exists()
 
 
-def _side_by_side(children: list[ChildRun], parent_id: str, study_id: str) -> dict[str, Any]:
+def _side_by_side(
+    results: Results, children: list[ChildRun], parent_id: str, study_id: str
+) -> dict[str, Any]:
     """A saved view. By default the UI folds the cells into their parent and shows no metric."""
     names = dict.fromkeys(
         name for child in children if child.parent == PARENT for name in child.results
     )
-    shown = [
-        name for name in names if name.endswith(("/accuracy", "/rouge_l", "/bound", "/seconds"))
-    ][:MAX_COLUMNS]
+    columns = [c for group in results.groups for c in (group.clean, group.headline, *group.columns)]
+    wanted = [f"{safe_name(name)}/{c.metric}" for c in columns for name in c.evaluations]
+    ends = dict.fromkeys(f"/{name}" for name in (*wanted, "bound", "training/seconds"))
+    shown = [name for end in ends for name in names if f"/{name}".endswith(end)][:MAX_COLUMNS]
     return {
         "searchFilter": f"{_of_study(study_id)} AND tags.`{IN_GRID_TAG}` = 'True'",
         "orderByKey": "tags.`mlflow.runName`",
@@ -139,10 +142,10 @@ class _Writer:
             whole = tables[: MAX_TAG - 100].rpartition("|\n\n")[0]
             tables = f"{whole and whole + '|'}\n\nAll tables are in tables.md, under Artifacts."
         self._client.set_tag(parent.info.run_id, "mlflow.note.content", tables)
-        view = json.dumps(_side_by_side(children, parent.info.run_id, self._study_id))
-        self._client.set_experiment_tag(
-            self.experiment, f"mlflow.sharedViewState.{self._study_id}", view
+        view = json.dumps(
+            _side_by_side(self._results, children, parent.info.run_id, self._study_id)
         )
+        self._client.set_experiment_tag(self.experiment, location.VIEW_TAG + self._study_id, view)
         summary = self._results.summary
         status = (
             "FAILED" if summary["failed"] else "RUNNING" if summary["unfinished"] else "FINISHED"

@@ -49,14 +49,12 @@ def open_ui(out: Path, port: int | None, browser: bool, say: Callable[[str], Non
                 "a copy; if the file is damaged, `orchestrator report` makes it again."
             ) from None
     port = _free_port(port)
-    command = [sys.executable, "-P", "-m", "mlflow", "ui", "--backend-store-uri", backend]
-    command += ["--host", HOST, "--port", str(port), "--workers", "1"]
-    light = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}  # it would start a dozen processes
+    command = [sys.executable, "-P", "-m", "orchestrator.tracking.server", HOST, str(port)]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(
             command,
-            env=os.environ | location.NO_OUTSIDE_CALLS | light,
+            env=os.environ | location.NO_OUTSIDE_CALLS | {"MLFLOW_BACKEND_STORE_URI": backend},
             cwd=out,
             stdout=log,
             stderr=log,

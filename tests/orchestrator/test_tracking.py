@@ -2,11 +2,14 @@ import json
 import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from urllib.parse import quote
 
 import optuna
 import pytest
+import requests
 from mlflow import MlflowClient
 
 from orchestrator.api import prepare
@@ -14,14 +17,17 @@ from orchestrator.report.results import Results
 from orchestrator.report.tables.searches import write_optuna
 from orchestrator.tracking.database import ensure_database
 from orchestrator.tracking.publish import publish
+from tests.browser import chromium_page, needs_chromium
 from tests.helpers import toy_grid
 from tests.orchestrator.filling import fill, surviving
 
 
-def published(tmp_path, out, methods=("finetune", "freelb")):
+def published(tmp_path, out, methods=("finetune", "freelb"), name="toy"):
     """A filled study, with stand-ins for its files, since drawing the real ones is slow."""
     evaluation = {"examples": 4, "attacks": ["deepwordbug"]}
-    study = prepare(toy_grid(tmp_path, methods=list(methods), evaluation=evaluation), out)
+    study = prepare(
+        toy_grid(tmp_path, name=name, methods=list(methods), evaluation=evaluation), out
+    )
     study.store.create()
     study.pins.save()
     shutil.rmtree(out / "figures", ignore_errors=True)
@@ -131,3 +137,58 @@ def test_a_runs_duration_is_its_training_time(tmp_path):
     durations = {name: r.info.end_time - r.info.start_time for name, r in by_name(out).items()}
     assert durations == {"toy": 6000, "finetune, seed 0": 3000, "freelb, seed 0": 3000}
     assert dict(os.environ) == environment
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    """The folder of a study that was moved, and the link that `orchestrator ui` prints for it."""
+    folder = tmp_path_factory.mktemp("ui")
+    published(folder, folder / "old")
+    out = (folder / "old").rename(folder / "what? a%20b")
+    command = [sys.executable, "-m", "orchestrator", "ui", str(out), "--no-browser", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield out, process.stdout.readline().strip()
+        finally:
+            process.terminate()
+
+
+@pytest.mark.slow
+def test_the_ui_serves_a_moved_folders_files_to_this_machine_alone(served):
+    out, link = served
+    query = {"run_uuid": by_name(out)["toy"].info.run_id, "path": "tables.md"}
+    address = f"{link.partition('/#')[0]}/get-artifact"
+    assert requests.get(address, query).text == "finetune freelb"
+    assert requests.get(address, query, headers={"Host": "example.org"}).status_code == 403
+
+
+@pytest.mark.slow
+def test_a_real_server_gets_the_runs_and_loses_the_files_that_left(served, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server := served[1].partition("/#")[0])
+    published(tmp_path, out := tmp_path / "out", name="remote")
+    published(tmp_path, out, ["finetune"], name="remote")
+    client = MlflowClient(server)
+    experiment = client.get_experiment_by_name("remote").experiment_id
+    runs = {run.info.run_name: run for run in client.search_runs([experiment])}
+    assert runs["finetune, seed 0"].data.metrics["deepwordbug/accuracy"] == 0.5
+    figures = client.list_artifacts(runs["remote"].info.run_id, "figures")
+    assert [figure.path for figure in figures] == ["figures/finetune.png"]
+    assert not (out / "mlflow.db").exists()
+
+
+@pytest.mark.slow
+@needs_chromium
+def test_mlflows_columns_outlast_opening_a_run_going_back_and_a_reload(served):
+    with chromium_page() as page:
+        page.set_viewport_size({"width": 1920, "height": 900})
+        column = page.get_by_role("columnheader", name="deepwordbug/accuracy")
+        run = page.get_by_role("link", name="freelb, seed 0")
+        page.goto(served[1])
+        column.wait_for()
+        run.click()
+        page.wait_for_url("**/runs/*")
+        for step in (page.go_back, page.reload):
+            step()
+            run.wait_for()
+            page.screenshot(path="/tmp/fr/m.png")
+            assert column.count() == 1

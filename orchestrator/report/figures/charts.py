@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import cycle
 
-import numpy as np
-
 from orchestrator.report.figures.drawing import Chart, Kind, Panel, Series
 from orchestrator.report.figures.sweep_charts import Styles, sweep_charts
+from orchestrator.report.figures.training_charts import training_charts
 from orchestrator.report.tables.searches import searches_in, trial_states
 from orchestrator.report.tables.sweeps import find_sweeps
 from orchestrator.results.groups import ComparisonGroup
@@ -19,8 +18,6 @@ PALETTE = (
     *("#000000", "#E69F00", "#56B4E9", "#009E73", "#0072B2", "#D55E00", "#CC79A7"),
     *("#332288", "#999933", "#882255", "#44AA99", "#888888"),
 )
-CURVES = {"loss": "training loss", "lora_product": "Σ‖A‖‖B‖"}
-CURVE_POINTS = 60
 
 
 def method_colours(groups: Iterable[ComparisonGroup]) -> dict[str, str]:
@@ -38,7 +35,7 @@ def charts_of(group: ComparisonGroup, colours: Mapping[str, str]) -> Iterator[tu
     charts = [
         ("trade-off", _trade_off(group, styles)),
         *_plots(group, styles).items(),
-        ("curves", _curves(group, styles)),
+        *training_charts(group, styles).items(),
         ("search", _trials(group, styles)),
         *(named for sweep in find_sweeps(group) for named in sweep_charts(sweep, styles)),
     ]
@@ -59,9 +56,9 @@ def _trade_off(group: ComparisonGroup, styles: Styles) -> Chart:
             series.append(Series(row.name, styles[row][0], x, y, kind, styles[row][1], dy, dx))
     unit = f"{group.clean.style.label}, %"
     panel = Panel(f"clean {unit}", f"{group.headline.label} {unit}", series)
-    return Chart(
-        "clean against robust", [panel], "Bars are 95% intervals. Hollow points are not ranked."
-    )
+    caption = "Further up and right is better. Bars are 95% intervals."
+    caption += " Hollow points are not ranked." if _has("hollow", [panel]) else ""
+    return Chart("clean against robust", [panel], caption)
 
 
 def _plots(group: ComparisonGroup, styles: Styles) -> dict[str, Chart]:
@@ -77,36 +74,6 @@ def _plots(group: ComparisonGroup, styles: Styles) -> dict[str, Chart]:
         before = charts[plot.name].panels if plot.name in charts else ()
         charts[plot.name] = Chart(plot.title, [*before, panel], plot.caption)
     return charts
-
-
-def _curves(group: ComparisonGroup, styles: Styles) -> Chart:
-    panels = []
-    wanted = [("step", *curve) for curve in CURVES.items()]
-    for axis, name, label in [*wanted, ("epoch", "validation_loss", "validation loss")]:
-        series = []
-        for row in [] if group.is_transfer else group.rows:
-            runs = [getattr(s.trained, f"{axis}s") for s in row.cells if s.trained]
-            runs = [
-                run for run in runs if len(run) > 1 and len(run) == len(runs[0]) and name in run[0]
-            ]
-            if runs:
-                x = np.array([record[axis] for record in runs[0]])
-                y = np.mean([[record[name] for record in run] for run in runs], axis=0)
-                parts = np.array_split(np.arange(len(x)), min(len(x), CURVE_POINTS))
-                xs, ys = ([float(own[part].mean()) for part in parts] for own in (x, y))
-                kind: Kind = "marked" if axis == "epoch" else "line"
-                series.append(Series(row.name, styles[row][0], xs, ys, kind, styles[row][1]))
-        if series:
-            last = int(max(own.x[-1] for own in series))
-            ticks = (
-                {float(n): str(n) for n in range(1, last + 1)}
-                if axis == "epoch" and last < 12
-                else {}
-            )
-            panels.append(Panel(axis, label, series, x_ticks=ticks))
-    return Chart(
-        "training", panels, "Means over the seeds. The training loss is each method's own."
-    )
 
 
 def _trials(group: ComparisonGroup, styles: Styles) -> Chart:
@@ -128,5 +95,12 @@ def _trials(group: ComparisonGroup, styles: Styles) -> Chart:
             series.append(Series("", "#888888", [search.floor], [], "floor"))
         clean = f"clean/{group.clean.metric}"
         panels.append(Panel(clean, search.settings.objective, series, row.name))
-    caption = "On validation. The star is the winner; hollow trials fell below the dotted floor."
+    caption = "On the validation split."
+    caption += " The star is the winner." if _has("star", panels) else ""
+    caption += " The dotted line is the least clean score allowed." if _has("floor", panels) else ""
+    caption += " Hollow trials could not win." if _has("hollow", panels) else ""
     return Chart("the search's trials", panels, caption)
+
+
+def _has(kind: Kind, panels: Iterable[Panel]) -> bool:
+    return any(series.kind == kind for panel in panels for series in panel.series)

@@ -15,11 +15,11 @@ from orchestrator.common.errors import first_line
 from orchestrator.common.escaping import printable
 from orchestrator.common.files import write_local
 
-DRAWING_VERSION = 1
+DRAWING_VERSION = 2
 INDEX_FILE = ".drawn.json"
 PANEL_INCHES, PANELS_PER_ROW, DPI = (3.7, 2.9), 3, 110
-TITLE_CHARACTERS_PER_INCH = 12
-MAX_LEGEND, FLOOR_MARGIN = 24, 0.01
+CHARACTERS_PER_INCH, LINE_INCHES = 11, 0.19
+MAX_LEGEND, LEGEND_CHARACTERS, MAX_LINES, FLOOR_MARGIN = 24, 36, 3, 0.01
 DASHES = ("-", "--", "-.", ":", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1)), (0, (1, 3)))
 STYLE = {
     "text.parse_math": False,  # a name with two dollar signs is no formula
@@ -93,23 +93,9 @@ def write_charts(folder: Path, charts: dict[str, Chart]) -> dict[str, str]:
 
 def draw(chart: Chart) -> dict[str, bytes]:
     import matplotlib
-    from matplotlib.figure import Figure
 
-    columns = min(len(chart.panels), PANELS_PER_ROW)
-    rows = -(-len(chart.panels) // columns)
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
-        figure, handles = Figure(layout="constrained", dpi=DPI), dict[str, Any]()
-        for number, panel in enumerate(chart.panels, 1):
-            handles |= _draw_panel(figure.add_subplot(rows, columns, number), panel)
-        labels = [printable(label)[:48] for label in handles][:MAX_LEGEND]
-        legend_inches = 0.6 + 0.07 * max(map(len, labels)) if labels else 0
-        height = max(rows * PANEL_INCHES[1], 0.19 * len(labels)) + 0.3
-        figure.set_size_inches(max(4.5, columns * PANEL_INCHES[0]) + legend_inches, height)
-        if labels:
-            figure.legend(list(handles.values())[:MAX_LEGEND], labels, loc="outside right center")
-        # Not matplotlib's `wrap`, which reads text between dollar signs as a formula regardless.
-        width = int(TITLE_CHARACTERS_PER_INCH * figure.get_figwidth())
-        figure.suptitle(textwrap.fill(printable(chart.title), width), fontsize=10)
+        figure = figure_of(chart)
         files = {}
         for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             buffer = io.BytesIO()
@@ -117,6 +103,53 @@ def draw(chart: Chart) -> dict[str, bytes]:
             files[kind] = buffer.getvalue()
             figure.set_layout_engine(None)  # it takes most of the time, and once is enough
     return files
+
+
+def figure_of(chart: Chart) -> Any:
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
+    columns = min(len(chart.panels), PANELS_PER_ROW)
+    rows = -(-len(chart.panels) // columns)
+    figure, handles = Figure(layout="constrained", dpi=DPI), dict[str, Any]()
+    for number, panel in enumerate(chart.panels, 1):
+        handles |= _draw_panel(figure.add_subplot(rows, columns, number), panel)
+    if (more := len(handles) - MAX_LEGEND) > 0:
+        handles = dict(list(handles.items())[:MAX_LEGEND])
+        handles[f"and {more} more"] = Line2D([], [], linestyle="")
+    labels = [_wrapped(label, LEGEND_CHARACTERS) for label in handles]
+    lines = "\n".join(labels).splitlines()
+    width = max(4.5, columns * PANEL_INCHES[0]) + (
+        0.6 + 0.075 * max(map(len, lines)) if lines else 0
+    )
+    title = _wrapped(chart.title, CHARACTERS_PER_INCH * width)
+    # The legend is centred, so it needs the title's room twice.
+    title_inches = 0.3 + LINE_INCHES * title.count("\n")
+    height = max(rows * PANEL_INCHES[1], LINE_INCHES * len(lines) + title_inches) + title_inches
+    figure.set_size_inches(width, height)
+    if labels:
+        figure.legend(list(handles.values()), labels, loc="outside right center")
+    figure.suptitle(title, fontsize=10)
+    return figure
+
+
+def _wrapped(text: str, characters: float) -> str:
+    """Not matplotlib's `wrap`, which reads text between dollar signs as a formula regardless."""
+    lines = textwrap.wrap(printable(text), int(characters))
+    if len(lines) > MAX_LINES:  # names that are alike differ at the end
+        lines = [*lines[: MAX_LINES - 1], f"…{lines[-1]}"]
+    return "\n".join(lines)
+
+
+def _possible_range(
+    limits: tuple[float, float], values: Sequence[float], label: str
+) -> tuple[float, float]:
+    """Margins and intervals must not take an axis below 0, or one in per cent above 100."""
+    low, high = limits
+    if values and min(values) >= 0:
+        low = max(low, 0)
+        high = min(high, 100) if label.endswith("%") and max(values) <= 100 else high
+    return low, high
 
 
 def _draw_panel(axes: Any, panel: Panel) -> dict[str, Any]:
@@ -137,15 +170,27 @@ def _draw_panel(axes: Any, panel: Panel) -> dict[str, Any]:
     for axis, ticks in ((axes.xaxis, panel.x_ticks), (axes.yaxis, panel.y_ticks)):
         if ticks:
             axis.set_ticks(list(ticks), [printable(label) for label in ticks.values()])
-    texts = {"xlabel": panel.x_label, "ylabel": panel.y_label}
-    axes.set(**{name: printable(text) for name, text in texts.items()})
-    axes.set_title(printable(panel.title), fontsize=9)
+    width, height = (CHARACTERS_PER_INCH * inches for inches in PANEL_INCHES)
+    if len(panel.x_ticks) * max(map(len, panel.x_ticks.values()), default=0) > width * 0.8:
+        axes.tick_params("x", labelrotation=40)
+        for tick in axes.get_xticklabels():
+            tick.set(horizontalalignment="right", rotation_mode="anchor")
+    if not (panel.log_x or panel.x_ticks):
+        xs = [x for series in panel.series for x in series.x]
+        axes.set_xlim(_possible_range(axes.get_xlim(), xs, panel.x_label))
+    ys = [y for series in panel.series for y in series.y]
+    axes.set_ylim(_possible_range(axes.get_ylim(), ys, panel.y_label))
+    axes.set_xlabel(_wrapped(panel.x_label, width * 0.8))
+    axes.set_ylabel(_wrapped(panel.y_label, height * 0.8))
+    axes.set_title(_wrapped(panel.title, width * 0.8), fontsize=9)
     return {label: handle for label, handle in handles.items() if label}
 
 
 def _draw_series(axes: Any, series: Series) -> Any:
     colour, marker = series.colour, "osD^vP<X>"[series.variant % 9]
-    dashes, plot = DASHES[series.variant % len(DASHES)], partial(axes.plot, series.x, series.y)
+    dashes = DASHES[series.variant % len(DASHES)]
+    # Unclipped, so that a mark at 0% or 100% is whole.
+    plot = partial(axes.plot, series.x, series.y, clip_on=False, in_layout=False)
     if series.kind == "level":
         return axes.axhline(series.y[0], color=colour, linestyle="--", linewidth=1)
     if series.kind == "floor":

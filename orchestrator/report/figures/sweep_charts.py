@@ -12,7 +12,7 @@ from orchestrator.report.figures.drawing import Chart, Panel, Series
 from orchestrator.report.tables.sweeps import Point, Sweep
 from orchestrator.results.groups import GroupRow
 
-LOG_RATIO = 20
+LOG_RATIO, MAX_TICK = 20, 18
 Styles = Mapping[GroupRow, tuple[str, int]]
 """Each row's colour, and its number among the rows of that colour."""
 
@@ -23,10 +23,14 @@ def sweep_charts(sweep: Sweep, styles: Styles) -> Iterator[tuple[str, Chart]]:
         return
     for axis, setting in enumerate(sweep.settings):
         panels = [_lines(sweep, axis, measure, styles) for measure in sweep.measures]
-        caption = "Bands are one standard deviation over the seeds."
+        lines = [series for panel in panels for series in panel.series]
+        has_bands = any(len(line.x) > 1 and any(line.y_margin) for line in lines)
+        caption = "Bands are one standard deviation over the seeds. " if has_bands else ""
+        if any(line.kind == "level" for line in lines):
+            caption += "The dashed horizontal line is the baseline."
         yield (
             f"sweep-{sweep.subject}-{setting}",
-            Chart(f"{sweep.subject} by {setting}", panels, caption),
+            Chart(f"{sweep.subject} by {setting}", panels, caption.strip()),
         )
 
 
@@ -71,7 +75,8 @@ def _lines(sweep: Sweep, axis: int, measure: str, styles: Styles) -> Panel:
         series.append(Series(baseline.line, styles[baseline.row][0], [], level, "level"))
     is_placed = all(name == plain(place) for name, place in places.items())
     ticks = {} if is_placed and len(places) > 7 else {p: _short(name) for name, p in places.items()}
-    return Panel(sweep.settings[axis], measure, series, log_x=is_log, x_ticks=ticks)
+    label = f"{measure}, %" if scale == 100 and "%" not in measure else measure
+    return Panel(sweep.settings[axis], label, series, log_x=is_log, x_ticks=ticks)
 
 
 def _heat_maps(sweep: Sweep) -> Chart:
@@ -92,10 +97,11 @@ def _heat_maps(sweep: Sweep) -> Chart:
             title = f"{line}: {measure}" if len(lines) > 1 else measure
             if not all(math.isnan(value) for row in heat for value in row):
                 panels.append(replace(blank, title=title, heat=heat))
-    return Chart(
-        f"{sweep.subject} by {' and '.join(sweep.settings)}", panels, "Means over the seeds."
-    )
+    has_seeds = any(len(seeds) > 1 for point in sweep.points for seeds in point.numbers.values())
+    caption = "Means over the seeds." if has_seeds else ""
+    return Chart(f"{sweep.subject} by {' and '.join(sweep.settings)}", panels, caption)
 
 
 def _short(name: str) -> str:
-    return name.removesuffix(".0")[:16]
+    name = name.removesuffix(".0")
+    return name if len(name) <= MAX_TICK else f"…{name[1 - MAX_TICK :]}"  # paths differ at the end

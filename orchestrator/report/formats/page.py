@@ -61,6 +61,7 @@ def to_html(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.tests["flag"] = lambda note: note.startswith("!")
     examples = json.dumps(browser.shown, ensure_ascii=False, separators=(",", ":"))
     return environment.get_template("report.html").render(
         results=results,
