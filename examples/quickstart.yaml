@@ -1,16 +1,15 @@
-# Three defences and two attacks on a two-layer BERT, in a few minutes on two cores.
+# Fine-tuning against training on typos, on a two-layer BERT, in a few minutes on two cores.
 name: quickstart
 models:
   - {path: google/bert_uncased_L-2_H-128_A-2, as: bert-tiny}
 datasets: [movie_reviews]
 methods:
   - finetune
-  - {name: freelb, steps: 2}
-  - {name: dsrm, epsilon: 0.5}  # the paper's 1.0 collapses a model this small
+  - {name: augment, edits: typos, rate: 0.3, worst_of: 2, consistency: 2}
 seeds: [0, 1]
-training: {epochs: 1, learning_rate: 5e-4, batch_size: 32, max_length: 64}
+training:
+  {epochs: 2, learning_rate: 1e-3, batch_size: 32, max_length: 64, group_by_length: true}
 evaluation:
-  examples: 100
-  attacks:  # unlimited, both leave next to nothing of any method
+  examples: 400
+  attacks:  # unlimited, it leaves next to nothing of either method
     - {name: deepwordbug, max_words_changed: 0.1}
-    - {name: bert_attack, query_budget: 60}
