@@ -39,7 +39,7 @@ def read_synonyms(path: str | Path) -> dict[str, list[str]]:
     try:
         # As a tuple of pairs, so that a word listed twice is seen.
         entries = json.loads(Path(path).read_bytes(), object_pairs_hook=tuple)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise ResourceError(f"Cannot read the synonyms in {path}: {error}. {form}") from None
     if not isinstance(entries, tuple) or not entries:
         raise ResourceError(f"{path} holds no object of word → neighbours. {form}")

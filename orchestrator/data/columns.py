@@ -10,6 +10,8 @@ from orchestrator.data.tables import (
     TEXT_COLUMNS,
     Table,
     fold,
+    holds_classes,
+    listed,
 )
 from orchestrator.data.workbooks import Retyped, Unreadable
 from orchestrator.grid.schema import DatasetEntry
@@ -29,7 +31,7 @@ def target_column(table: Table, entry: DatasetEntry) -> str | None:
         return None
     targets = table.columns[names["target"]] if "target" in names else []
     if not all(" " in str(value).strip() for value in targets[:20]):
-        if _holds_classes(targets):
+        if holds_classes(targets):
             return None
         raise InputError(
             f"it is unclear whether {names['target']!r} in {table.source} holds classes or "
@@ -48,7 +50,7 @@ def label_column(table: Table, entry: DatasetEntry) -> str:
         found = [column for column in found if fold(column) == "label"] or found
         found = found or [column for column in table.columns if fold(column) == "target"]
     else:
-        found = [name for name, values in table.columns.items() if _holds_classes(values)]
+        found = [name for name, values in table.columns.items() if holds_classes(values)]
     if len(found) != 1:
         raise InputError(
             f"{table.source} is unlabelled, or it is unclear which of its columns holds the label "
@@ -88,9 +90,32 @@ def read_texts(table: Table, entry: DatasetEntry, output: str) -> Sequence[Text]
     return list(zip(joined(first), joined(second), strict=True)) if second else joined(first)
 
 
+def read_targets(table: Table, column: str, lists: str | None) -> list[str]:
+    """A list may hold several references, or the sentences of one."""
+    values = table.columns[column]
+    if lists != "join":
+        if lists is None and (count := sum(_is_list(v) and len(v) > 1 for v in values)):
+            table.notes.append(
+                f"{table.source}: {count:,} row(s) list several texts in {column!r}. The first "
+                "is used, as one reference of several. If they are the sentences of one summary, "
+                "set `target_lists: join`."
+            )
+        table.columns[column] = [v[:1] if _is_list(v) else v for v in values]
+    return read_strings(table, column)
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(part, str) for part in value)
+
+
 def read_strings(table: Table, column: str) -> list[str]:
+    """A list of sentences or words is joined with spaces."""
     strings = []
+    if any(_is_list(value) and len(value) > 1 for value in table.columns[column]):
+        table.notes.append(f"{table.source}: the lists in {column!r} are joined with spaces.")
     for row, value in enumerate(table.columns[column]):
+        if _is_list(value):
+            value = " ".join(filter(None, map(str.strip, value)))
         if problem := _problem(value):
             raise InputError(f"{table.place(row)}: {column!r} {problem}")
         strings.append(value.strip().replace("\r\n", "\n").replace("\r", "\n"))
@@ -157,13 +182,7 @@ def _column(table: Table, name: str | int, setting: str) -> str:
     return found[0]
 
 
-def _holds_classes(values: Sequence[object]) -> bool:
-    """A few short values, each of which recurs."""
-    distinct = {fold(str(value)) for value in values[:10_000]}
-    return 2 * len(distinct) <= min(len(values), 200) and max(map(len, distinct)) <= 40
-
-
 def _listed(table: Table) -> str:
     if table.has_header:
-        return ", ".join(table.columns)
-    return "no header; " + ", ".join(f"{n}: {v[0]!r:.24}" for n, v in table.columns.items())
+        return listed(table.columns)
+    return "no header; " + listed(f"{n}: {v[0]!r:.24}" for n, v in table.columns.items())

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.common.pins import Pins
-from orchestrator.data.columns import label_column, read_strings, read_texts, target_column
-from orchestrator.data.labels import read_labels
+from orchestrator.data.columns import label_column, read_targets, read_texts, target_column
+from orchestrator.data.labels import drop_rows, read_labels
 from orchestrator.data.rows import Row, Rows, identified
 from orchestrator.data.sources import SPLITS, read_splits, with_preset
 from orchestrator.data.splits import CUT_SHARE, cut
@@ -53,6 +53,10 @@ def load_dataset(entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins
             raise InputError(f"{table.source} has no rows.")
     targets = {split: target_column(table, entry) for split, table in tables.items()}
     columns = {s: (table, targets[s] or label_column(table, entry)) for s, table in tables.items()}
+    if entry.drop_labels:
+        dropped = [drop_rows(*column, entry.drop_labels) for column in columns.values()]
+        if not any(dropped):
+            tables[first].notes.append(f"no row has a label in drop_labels: {entry.drop_labels}.")
     texts = {split: read_texts(table, entry, column) for split, (table, column) in columns.items()}
     if len({(type(texts[split][0]), bool(targets[split])) for split in tables}) > 1:
         raise InputError("its splits do not have the same columns.")
@@ -61,7 +65,7 @@ def load_dataset(entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins
     if targets[first]:
         if not isinstance(texts[first][0], str):
             raise InputError("summarisation takes one text, but there is a text_pair column.")
-        labels = {split: read_strings(*column) for split, column in columns.items()}
+        labels = {s: read_targets(*column, entry.target_lists) for s, column in columns.items()}
     else:
         labels, classes = read_labels(columns, names)
         if first == "train":

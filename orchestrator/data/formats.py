@@ -6,20 +6,38 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.errors import InputError, first_line, suggest
-from orchestrator.common.text_files import read_text
+from orchestrator.common.text_files import COMPRESSIONS, read_text, without_compression
+from orchestrator.data.lines import is_fasttext, read_fasttext, read_labelled_lines
 from orchestrator.data.separated import read_separated
-from orchestrator.data.tables import Table, header_index, to_table
+from orchestrator.data.tables import Table, check_size, header_index, listed, to_table
 from orchestrator.data.workbooks import read_sheets, sheet_table
 from orchestrator.grid.schema import DatasetEntry
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+LINE_SUFFIXES = (".txt", ".ft", ".label", ".train", ".valid", ".test")
+"""Of files that may hold a label and a text on each line."""
 NOT_SPACE = re.compile(r"\S")
 
 
+class SeveralLists(InputError):
+    def __init__(self, path: Path, names: list[str]) -> None:
+        super().__init__(f"{path} holds the lists {listed(names)}. Choose one with `config`.")
+        self.names = names
+
+
 def read_table(path: Path, entry: DatasetEntry) -> Table:
-    suffix = path.suffix.lower()
-    if suffix not in SUFFIXES:
-        raise InputError(f"Cannot read {path}. Save it as one of {', '.join(SUFFIXES)}.")
+    suffix = without_compression(path).suffix.lower()
+    if suffix not in (*SUFFIXES, *LINE_SUFFIXES):
+        raise InputError(
+            f"Cannot read {path}. Save it as one of {', '.join(SUFFIXES)}. Text may be compressed "
+            f"as {', '.join(COMPRESSIONS)}."
+        )
+    if suffix in (".parquet", ".xlsx") and suffix != path.suffix.lower():
+        raise InputError(f"Cannot read {path}: that format compresses itself. Decompress it first.")
+    if entry.config and suffix != ".json":
+        raise InputError(
+            f"{path} is local, and no JSON file of several lists, so it has no config."
+        )
     if suffix == ".parquet":
         return _read_parquet(path)
     if suffix == ".xlsx":
@@ -32,10 +50,30 @@ def read_table(path: Path, entry: DatasetEntry) -> Table:
     table = (
         _read_json(path, text, entry)
         if "json" in suffix
-        else read_separated(str(path), text, entry)
+        else _read_lines(str(path), text, entry, suffix)
     )
     table.notes += notes
     return table
+
+
+def _read_lines(source: str, text: str, entry: DatasetEntry, suffix: str) -> Table:
+    if is_fasttext(text) and entry.separator in (None, " "):
+        return read_fasttext(source, text)
+    is_forced = entry.separator == " "
+    may_be_lines = is_forced or (suffix in LINE_SUFFIXES and not entry.separator)
+
+    def as_lines() -> Table | None:
+        return (
+            read_labelled_lines(source, text, entry.skip_rows, is_forced) if may_be_lines else None
+        )
+
+    try:
+        table = read_separated(source, text, entry)
+    except InputError:
+        if lines := as_lines():
+            return lines
+        raise
+    return table if len(table.columns) > 1 else as_lines() or table
 
 
 def _read_sheet(path: Path, entry: DatasetEntry) -> Table:
@@ -66,7 +104,7 @@ def _read_parquet(path: Path) -> Table:
 
 
 def _read_json(path: Path, text: str, entry: DatasetEntry) -> Table:
-    numbered = _json_rows(path, text)
+    numbered = _json_rows(path, text, entry.config)
     if numbered and all(isinstance(row, list) for _, row in numbered):
         start = header_index([row for _, row in numbered], entry)
         return to_table(str(path), numbered, entry, start)
@@ -76,11 +114,12 @@ def _read_json(path: Path, text: str, entry: DatasetEntry) -> Table:
                 f'{path}:{number}: should be an object, like {{"text": "...", "label": 0}}.'
             )
     names = dict.fromkeys(name for _, record in numbered for name in record)
+    check_size(str(path), len(numbered), len(names))
     columns = {name: [record.get(name) for _, record in numbered] for name in names}
     return Table(str(path), columns, [number for number, _ in numbered])
 
 
-def _json_rows(path: Path, text: str) -> list[tuple[int, Any]]:
+def _json_rows(path: Path, text: str, config: str | None) -> list[tuple[int, Any]]:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(record := dict(pairs)) < len(pairs):
             raise KeyError
@@ -94,15 +133,23 @@ def _json_rows(path: Path, text: str) -> list[tuple[int, Any]]:
             value, position = decoder.raw_decode(text, start)
         except KeyError:
             raise InputError(f"{path}:{line}: a key is repeated within one object.") from None
-        except (json.JSONDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             is_one_a_line = bool(rows) or path.suffix.lower() != ".json"
             where = line if is_one_a_line else getattr(error, "lineno", line)
+            cause = getattr(error, "msg", "nested too deeply, or a number too long")
             raise InputError(
-                f"{path}:{where}: not valid JSON ({getattr(error, 'msg', 'nested too deeply')}). "
+                f"{path}:{where}: not valid JSON ({cause}). "
                 f"The file should have one object per line, or be one list of objects."
             ) from None
         rows.append((line, value))
         line += text.count("\n", start, position)
+    if config:
+        lists = _named_lists(rows[0][1]) if len(rows) == 1 else {}
+        if config not in lists:
+            raise InputError(
+                f"{path} holds no list {config!r} (`config`). {suggest(config, lists)}"
+            )
+        return list(enumerate(lists[config], 1))
     return list(enumerate(_rows_within(path, rows[0][1]), 1)) if len(rows) == 1 else rows
 
 
@@ -111,17 +158,19 @@ def _after_spaces(text: str, position: int) -> int:
     return found.start() if found else len(text)
 
 
+def _named_lists(whole: Any) -> dict[str, list[Any]]:
+    items = whole.items() if isinstance(whole, dict) else ()
+    return {n: v for n, v in items if isinstance(v, list) and v and isinstance(v[0], dict)}
+
+
 def _rows_within(path: Path, whole: Any) -> list[Any]:
     """A list of rows, or one of the shapes in which pandas and others write a table."""
     if not isinstance(whole, dict):
         return whole if isinstance(whole, list) else [whole]
-    if whole.keys() >= {"columns", "data"}:
+    if whole.keys() >= {"columns", "data"} and isinstance(whole["data"], list):
         return [whole["columns"], *whole["data"]]
-    lists = {n: v for n, v in whole.items() if isinstance(v, list) and v and isinstance(v[0], dict)}
-    if len(lists) > 1:
-        raise InputError(
-            f"{path} holds the lists {', '.join(lists)}. Save each as a file of its own."
-        )
+    if len(lists := _named_lists(whole)) > 1:
+        raise SeveralLists(path, list(lists))
     if lists:
         return next(iter(lists.values()))
     values = list(whole.values())
@@ -133,5 +182,6 @@ def _rows_within(path: Path, whole: Any) -> list[Any]:
         if all(name.isdigit() for name in whole):
             return values
         index = dict.fromkeys(name for value in values for name in value)
+        check_size(str(path), len(index), len(whole))
         return [{name: column.get(row) for name, column in whole.items()} for row in index]
     return [whole]

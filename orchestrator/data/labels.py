@@ -8,12 +8,12 @@ from functools import lru_cache
 from typing import Any
 
 from orchestrator.common.errors import InputError
+from orchestrator.data.label_checks import check_classes
 from orchestrator.data.tables import Table, fold
 from orchestrator.data.workbooks import Unreadable
 
 MAX_CLASSES = 1000
-NO_VALUE = {"nan", "na", "n/a", "#n/a", "null", "none", "<na>", "?", "-", "#value!", "#ref!"}
-WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0+|,0{1,2})?")
+WHOLE_NUMBER = re.compile(r"[+-]?\d{1,100}(\.0+|,0{1,2})?")
 
 
 def read_labels(
@@ -21,12 +21,15 @@ def read_labels(
 ) -> tuple[dict[Any, list[str]], list[str]]:
     """Each split's labels, and the classes in order. `names` are those of the codes, in order."""
     spelt = {split: _spelt(table, column) for split, (table, column) in columns.items()}
+    plain_names = [_plain_number(name) for name in names or ()]
+    for split, (table, _) in columns.items():
+        check_classes(table, spelt[split], plain_names)
     if names:
         if len({fold(name) for name in names}) < len(names):
             raise InputError("`labels` lists a name twice.")
         first = _first_code({label for own in spelt.values() for label in own}, names, columns)
         classes = {str(i): name for i, name in enumerate(names, first)} | {
-            fold(n): n for n in names
+            fold(plain): name for plain, name in zip(plain_names, names, strict=True)
         }
     else:
         # Of the spellings that match, the commonest in training names the class.
@@ -50,11 +53,33 @@ def read_labels(
     return read, list(names or sorted(classes.values(), key=_numbers_first))
 
 
+def drop_rows(table: Table, column: str, unwanted: Sequence[str]) -> int:
+    """Leaves out the rows with these labels, given as values or by the source's names for them."""
+    wanted_out = {fold(_plain_number(label.strip())) for label in unwanted}
+    names = table.label_names.get(column, ())
+    wanted_out |= {str(code) for code, name in enumerate(names) if fold(name) in wanted_out}
+    values = table.columns[column]
+    kept = [row for row, value in enumerate(values) if fold(_spelling(value)) not in wanted_out]
+    if count := len(values) - len(kept):
+        table.notes.append(f"{table.source}: left out {count:,} row(s) by `drop_labels`.")
+        table.keep(kept)
+    if not kept:
+        raise InputError(f"`drop_labels` leaves no row of {table.source}. Choose other `splits`.")
+    return count
+
+
+def _spelling(value: object) -> str:
+    is_missing = value is None or (isinstance(value, float) and math.isnan(value))
+    return "" if is_missing else _plain_number(str(value).strip())
+
+
 def _first_code(
     found: set[str], names: Sequence[str], columns: Mapping[Any, tuple[Table, str]]
 ) -> int:
     table, column = next(iter(columns.values()))
-    codes = {label for label in found if label.isdigit() and label not in names}
+    codes = {
+        label for label in found if label.isdecimal() and label not in map(_plain_number, names)
+    }
     if not codes or "0" in codes or table.label_names.get(column) == list(names):
         return 0
     if str(len(names)) not in codes:
@@ -72,22 +97,16 @@ def _spelt(table: Table, column: str) -> list[str]:
     labels = []
     for row, value in enumerate(table.columns[column]):
         if isinstance(value, list | dict | Unreadable):
-            raise InputError(f"{table.place(row)}: a row must have one label, not {value!r:.60}.")
-        missing = value is None or (isinstance(value, float) and math.isnan(value))
-        label = "" if missing else str(value).strip()
-        if not label:
             raise InputError(
-                f"{table.place(row)}: the label is empty. Fill it in or remove the row; "
-                "`skip_rows` passes over a title."
+                f"{table.place(row)}: a row must have one label, not {value!r:.60}. Multi-label "
+                "data is not supported."
             )
-        labels.append(_plain_number(label))
-    words = {label for label in set(labels) if not WHOLE_NUMBER.fullmatch(label)}
-    if words and words != set(labels) and {fold(word) for word in words} <= NO_VALUE:
-        row = next(row for row, label in enumerate(labels) if label in words)
-        raise InputError(
-            f"{table.place(row)}: the label is {labels[row]!r}, where the others are numbers. "
-            "Fill it in or remove the row."
-        )
+        if not (label := _spelling(value)):
+            raise InputError(
+                f"{table.place(row)}: the label is empty. Fill it in, or leave such rows out with "
+                "drop_labels: ['']; `skip_rows` passes over a title."
+            )
+        labels.append(label)
     if set(labels) == {"-1"}:
         raise InputError(
             f"{table.source} is unlabelled: every label is -1. Use a labelled file, or choose "

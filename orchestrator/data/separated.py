@@ -7,7 +7,15 @@ from collections.abc import Sequence
 from itertools import islice
 
 from orchestrator.common.errors import InputError
-from orchestrator.data.tables import RECURS_WITHIN, Records, Table, header_index, to_table
+from orchestrator.data.tables import (
+    RECURS_WITHIN,
+    Records,
+    Table,
+    header_index,
+    holds_classes,
+    listed,
+    to_table,
+)
 from orchestrator.grid.schema import DatasetEntry
 
 SEPARATORS = "\t;|,"  # a tie goes to the one that is rarer in prose
@@ -25,7 +33,13 @@ def read_separated(source: str, text: str, entry: DatasetEntry) -> Table:
         raise InputError(f"{source} has no rows.")
     separator, header = _layout([lines[n][:MAX_PEEKED] for n in peeked], entry)
     start = peeked[header or 0]
-    records, note = _records(source, "\n".join(lines[start:]), start, separator, entry.quotes)
+    body = "\n".join(lines[start:])
+    try:
+        records, note = _records(source, body, start, separator, entry.quotes)
+    except InputError:
+        if header is None or not lines[start].rstrip().endswith(separator):
+            raise
+        records, note = _rejoined(source, body, start, separator, entry.quotes is not False)
     above: Records = [(n + 1, [lines[n]]) for n in peeked[: header or 0]]
     table = to_table(source, [*above, *records], entry, header)
     table.notes += [note] if note else []
@@ -89,7 +103,30 @@ def _records(
     return quoted, None
 
 
-def _parse(source: str, body: str, offset: int, separator: str, quoted: bool) -> Records:
+def _rejoined(
+    source: str, body: str, offset: int, separator: str, quoted: bool
+) -> tuple[Records, str]:
+    """For a header that ends in unnamed columns, into which some texts have spilled."""
+    records = _parse(source, body, offset, separator, quoted, may_spill=True)
+    last = len(records[0][1]) - 1
+    spilled = [line for line, fields in records if fields[last + 1 :]]
+    if spilled and holds_classes(
+        [fields[last] for _, fields in records[1:] if not fields[last + 1 :]]
+    ):
+        raise InputError(
+            f"{source}:{spilled[0]}: it has values beyond the named columns, so its label may have "
+            f"moved. Put text that contains {separator!r} in double quotes, or name those columns."
+        )
+    note = (
+        f"{source}: {len(spilled):,} text(s) spill into unnamed columns, and are joined again with "
+        f"{separator!r}: {listed(map(str, spilled))}."
+    )
+    return [(n, [*row[:last], separator.join(row[last:])]) for n, row in records], note
+
+
+def _parse(
+    source: str, body: str, offset: int, separator: str, quoted: bool, may_spill: bool = False
+) -> Records:
     reader = csv.reader(
         io.StringIO(body),
         delimiter=separator,
@@ -98,18 +135,19 @@ def _parse(source: str, body: str, offset: int, separator: str, quoted: bool) ->
         strict=True,
     )
     records: Records = []
-    line, width = offset + 1, 0
+    line, width, limit = offset + 1, 0, 0
     try:
         for row in reader:
             if any(map(str.strip, row)):
-                width = width or max(n for n, field in enumerate(row, 1) if field.strip())
-                if len(row) < width or any(map(str.strip, row[width:])):
+                filled = max(n for n, field in enumerate(row, 1) if field.strip())
+                width, limit = width or filled, limit or (len(row) if may_spill else filled)
+                if len(row) < width or filled > limit:
                     raise InputError(
-                        f"{source}:{line}: {len(row)} field(s), but line {offset + 1} has {width}. "
+                        f"{source}:{line}: {len(row)} field(s), but line {offset + 1} has {limit}. "
                         f"Complete the row, or put text that contains {separator!r} in double "
                         "quotes. If the file begins with a title, set `skip_rows`."
                     )
-                records.append((line, row[:width]))
+                records.append((line, row[: max(width, filled)]))
             line = offset + reader.line_num + 1
     except csv.Error:
         raise InputError(

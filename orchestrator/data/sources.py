@@ -1,16 +1,18 @@
 """Finding a dataset's tables: in a file, a folder of splits, the `demo` extra or the Hub."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, get_args
 
 from orchestrator.common.errors import InputError, first_line, suggest
 from orchestrator.common.paths import looks_like_hub_id, missing_path
 from orchestrator.common.pins import Pins
+from orchestrator.common.text_files import without_compression
+from orchestrator.data.class_folders import read_class_folders, visible
 from orchestrator.data.demo import DEMO_READERS
-from orchestrator.data.formats import SUFFIXES, read_table
-from orchestrator.data.tables import Table
+from orchestrator.data.formats import SUFFIXES, SeveralLists, read_table
+from orchestrator.data.tables import Table, listed
 from orchestrator.data.workbooks import read_sheets, sheet_table
 from orchestrator.grid.presets import PRESETS
 from orchestrator.grid.schema import DatasetEntry, Split
@@ -44,7 +46,7 @@ def read_splits(
         path = resolve(entry.path)
         if path.exists():
             return _read_local(path, entry)
-        if path.suffix.lower() in SUFFIXES or not looks_like_hub_id(entry.path, path):
+        if _is_table(path) or not looks_like_hub_id(entry.path, path):
             raise missing_path(path, "A Hub id has the form owner/name.")
         return _read_hub(entry.path, entry, pins)
 
@@ -67,7 +69,7 @@ def read_splits(
 
 
 def _read_local(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
-    if entry.config or entry.revision:
+    if entry.revision or (entry.config and (path.is_dir() or path.suffix.lower() == ".xlsx")):
         raise InputError(f"{path} is local, so it has no config or revision.")
     if path.suffix.lower() == ".xlsx" and entry.sheet is None:
         sheets = read_sheets(path)
@@ -77,23 +79,61 @@ def _read_local(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
             chosen = _choose_splits(list(sheets), entry, str(path))
             return {s: sheet_table(f"{path}[{n}]", sheets[n], entry) for s, n in chosen.items()}
     if path.is_file():
-        if entry.splits:
-            raise InputError(f"{path} is one file; only a folder or a workbook has `splits`.")
-        return {"train": read_table(path, entry)}
+        return _read_file(path, entry)
     if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
         return _read_saved(path, entry)
+    return _read_folder(path, entry)
 
-    files = sorted(file for file in path.iterdir() if file.suffix.lower() in SUFFIXES)
-    stems = [file.stem for file in files]
-    if twice := [stem for stem in stems if stems.count(stem) > 1]:
-        raise InputError(f"{path} holds {twice[0]} in two formats. Keep one.")
-    chosen = _choose_splits(stems, entry, str(path))
-    tables = {split: read_table(files[stems.index(stem)], entry) for split, stem in chosen.items()}
-    if not entry.splits and (unread := [f.name for f in files if f.stem not in chosen.values()]):
-        next(iter(tables.values())).notes.append(
-            f"{path}: did not read {', '.join(unread)}; see `splits`."
-        )
+
+def _read_file(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
+    try:
+        table = read_table(path, entry)
+    except SeveralLists as lists:
+        if not (entry.splits or _names_splits(lists.names)):
+            raise
+        chosen = _choose_splits(lists.names, entry, str(path))
+        return {
+            s: read_table(path, entry.model_copy(update={"config": n})) for s, n in chosen.items()
+        }
+    if entry.splits:
+        raise InputError(f"{path} is one table, so it has no `splits`.")
+    return {"train": table}
+
+
+def _read_folder(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
+    inside, parts = visible(path), dict[str, Path]()
+    unpacked = {file.stem for file in inside if file.suffix.lower() in SUFFIXES}
+    for file in (f for f in inside if _is_table(f) and f.is_file()):
+        plain = without_compression(file)
+        if plain != file and plain.stem in unpacked:
+            continue  # a packed copy, which the note below names
+        if parts.setdefault(plain.stem, file) != file:
+            raise InputError(f"{path} holds {plain.stem} in two formats. Keep one.")
+    folders = {folder.name: folder for folder in inside if folder.is_dir()}
+    if not (_names_splits(parts) or parts.keys() & set((entry.splits or {}).values())):
+        if _names_splits(folders) or entry.splits:
+            parts = folders or parts
+        elif len(folders) > 1:
+            return {"train": read_class_folders(path, entry.encoding)}
+    chosen = {s: parts[name] for s, name in _choose_splits(list(parts), entry, str(path)).items()}
+    tables = {
+        split: read_class_folders(part, entry.encoding)
+        if part.is_dir()
+        else read_table(part, entry)
+        for split, part in chosen.items()
+    }
+    if unread := [p.name for p in inside if p not in chosen.values() and not entry.splits]:
+        note = f"{path}: did not read {listed(unread)}; see `splits`."
+        next(iter(tables.values())).notes.append(note)
     return tables
+
+
+def _is_table(path: Path) -> bool:
+    return without_compression(path).suffix.lower() in SUFFIXES
+
+
+def _names_splits(names: Iterable[str]) -> bool:
+    return any(name.lower() in (*SPLIT_NAMES["train"], *SPLIT_NAMES["test"]) for name in names)
 
 
 def _read_saved(path: Path, entry: DatasetEntry) -> dict[Split, Table]:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ from orchestrator.common.errors import InputError
 from orchestrator.grid.schema import DatasetEntry
 
 HEADER_WITHIN, RECURS_WITHIN = 20, 200
+MAX_LISTED, MAX_COLUMNS, MAX_CELLS_IF_WIDE = 20, 1000, 5_000_000
 LABEL_COLUMNS = (
     *("label", "labels", "class", "category"),
     *("sentiment", "gold_label", "polarity", "intent"),
@@ -47,6 +48,31 @@ class Table:
 
     def place(self, row: int) -> str:
         return f"{self.source}:{self.lines[row]}"
+
+    def keep(self, rows: Sequence[int]) -> None:
+        self.columns = {name: [values[r] for r in rows] for name, values in self.columns.items()}
+        self.lines = [self.lines[row] for row in rows]
+
+
+def listed(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - MAX_LISTED:,} more" if names[MAX_LISTED:] else ""
+    return ", ".join(names[:MAX_LISTED]) + more
+
+
+def holds_classes(values: Sequence[object]) -> bool:
+    """A few short values, each of which recurs."""
+    distinct = {fold(str(value)) for value in values[:10_000]}
+    return 2 * len(distinct) <= min(len(values), 200) and max(map(len, distinct), default=0) <= 40
+
+
+def check_size(source: str, rows: int, columns: int) -> None:
+    """Before a table is filled in, since a small file can stand for a vast one that is empty."""
+    if columns > MAX_COLUMNS and rows * columns > MAX_CELLS_IF_WIDE:
+        raise InputError(
+            f"{source} has {columns:,} columns or keys in {rows:,} rows or more. Keep only those "
+            "of the text and the label."
+        )
 
 
 def fold(name: str) -> str:
@@ -99,6 +125,7 @@ def to_table(source: str, records: Records, entry: DatasetEntry, start: int | No
             raise InputError(f"{source}:{line}: two columns are named {repeated[0]!r}. Rename one.")
         if again := next((line for line, fields in rows if fields == given), None):
             raise InputError(f"{source}:{again}: the header is repeated. Remove that row.")
+    check_size(source, len(rows), len(header))
     kept = {
         index: name
         for index, name in enumerate(header)

@@ -2,11 +2,15 @@
 
 import datetime
 import warnings
+from itertools import compress, repeat
+from operator import is_not
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from orchestrator.common.errors import InputError, first_line
-from orchestrator.data.tables import Records, Table, header_index, is_blank, to_table
+from orchestrator.common.text_files import expansion_limit
+from orchestrator.data.tables import Records, Table, check_size, header_index, is_blank, to_table
 from orchestrator.grid.schema import DatasetEntry
 
 
@@ -23,6 +27,9 @@ def read_sheets(path: Path) -> dict[str, Records]:
     from openpyxl import load_workbook
 
     try:
+        with ZipFile(path) as archive:
+            if (size := sum(part.file_size for part in archive.infolist())) > expansion_limit(path):
+                raise InputError(f"{path} expands to {size // 2**20:,} MB. Save it as CSV.")
         with (
             warnings.catch_warnings(action="ignore"),
             path.open("rb") as one,
@@ -30,7 +37,9 @@ def read_sheets(path: Path) -> dict[str, Records]:
         ):
             values = load_workbook(one, read_only=True, data_only=True)
             formulas = load_workbook(two, read_only=True)
-            sheets = {own.title: _records(own, formulas[own.title]) for own in values.worksheets}
+            sheets = {s.title: _records(path, s, formulas[s.title]) for s in values.worksheets}
+    except InputError:
+        raise
     except Exception as error:  # zip, XML and openpyxl have no common base for their failures
         raise InputError(
             f"Cannot read {path} ({first_line(error)}). Save it again as xlsx."
@@ -44,14 +53,19 @@ def sheet_table(source: str, records: Records, entry: DatasetEntry) -> Table:
     return to_table(source, records, entry, header_index([row for _, row in records], entry))
 
 
-def _records(sheet: Any, formulas: Any) -> Records:
+def _records(path: Path, sheet: Any, formulas: Any) -> Records:
+    from openpyxl.cell.read_only import EMPTY_CELL
+
     sheet.reset_dimensions()  # some programs declare too few rows
     formulas.reset_dimensions()
     records = []
     for number, (cells, written) in enumerate(zip(sheet.rows, formulas.rows, strict=True), 1):
-        row = [_text(cell, formula) for cell, formula in zip(cells, written, strict=True)]
-        if not all(map(is_blank, row)):
-            records.append((number, row))
+        # A formatted cell far to the right makes a row thousands of cells wide.
+        check_size(str(path), number, len(cells))
+        present = compress(range(len(cells)), map(is_not, cells, repeat(EMPTY_CELL)))
+        texts = {index: _text(cells[index], written[index]) for index in present}
+        if filled := [index for index, text in texts.items() if not is_blank(text)]:
+            records.append((number, [texts.get(index, "") for index in range(filled[-1] + 1)]))
     return records
 
 

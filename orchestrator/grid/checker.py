@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -56,6 +56,16 @@ class Checker:
             return []
         checked = [(point, self._validate(model, point, layers)) for point in points]
         return [(point, settings) for point, settings in checked if settings is not None]
+
+    def limit_sweeps(self, entries: Iterable[tuple[type[BaseModel], Layer]], most: int) -> None:
+        """Counts the points before any is checked, since checking millions would take minutes."""
+        count = 0
+        for model, layer in entries:
+            with suppress(SweepError):  # `swept` reports it
+                count += len(expand_sweeps(model, layer.values))
+            if count > most:
+                message = f"with this entry there are more than {most:,} cells or sweep points."
+                raise self.document.error(layer.location, f"{message} Split the grid.")
 
     def _validate(
         self, model: type[Model], values: dict[str, Any], layers: Sequence[Layer]

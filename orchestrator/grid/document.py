@@ -22,6 +22,7 @@ class Document:
     def __init__(self, grid: str | Path | Mapping[str, Any], changes: Sequence[str] = ()) -> None:
         """`changes` are `key.subkey=value`, applied in order."""
         self._origins: dict[Location, str] = {}
+        self._values = 0
         self.is_recorded = False
         """It has run before, and what it names may be gone."""
         self.file = None if isinstance(grid, Mapping) else Path(grid).resolve()
@@ -68,7 +69,8 @@ class Document:
         return data
 
     def _note_lines(self, node: Node | None, location: Location, path: Path) -> None:
-        if len(self._origins) > MAX_VALUES:
+        self._values += 1
+        if self._values > MAX_VALUES:
             raise InputError(f"{path}: its aliases expand to more than {MAX_VALUES:,} values.")
         children: list[tuple[str | int, Node, Node]] = []
         if isinstance(node, MappingNode):

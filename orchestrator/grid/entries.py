@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from orchestrator.common.errors import suggest
+from orchestrator.common.text_files import without_compression
 from orchestrator.grid.checker import Checker, Layer
 from orchestrator.grid.components import Catalogue, Kind
 from orchestrator.grid.document import Location
@@ -67,7 +68,7 @@ def dataset_entries(
     for layer in _layers(checker, location, [spelt_out(item) for item in items], "name"):
         if not (dataset := checker.one(DatasetEntry, layer)):
             continue
-        name = dataset.name or PurePath(str(dataset.path)).stem
+        name = dataset.name or without_compression(Path(str(dataset.path))).stem
         if dataset.path or name in PRESETS:
             entries.append(Entry(dataset.display or name, name, layer.location, dataset))
         else:

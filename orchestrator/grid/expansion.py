@@ -71,6 +71,8 @@ class Grid:
         self._overrides = self._listed(Override, "overrides")
         if len(set(file.seeds)) < len(file.seeds):
             checker.report(("seeds",), "a seed is listed twice.")
+        classes = self.catalogue.classes["method"]
+        checker.limit_sweeps(((classes[m.name], m.value) for m in self.methods), MAX_CELLS)
         # Also what overrides replace in every cell, and what a faulty entry would keep unchecked.
         for method in self.methods:
             self._sections.methods(method, (method.value,))

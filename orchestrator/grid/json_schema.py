@@ -28,9 +28,10 @@ def grid_schema(catalogue: Catalogue) -> Schema:
     }
     columns |= {name: {"type": ["string", "integer"]} for name in ("label", "target")}
     labels = {"labels": {"type": "array", "items": {"type": ["string", "integer"]}}}
+    dropped = {"drop_labels": _one_or_more({"type": ["string", "integer"]})}
     presets = {"enum": list(PRESETS)}
     definitions["dataset"] = {
-        "anyOf": [presets, TEXT, _settings(schema.DatasetEntry, columns | labels)]
+        "anyOf": [presets, TEXT, _settings(schema.DatasetEntry, columns | labels | dropped)]
     }
     definitions["model"] = {
         "anyOf": [

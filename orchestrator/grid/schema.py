@@ -60,6 +60,8 @@ class DatasetEntry(Section):
     label: Column | None = None
     target: Column | None = None
     labels: list[Label] | None = None
+    drop_labels: OneOrMore[Label] | None = None
+    target_lists: Literal["first", "join"] | None = None
     encoding: Name | None = None
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     quotes: bool | None = None

@@ -18,6 +18,7 @@ from search_spaces import Range
 from trainers import TrainingSettings
 
 RESERVED_NAMES = {"training", "clean", "all_attacks", "audited", "search", "s2r2", "certificate"}
+MAX_LISTED = 10_000
 Checked = TypeVar("Checked")
 
 
@@ -87,13 +88,13 @@ class Sections:
         return Entry(entry.display, entry.name, entry.location, component)
 
     def _listed(self, kind: Kind, layers: Sequence[Layer], items: Sequence[Any]) -> list[Any]:
-        place = locate(layers, (LISTS[kind],))
+        place, classes = locate(layers, (LISTS[kind],)), self._catalogue.classes[kind]
+        entries = component_entries(self._checker, self._catalogue, kind, place, items)
+        self._checker.limit_sweeps(((classes[e.name], e.value) for e in entries), MAX_LISTED)
         return [
             self._entry(kind, entry, point)
-            for entry in component_entries(self._checker, self._catalogue, kind, place, items)
-            for point, _ in self._checker.swept(
-                self._catalogue.classes[kind][entry.name], entry.value
-            )
+            for entry in entries
+            for point, _ in self._checker.swept(classes[entry.name], entry.value)
         ]
 
     def _scoring(self, layers: tuple[Layer, ...]) -> Scoring | None:

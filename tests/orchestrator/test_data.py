@@ -70,14 +70,14 @@ def test_json_lines_and_parquet_give_the_same_splits_as_csv(read, tmp_path):
 
 
 def test_another_encoding_must_be_named(read):
-    with pytest.raises(InputError, match=r"data.csv:18: .*Set `encoding`"):
-        read(as_csv().encode("mac_roman"))
+    assert "as in 'na•ve'" in read(as_csv().encode("mac_roman")).notes[0]
     assert everything(read(as_csv().encode("mac_roman"), encoding="mac_roman")) == sorted(ROWS)
     western = read(as_csv().encode("cp1252"))
     assert (everything(western), "read as cp1252" in western.notes[0]) == (sorted(ROWS), True)
-    for odd in ("привет".encode("cp1251"), "naïve".encode() + b"\xe9"):
-        with pytest.raises(InputError, match="Set `encoding`"):
-            read(b"text,label\n" + odd + b",1\n")
+    with pytest.raises(InputError, match="Set `encoding`"):
+        read("text,label\nФильм был очень хорош,1\n".encode("cp1251"))
+    with pytest.raises(InputError, match=r"data.csv:18: .*not valid utf-8"):
+        read(as_csv().encode("mac_roman"), encoding="utf-8")
 
 
 def test_stray_quotes_in_a_tab_separated_file_merge_no_rows(read):
@@ -139,11 +139,11 @@ def test_empty_texts_are_kept_and_reported(read):
         ("text,label\na,1\n" + "b" * 1_000_001 + ",0\n", {}, "csv:3: 'text' has over 1,000,000"),
         (as_csv([(f"t{n}", n) for n in range(1001)]), {}, "over 1,000 classes"),
         ("not a zip", {"name": "d.xlsx"}, "Save it again as xlsx"),
-        ('{"train": [{"a": 1}], "test": [{"a": 1}]}', {"name": "d.json"}, "a file of its own"),
+        ('{"x": [{"a": 1}], "y": [{"a": 1}]}', {"name": "d.json"}, "Choose one with `config`"),
         ("text,label\na,b,1\n", {}, r"data.csv:2: 3 field\(s\), but line 1 has 2"),
         ('text,label\n"a, z",1\n"b,0\nc,1\n', {}, "data.csv:3: a double quote is not closed"),
         ("text,label\na,1\nb,\n", {}, "data.csv:3: the label is empty"),
-        ("text,label\na,1\nb,NaN\n", {}, "data.csv:3: the label is 'NaN', where the others are"),
+        ("text,label\na,1\nb,NaN\n", {}, "data.csv:3: the label is 'NaN', which usually marks"),
         ("text,label\na,-1\nb,-1\n", {}, "is unlabelled"),
         ("text,note\na,b\n", {}, "is unlabelled"),
         ("text,label,Label\na,1,0\n", {}, "two columns are named"),
