@@ -38,10 +38,8 @@ def plain_process(dataset_name: str, seeds: list[int]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         pins, settings = Pins(Path(folder)), TrainingSettings.model_validate(TRAINING)
         data = load_dataset(DatasetEntry(name=dataset_name), Path, pins)
-        model, code = (
-            find_pretrained(ModelEntry(path=MODEL), Path, pins).folder(),
-            data.labels.index,
-        )
+        found = find_pretrained(ModelEntry(path=MODEL), Path, pins, naming=lambda new, old: new)
+        model, code = found.folder(), data.labels.index
         examples, validation = (
             [Example(row.text, code(row.label)) for row in rows.rows]
             for rows in (data.splits["train"], data.splits["validation"])

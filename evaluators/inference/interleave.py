@@ -38,8 +38,9 @@ class Search:
         self._timeout = timeout
         self._coroutine = Pausable(call)
         self._python_state = random.Random(seed).getstate()
-        self._numpy_generator: Any = np.random.MT19937(0)
-        self._numpy_generator.state = np.random.RandomState(seed).get_state(legacy=False)
+        state: Any = np.random.RandomState(seed).get_state(legacy=False)
+        self._numpy_generator = np.random.MT19937(0)
+        self._numpy_generator.state = state
 
     def resume(self, *answer: Any, error: BaseException | None = None) -> None:
         """Run up to the next query, or to the end."""

@@ -139,10 +139,10 @@ class PromptedClassifier:
 
     def _after_decoder(self, prompts: list[Ids]) -> Iterator[Tensor]:
         """The same for a decoder-only model."""
-        cache = None
+        cache: Any = None
         if self._has_prefix(prompts[0]):
-            cache, prompts = self._prefix_cache, [ids[len(self._prefix) :] for ids in prompts]
-            cache = copy.deepcopy(cache)
+            prompts = [ids[len(self._prefix) :] for ids in prompts]
+            cache = copy.deepcopy(self._prefix_cache)
             cache.batch_repeat_interleave(len(prompts))
         if len(self._stems) == 1 or not self._uses_cache:
             for stem in self._stems:

@@ -31,7 +31,7 @@ def model_entries(checker: Checker, items: Sequence[Any]) -> list[Entry[ModelEnt
     entries: list[Entry[ModelEntry | ModelSource]] = []
     for layer in _layers(checker, ("models",), items, "path"):
         if kind := next((cls for key, cls in SOURCES.items() if key in layer.values), None):
-            entries += _swept_sources(checker, kind, layer)
+            entries.extend(_swept_sources(checker, kind, layer))
         elif "://" in str(layer.values.get("path")):
             form = "{endpoint: http://127.0.0.1:8000/v1, model: ..., prompt: ..., answers: ...}"
             checker.report(layer.location, f"a model behind an address is given as {form}.")
@@ -44,7 +44,7 @@ def model_entries(checker: Checker, items: Sequence[Any]) -> list[Entry[ModelEnt
 
 def _swept_sources(
     checker: Checker, kind: type[ModelSource], layer: Layer
-) -> Iterator[Entry[ModelSource]]:
+) -> Iterator[Entry[ModelEntry | ModelSource]]:
     """Points that would share a name are told apart by position, as in `my-llm prompt 2`."""
     points = checker.swept(kind, layer)
     names = [source.display or source.name for _, source in points]

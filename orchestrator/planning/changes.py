@@ -43,9 +43,8 @@ def why_redone(study: Study, pending: PendingWork) -> list[str]:
                 evaluation = job.evaluation
                 was_scored = (evaluation.name, settings_json(evaluation.settings)) in scored
                 if was_scored and len(positions) == len(job.ids) and not evaluation.is_late:
-                    causes = last.evaluation_changes(job, study)
-                    what = f"Scored again by {evaluation.name}"
-                    groups[what, ", and ".join(causes) or CORRECTED].append(name)
+                    why = ", and ".join(last.evaluation_changes(job, study)) or CORRECTED
+                    groups[f"Scored again by {evaluation.name}", why].append(name)
     return [f"{what}, because {why}: {_listed(names)}." for (what, why), names in groups.items()]
 
 
@@ -120,7 +119,7 @@ class LastRun:
     def _model_change(self, model: Any) -> str:
         if isinstance(model, Pretrained) and model.revision:
             return f"{model.source} is at another revision"
-        pinned = next(
+        pinned: Any = next(
             (p.get("pinned") for p in self._inputs if p.get("source") == model.source), {}
         )
         before, after = (

@@ -190,5 +190,4 @@ def test_mlflows_columns_outlast_opening_a_run_going_back_and_a_reload(served):
         for step in (page.go_back, page.reload):
             step()
             run.wait_for()
-            page.screenshot(path="/tmp/fr/m.png")
             assert column.count() == 1

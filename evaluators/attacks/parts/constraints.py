@@ -57,7 +57,8 @@ class Similarity(SentenceEncoder):
         if not is_local and "similarity_score" in final.attack_attrs:
             return float(final.attack_attrs["similarity_score"])
         metric = torch.cosine_similarity if is_local else self.sim_metric
-        return float(metric(*self.embeddings(original, final)))
+        before, after = self.embeddings(original, final)
+        return float(metric(before, after))
 
     def embeddings(self, *texts: AttackedText) -> Sequence[torch.Tensor]:
         return self.encode([text.text for text in texts]).split(1)

@@ -87,7 +87,7 @@ class RankedSearch:
 
     def _next_singles(self, count: int) -> list[int]:
         """The best by their estimates; or one of each word, and then more of the best words."""
-        untried, chosen = self._untried, []
+        untried, chosen = self._untried, list[int]()
         if self._has_estimates:
             while untried and len(chosen) < count:
                 chosen += self._take(min(untried, key=lambda w: self._effects[untried[w][-1]]), 1)

@@ -244,7 +244,7 @@ def _never_frees_a_word(protection: Any) -> bool:
 
 
 def _random_state() -> tuple[Any, ...]:
-    numpy_state: Any = np.random.get_state(legacy=False)["state"]  # type: ignore[call-overload]
+    numpy_state: Any = np.random.get_state(legacy=False)["state"]
     return random.getstate(), numpy_state["pos"], numpy_state["key"].tobytes()
 
 

@@ -115,7 +115,8 @@ class Toolkit:
         if final.text == original.text or "encoder" not in attack.resources_used():
             return None
         if attack.min_similarity is None:  # the recipe has a constraint of its own
-            return float(torch.cosine_similarity(*self.similarity(0).embeddings(original, final)))
+            before, after = self.similarity(0).embeddings(original, final)
+            return float(torch.cosine_similarity(before, after))
         constraint = attack.similarity_constraint(self, attack.min_similarity)
         if isinstance(constraint, Similarity):
             return constraint.to_record(original, final)

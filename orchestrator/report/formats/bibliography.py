@@ -33,8 +33,8 @@ def _names(planned: PlannedCell) -> Iterator[str | None]:
     evaluations = [evaluation for evaluation, _ in planned.evaluations]
     tools = planned.training.tools if planned.training else {}
     yield from (tool.name for tool in tools.values())
-    for user in (*evaluations, *tools.values()):
-        yield from (resource.name for _, resource in user.resources)
+    used = [e.resources for e in evaluations] + [tool.resources for tool in tools.values()]
+    yield from (resource.name for resources in used for _, resource in resources)
     if any(evaluation.runs_attacks for evaluation in evaluations):
         yield "textattack"
     if cell.trains and cell.training.lora:

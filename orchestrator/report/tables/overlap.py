@@ -19,9 +19,9 @@ def overlap_notes(group: ComparisonGroup) -> Iterator[str]:
     for row in group.rows:
         for edits, tests in _shared_edits(group, row).items():
             rows[edits, " and ".join(tests)].append(row.name)
-    for (edits, tests), names in rows.items():
+    for (edits, test), names in rows.items():
         yield (
-            f"{' and '.join(names)} trained on the same {edits} as {tests}. A gain there may not "
+            f"{' and '.join(names)} trained on the same {edits} as {test}. A gain there may not "
             "carry over to edits from another source."
         )
 
@@ -45,7 +45,7 @@ def _shared_edits(group: ComparisonGroup, row: GroupRow) -> dict[str, list[str]]
 
 def _sources(component: Component | None, resources: Named) -> dict[tuple[str, str], str]:
     """Where edits come from: each source's identity → the words for it, the most specific first."""
-    sources = {}
+    sources: dict[tuple[str, str], str] = {}
     if component:
         sources[component.kind, component.name] = "edits"
         if component.name in MISSPELL:
