@@ -8,7 +8,7 @@ from orchestrator.common.errors import InputError, StorageError
 from orchestrator.common.moved import MOVED, Forwarder
 
 if TYPE_CHECKING:
-    from orchestrator.api import attack, export, fetch, plan, rebuild, run, status
+    from orchestrator.api import attack, export, fetch, plan, prune, rebuild, run, status
 
 __all__ = [
     "InputError",
@@ -17,6 +17,7 @@ __all__ = [
     "export",
     "fetch",
     "plan",
+    "prune",
     "rebuild",
     "run",
     "status",

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ from orchestrator.models.hub import quiet_downloads
 from orchestrator.planning.changes import why_redone
 from orchestrator.planning.description import describe_plan
 from orchestrator.planning.estimates import SMOKE_FOLDER
+from orchestrator.planning.holding import hold_cells
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.names import cell_names
 from orchestrator.planning.pending import PendingWork, downloads_of
@@ -38,6 +40,7 @@ from orchestrator.planning.record import (
 )
 from orchestrator.planning.rough_time import rough_seconds, rough_sentence
 from orchestrator.planning.study import Study, prepare_study
+from orchestrator.pruning import prune_study
 from orchestrator.report.outputs import write_outputs
 from orchestrator.report.results import Results
 from orchestrator.report.status import describe_status
@@ -64,6 +67,7 @@ def run(
     smoke: bool = False,
     quiet: bool = False,
     ray: bool = True,
+    restore_weights: bool = False,
     on_results: Callable[[Results], None] | None = None,
 ) -> Results:
     """Compute what the store lacks, write the output folder and MLflow, and return the results.
@@ -71,6 +75,7 @@ def run(
     `grid` is a YAML file or its content as a dict; `changes` are the command's `--set` values. Ray
     is joined at `address`, used if already started, or else started privately; `ray=False` computes
     the same numbers in this process. `smoke` takes the grid through a few steps, in `out`/smoke.
+    `restore_weights` trains again the cells whose weights were removed, though they are scored.
     `on_results` is called with the results before a joined cluster is left. Bad input raises
     `InputError` before any work. A failed cell raises nothing: see `Results.ok` and `.summary`.
     """
@@ -78,6 +83,7 @@ def run(
     is_local = (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
     with executor:
         study = prepare(grid, out, store, changes, refresh, executor.gpu_precision, smoke)
+        study = replace(study, restores_weights=restore_weights)
         results = complete(study, executor, Progress(quiet, bars_allowed=ray), is_local=is_local)
         if on_results:
             on_results(results)
@@ -155,6 +161,30 @@ def rebuild(out: str | Path, *, store: str | Path | None = None, quiet: bool = F
         return Results(study)
 
 
+def prune(
+    out: str | Path,
+    *,
+    yes: bool = False,
+    store: str | Path | None = None,
+    finished: bool = False,
+    unclaimed: bool = False,
+) -> dict[str, Any]:
+    """Free the weights of losing trials, and of cells that have left the grid. Scores stay.
+
+    Without `yes` it only says what would go. `finished` adds the grid's own cells, and `unclaimed`
+    those that no study is known to use. What another study holds is always kept.
+    """
+    study = recorded_study(out, store)
+    if not yes:
+        return prune_study(study, False, finished, unclaimed)
+    try:
+        with claimed(study.out), _storage_errors():
+            # Read again, since a run may have ended before the folder was ours.
+            return prune_study(recorded_study(out, store), True, finished, unclaimed)
+    except FolderInUse:
+        raise InputError(f"A run is using {study.out}. Prune when it has ended.") from None
+
+
 def export(
     out: str | Path,
     to: str | Path | None = None,
@@ -220,7 +250,8 @@ def complete(
         downloads_of([*study.cells, *pending.cells] if pending else [], fetch=True)
         if pending and study.inputs.forget_absent_downloads():  # their content can now be keyed
             planned = study.grid, study.out, study.store, study.pins, study.inputs
-            study = prepare_study(*planned, executor.gpu_precision)
+            again = prepare_study(*planned, executor.gpu_precision)
+            study = replace(again, restores_weights=study.restores_weights)
             pending = PendingWork.of(study)
     for reason in why_redone(study, pending):
         progress.note(reason)
@@ -236,6 +267,8 @@ def complete(
             tick = _now_and_then(study.out, progress, newly_trained)
             study = run_rounds(study, pending, executor, progress, tick, newly_trained)
         save_record(study)
+        with suppress(OSError):  # a finished study may be read from a store that is only readable
+            hold_cells(study)
         Activity(study.out).clear()
         if not report:
             return Results(study, newly_trained)

@@ -74,6 +74,11 @@ def export_cell(results: Results, scores: CellScores, how: str, destination: Pat
             f"{scores.planned.cell.model.display} has no weights of ours to export. Choose another "
             "with --model."
         )
+    if scores.trained and not scores.trained.has_weights:
+        raise InputError(
+            f"The weights of {cell_names(results.study.cells)[scores.planned]} have been removed. "
+            "`orchestrator run GRID --restore-weights` trains it again."
+        )
     if destination.exists() and (destination.is_file() or any(destination.iterdir())):
         raise InputError(f"{destination} exists and is not empty. Choose another with --to.")
     from transformers.utils import logging

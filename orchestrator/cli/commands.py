@@ -95,6 +95,9 @@ def run(
         bool, typer.Option("--smoke", help="Only a few steps of everything, in DIR/smoke.")
     ] = False,
     no_ray: NoRay = False,
+    restore_weights: Annotated[
+        bool, typer.Option("--restore-weights", help="Train cells whose weights were removed.")
+    ] = False,
 ) -> None:
     """Compute what is missing, and print the tables."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -110,6 +113,7 @@ def run(
             refresh=refresh,
             smoke=smoke,
             ray=not no_ray,
+            restore_weights=restore_weights,
             on_results=_print_and_exit,
         )
 
@@ -210,6 +214,31 @@ def export(
 
         wanted = {"dataset": dataset, "model": model, "method": method, "cell": cell}
         print(api.export(out, to, store=store, seed=seed, quiet=False, **wanted))
+
+
+@app.command()
+def prune(
+    out: Folder,
+    yes: Annotated[bool, typer.Option("--yes", help="Do it, and not only say it.")] = False,
+    store: MovedStore = None,
+    finished: Annotated[
+        bool, typer.Option("--finished", help="Also the weights of the grid's own cells.")
+    ] = False,
+    unclaimed: Annotated[
+        bool, typer.Option("--unclaimed", help="Also those that no study is known to use.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Free the weights that nothing needs. All scores stay."""
+    with _exit_status("Interrupted. No score is lost: run the same command to go on."):
+        from orchestrator import api
+        from orchestrator.cli.printing import print_pruned
+
+        pruned = api.prune(out, yes=yes, store=store, finished=finished, unclaimed=unclaimed)
+    if as_json:
+        print(json.dumps(pruned, indent=2))
+    else:
+        print_pruned(pruned, _console())
 
 
 @app.command()

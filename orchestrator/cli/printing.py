@@ -12,6 +12,7 @@ from rich.text import Text
 from orchestrator.common.escaping import printable
 from orchestrator.evaluations.display import spelt
 from orchestrator.planning.rough_time import duration, rough_sentence
+from orchestrator.pruning import UNCLAIMED
 from orchestrator.report.formats.text import print_table
 from orchestrator.report.tables.table import Table
 
@@ -61,6 +62,30 @@ def print_status(status: dict[str, Any], console: Console) -> None:
     for search in status["searches"]:
         _say(console, f"Search for {search['name']}: {search['trials']} trial(s) have ended.")
     _say(console, *map(described_failure, status["failures"]))
+
+
+def print_pruned(pruned: dict[str, Any], console: Console) -> None:
+    cells, size = pruned["cells"], decimal(pruned["bytes"])
+    rows = [[cell["name"] or cell["cell"], cell["why"], decimal(cell["bytes"])] for cell in cells]
+    if rows:
+        caption = "Weights that have gone" if pruned["removed"] else "Weights that would go"
+        print_table(Table(caption, ["cell", "why", "size"], sorted(rows)[:MAX_ROWS], 2), console)
+    if len(rows) > MAX_ROWS:
+        _say(console, f"... and {len(rows) - MAX_ROWS:,} more rows; --json has them all.")
+    for kept in pruned["kept"]:
+        _say(console, f"Kept {kept['cells']:,} cell(s), {decimal(kept['bytes'])}: {kept['why']}.")
+        if kept["why"] == UNCLAIMED:
+            _say(
+                console,
+                "  A study of release 0.1 may use them. Once each study on this store has been "
+                "run again, and so has claimed its own, --unclaimed frees the rest.",
+            )
+    if not cells:
+        _say(console, "There is nothing to free.")
+    elif pruned["removed"]:
+        _say(console, f"Freed {size} of {len(cells):,} cell(s). All scores are kept.")
+    else:
+        _say(console, f"Nothing was removed. --yes frees {size} of {len(cells):,} cell(s).")
 
 
 def print_broken(examples: list[dict[str, Any]], console: Console) -> None:

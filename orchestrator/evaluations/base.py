@@ -48,6 +48,14 @@ class Job(NamedTuple):
         records, is_decided = self.stored(store), self.evaluation.is_decided
         return {i for i in self.ids if i in records and is_decided(records[i])}
 
+    def lacks_records(self, store: Store) -> bool:
+        """Whether some example has none at all, not even an undecided one."""
+        return not self.stored(store).keys() >= set(self.ids)
+
+    @property
+    def needs_weights(self) -> bool:
+        return bool(self.target.checkpoint) and self.evaluation.runs_target
+
 
 class Item(NamedTuple):
     evaluation: "Evaluation"
@@ -107,6 +115,8 @@ class Evaluation:
     """Too quick to be worth spreading over actors."""
     runs_attacks: ClassVar[bool] = False
     """Then victims share much of the work on an example, and one example may kill an actor."""
+    runs_target: ClassVar[bool] = True
+    """False for one that reads only records, and so can do without a cell's weights."""
     shows_examples: ClassVar[bool] = False
     """Whether its examples have an altered text, for the report's page."""
     costs_name: ClassVar[str] = ""

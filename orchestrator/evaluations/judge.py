@@ -34,7 +34,7 @@ class JudgeEvaluation(Evaluation):
     judge: ModelRef
     is_independent: bool
 
-    is_quick = True
+    is_quick, runs_target = True, False
     metrics: ClassVar = {
         "judge_keeps_label": Metric("judge keeps"),
         "judge_on_originals": Metric("on originals"),

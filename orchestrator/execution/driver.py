@@ -97,8 +97,14 @@ class Driver:
         self._waiting.discard(key)
         job = self._jobs[key]
         self._requested[job.request] -= job.unit.workers
-        if trained := self._store.cell(key):
+        commits = self._store.commits(key)
+        if commits and (trained := commits[-1]).has_weights:
             self._progress.training_ended(self._name(key), f"trained in {trained.seconds:.0f} s")
+            if len(commits) > 1:
+                self._progress.note(
+                    f"{self._name(key)}: its weights differ from those that were removed, so all "
+                    "its scores are computed again."
+                )
             for cell in self._cells[key]:
                 targets = cell.targets(trained)
                 self._queue(cell, self._finder.open_jobs(cell, targets), late=False)

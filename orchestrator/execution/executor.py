@@ -25,7 +25,7 @@ class TrainingJob(NamedTuple):
 
     def evaluate_clean(self, store: Store, on_step: OnStep) -> None:
         free_memory()
-        if self.clean and (trained := store.cell(self.unit.key)):
+        if self.clean and (trained := store.cell(self.unit.key)) and trained.has_weights:
             untrained, evaluation = self.clean
             evaluator = Evaluator(store, self.request, lambda: on_step(0, 0))
             for target in untrained.at_checkpoints(trained):

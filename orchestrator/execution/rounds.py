@@ -8,6 +8,7 @@ from orchestrator.execution.driver import Driver
 from orchestrator.execution.executor import Executor
 from orchestrator.execution.scheduler import Attempts
 from orchestrator.planning.estimates import Costs
+from orchestrator.planning.holding import hold_cells
 from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.record import save_record
 from orchestrator.planning.study import Study
@@ -30,6 +31,10 @@ def run_rounds(
                 study, pending, executor, progress, attempts, costs, partial(on_tick, study)
             )
             save_record(study)  # only now, so that a refused run pins nothing
+            hold_cells(study)
+            if pending.has_lost_weights(study.store):
+                pending = PendingWork.of(study, attempts.tried)
+                continue
             executor.share_inputs(study)
             newly_trained.update(cell.key for cell in pending.untrained)
             with progress:

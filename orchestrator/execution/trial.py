@@ -44,7 +44,7 @@ def _train(
     unit: Training, store: Store, demand: ResourceRequest, on_step: OnStep, team: Team
 ) -> None:
     # By another study on this store, or just before a worker was lost.
-    if team.gather(bool(store.cell(unit.key)))[0]:
+    if team.gather(store.has_weights(unit.key))[0]:
         store.remove_snapshots(unit.key)
         return
     device = claim_device(demand)

@@ -55,7 +55,18 @@ class PlannedCell:
         )
 
     def trained(self, store: Store) -> TrainedCell | None:
-        return store.cell(self.key) if self.training and not self.cell.awaits_search else None
+        """Trained again after pruning, a cell may have other weights. Until those have been
+        scored, the old scores stand; and a trial keeps its first, which steered its search."""
+        commits = store.commits(self.key) if self.training and not self.cell.awaits_search else []
+        if len(commits) < 2:
+            return next(iter(commits), None)
+        is_trial = self.clean.evaluation.part.split == "validation"
+        preferred = commits if is_trial else reversed(commits)
+        return next((each for each in preferred if self._is_scored(each, store)), commits[-1])
+
+    def _is_scored(self, trained: TrainedCell, store: Store) -> bool:
+        jobs = (job for target in self.targets(trained) for job in self.jobs(target))
+        return not any(job.lacks_records(store) for job in jobs if not job.evaluation.is_late)
 
     def targets(self, trained: TrainedCell | None) -> list[ModelRef]:
         """The weights to score; none while training is missing."""

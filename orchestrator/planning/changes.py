@@ -34,7 +34,9 @@ def why_redone(study: Study, pending: PendingWork) -> list[str]:
     for cell, name in cell_names(study.cells).items():
         rows = last.rows_of(cell, keys)
         if rows and cell in untrained and cell.training:
-            if stored := study.store.cell(rows[0]["cell"]):
+            if rows[0]["cell"] == cell.key and cell.trained(study.store):
+                groups["Trained again", "the weights are needed and were removed"].append(name)
+            elif stored := study.store.cell(rows[0]["cell"]):
                 causes = last.training_changes(stored.provenance, cell.training)
                 groups["Trained again", ", and ".join(causes) or CORRECTED].append(name)
         elif rows:

@@ -60,12 +60,31 @@ class PendingWork:
         for cell in [*study.open_trials, *study.cells]:
             if cell.cell.awaits_search:
                 continue
-            if not (targets := cell.targets(cell.trained(study.store))):
-                if cell.key not in attempted:
-                    pending.untrained.append(cell)
-            elif jobs := finder.open_jobs(cell, targets):
+            trained = cell.trained(study.store)
+            targets = cell.targets(trained)
+            jobs, must_train = finder.open_jobs(cell, targets), not targets
+            if trained and not trained.has_weights:
+                # Another try at an undecided example is not worth a training.
+                lacking = (j for j, _ in jobs if j.needs_weights and j.lacks_records(study.store))
+                must_train = study.restores_weights or any(lacking)
+                jobs = [each for each in jobs if not each.job.needs_weights]
+            if must_train and cell.key not in attempted:
+                pending.untrained.append(cell)
+            elif jobs and not must_train:
                 pending.unevaluated[cell] = jobs
+        # Rows that share weights, such as a defended one, must go on sharing them.
+        listed, keys = set(pending.untrained), {cell.key for cell in pending.untrained}
+        for cell in study.cells:
+            if cell.key in keys and cell not in listed and not cell.cell.awaits_search:
+                pending.unevaluated.pop(cell, None)
+                pending.untrained.append(cell)
         return pending
+
+    def has_lost_weights(self, store: Store) -> bool:
+        """Whether another study has pruned any that it counts on."""
+        scored = self.unevaluated.items()
+        keys = {cell.key for cell, jobs in scored if any(job.needs_weights for job, _ in jobs)}
+        return not all(map(store.has_weights, keys))
 
     def __bool__(self) -> bool:
         return bool(self.untrained or self.unevaluated)

@@ -99,6 +99,9 @@ def score_cell(
             if on_examples:
                 for job, score in zip(jobs, by_target, strict=True):
                     on_examples(evaluation, _named(planned, job, score.examples))
+    lacks_weights = scores.trained and not scores.trained.has_weights
+    if lacks_weights and not scores.is_complete and (failure := store.failure(planned.key)):
+        scores.failures["training"] = failure
     return scores
 
 

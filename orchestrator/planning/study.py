@@ -32,6 +32,8 @@ class Study:
     planner: CellPlanner
     cells: list[PlannedCell] = field(default_factory=list)
     searches: list[Search] = field(default_factory=list)
+    restores_weights: bool = False
+    """Cells whose weights are gone are trained again, even if their scores are all there."""
 
     @property
     def datasets(self) -> dict[str, Dataset]:

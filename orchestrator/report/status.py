@@ -23,7 +23,7 @@ def describe_status(results: Results) -> dict[str, Any]:
             return "failed" if scores.failures else "done"
         if planned.cell.awaits_search:
             return "searching"
-        if planned.targets(scores.trained):
+        if scores.trained.has_weights if scores.trained else not planned.training:
             return "trained"
         return "interrupted" if study.store.snapshot(planned.key) else "missing"
 

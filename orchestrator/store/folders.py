@@ -11,6 +11,8 @@ from typing import Any
 from orchestrator.common.files import Files
 
 Manifest = dict[str, Any]
+GOING = ".going"
+"""Ends the name of a mark beside a folder that is about to be removed."""
 
 
 def files_in(folder: Path) -> dict[str, Path]:
@@ -51,3 +53,22 @@ def commits(files: Files, prefix: str) -> Iterator[tuple[str, Manifest | None]]:
             continue
         except (ValueError, TypeError, KeyError):
             yield name, None
+
+
+def lasting_commits(files: Files, prefix: str) -> Iterator[tuple[str, Manifest | None, bool]]:
+    """Like `commits`, but a manifest outlives its files. The flag says that all are there."""
+    names = files.names(prefix, "")
+    going = {name.rsplit(".", 2)[0] for name in names if name.endswith(GOING)}
+    for name in (name for name in names if name.endswith(".json")):
+        try:
+            manifest, found = json.loads(files.read(name)), {}
+            with suppress(FileNotFoundError):  # it is being removed
+                found = files.sizes(manifest["folder"], recursive=True)
+            listed = manifest["files"]
+            is_sound = all(found.get(file, size) == size for file, size in listed.items())
+            is_whole = listed.keys() <= found.keys() and manifest["folder"] not in going
+        except FileNotFoundError:
+            continue
+        except (ValueError, TypeError, KeyError, AttributeError):
+            is_sound = is_whole = False
+        yield name, manifest if is_sound else None, is_whole

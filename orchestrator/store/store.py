@@ -5,9 +5,10 @@ data/<digest>.jsonl                         a split's rows, for the workers
 inputs/<content>/                           local models and files, for other nodes
 identities/<time>_<content>_<name>          empty; the name that a local input has in keys
 cells/<key>/<attempt>/                      checkpoints and initial values
-cells/<key>/<time>-<attempt>.json           the manifest, which commits them
+cells/<key>/<time>-<attempt>.json           the manifest, which commits them and outlives them
 evaluations/<key>/<time>-<checksum>.jsonl   records, by example id
 snapshots/<key>/                            a cell under way; committed like one, removed with it
+studies/<id>/<number>.json                  which cells each study holds
 failures/<key>.json, logs/<key>.log         why the latest try failed
 scratch/                                    of running studies alone
 """
@@ -28,9 +29,11 @@ from orchestrator.common.errors import InputError, first_line
 from orchestrator.common.files import Files
 from orchestrator.common.redaction import without_secrets
 from orchestrator.data.rows import Row, Rows, text_from_json
-from orchestrator.store.folders import commit, commits, files_in
+from orchestrator.store.folders import commit, commits, files_in, lasting_commits
 
 FORMAT = 1
+CLAIMED = "claimed"
+"""In a manifest's provenance: it was made by a release whose studies claim their cells."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class TrainedCell:
     metrics: dict[str, float] = field(default_factory=dict)
     folder: str = ""
     files: dict[str, int] = field(default_factory=dict)
+    has_weights: bool = True
+    """Not stored, but seen from its files."""
 
     def epoch_of(self, checkpoint: str) -> dict[str, float]:
         return self.epochs[int(checkpoint.rpartition("-")[2]) - 1]
@@ -136,18 +141,37 @@ class Store:
 
     def commit_cell(self, key: str, folder: Path, cell: TrainedCell) -> None:
         """If the cell has been committed meanwhile, that result stays."""
-        commit(
-            self.files, f"cells/{key}", files_in(folder), asdict(cell), lambda: not self.cell(key)
-        )
+        manifest = asdict(cell) | {"provenance": cell.provenance | {CLAIMED: True}}
+        del manifest["has_weights"]
+        content = files_in(folder)
+        commit(self.files, f"cells/{key}", content, manifest, lambda: not self.has_weights(key))
         self.remove_snapshots(key)
 
     def cell(self, key: str) -> TrainedCell | None:
-        """The earliest whole commit."""
-        for name, manifest in commits(self.files, f"cells/{key}"):
-            if manifest:
-                return TrainedCell(**manifest)
-            self.damaged[name] = key
-        return None
+        """The earliest whole commit, or else the latest of those whose weights are gone."""
+        return next(reversed(self.commits(key)), None)
+
+    def has_weights(self, key: str) -> bool:
+        return any(cell.has_weights for cell in self.commits(key))
+
+    def commits(self, key: str) -> list[TrainedCell]:
+        """Those whose weights are gone, and then the earliest that is whole, if any.
+
+        Where training again gave the very same weights, the first manifest stands for them.
+        """
+        found: dict[str, TrainedCell] = {}
+        for name, manifest, is_whole in lasting_commits(self.files, f"cells/{key}"):
+            if not manifest:
+                self.damaged[name] = key
+                continue
+            cell = TrainedCell(**manifest)
+            first = found.pop(str(cell.checkpoints), cell)
+            found[str(cell.checkpoints)] = replace(
+                first, folder=cell.folder, files=cell.files, has_weights=is_whole
+            )
+            if is_whole:
+                break
+        return list(found.values())
 
     def add_snapshot(self, key: str, folder: Path) -> None:
         """The earlier ones go only once this one is whole."""
