@@ -23,6 +23,7 @@ from orchestrator.execution.ray_executor import RayExecutor
 from orchestrator.execution.rounds import run_rounds
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
+from orchestrator.grid.schema import ResourceSettings
 from orchestrator.models.hub import quiet_downloads
 from orchestrator.planning.changes import why_redone
 from orchestrator.planning.description import describe_plan
@@ -79,7 +80,7 @@ def run(
     `on_results` is called with the results before a joined cluster is left. Bad input raises
     `InputError` before any work. A failed cell raises nothing: see `Results.ok` and `.summary`.
     """
-    executor = RayExecutor(address) if ray else InProcessExecutor(address)
+    executor = (RayExecutor if ray else InProcessExecutor)(address, Progress(quiet).note)
     is_local = (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
     with executor:
         study = prepare(grid, out, store, changes, refresh, executor.gpu_precision, smoke)
@@ -112,7 +113,7 @@ def attack(
     with (
         TemporaryDirectory() as scratch,
         as_files(model, data, tokenizer, Path(scratch)) as (model_name, data_name),
-        InProcessExecutor(None) as executor,
+        InProcessExecutor(None, Progress(quiet).note) as executor,
     ):
         grid = attack_grid(model_name, data_name, labels, examples, changes)
         study = prepare(grid, Path(scratch, "out"), gpu_precision=executor.gpu_precision)
@@ -217,7 +218,7 @@ def prepare(
     store: str | Path | None = None,
     changes: Sequence[str] = (),
     refresh: bool = False,
-    gpu_precision: Callable[[], str] = local_gpu_precision,
+    gpu_precision: Callable[[ResourceSettings], str] = local_gpu_precision,
     smoke: bool = False,
 ) -> Study:
     """The checked and keyed study behind `run`, `plan` and `fetch`."""

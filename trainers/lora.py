@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
 from trainers.errors import TrainingError
 from trainers.settings import Lora, TrainingSettings
@@ -34,6 +35,25 @@ def made_trainable(
     # Whatever is not saved would be drawn afresh on loading, and the model would be another.
     model = _with_adapters(model, settings.lora, {*fresh, *head})
     return model, {name for name, _ in model.named_parameters()}
+
+
+class _Bf16Linear(nn.Linear):
+    def forward(self, inputs: Tensor) -> Tensor:
+        is_autocast = torch.is_autocast_enabled(inputs.device.type)
+        weight = self.weight if is_autocast else self.weight.to(inputs.dtype)
+        return functional.linear(inputs, weight, self.bias)
+
+
+def store_frozen_in_bf16(model: nn.Module) -> None:
+    """Autocast would round these weights at every use and keep the copy for the backward pass, so
+    training gives the same bits in a third of the memory. Embeddings and norms stay in float32."""
+    embeddings = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding)}
+    for layer in model.modules():
+        if type(layer) is nn.Linear and not (
+            layer.weight.requires_grad or id(layer.weight) in embeddings
+        ):
+            layer.weight.data = layer.weight.data.bfloat16()
+            layer.__class__ = _Bf16Linear  # a method may also query the model in float32
 
 
 def save_adapters(model: Any, folder: Path) -> None:

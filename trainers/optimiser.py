@@ -46,10 +46,13 @@ class OptimiserView:
         return [p for group in self._optimiser.param_groups for p in group["params"]]
 
     def __iter__(self) -> Iterator[ParameterState]:
+        # The counts lie on the device, and each read makes the host wait for it.
+        counts = [state["step"] for p in self.parameters if (state := self._optimiser.state.get(p))]
+        steps = iter(torch.stack(counts).tolist() if counts else ())
         for group in self._optimiser.param_groups:
             for parameter in group["params"]:
                 if state := self._optimiser.state.get(parameter):
-                    first, second, done = state["exp_avg"], state["exp_avg_sq"], int(state["step"])
+                    first, second, done = state["exp_avg"], state["exp_avg_sq"], int(next(steps))
                 else:
                     first = second = parameter.new_zeros(()).expand_as(parameter)
                     done = 0

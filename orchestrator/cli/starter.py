@@ -155,7 +155,7 @@ def write_starter(data: str, path: Path, settings: Mapping[str, Any]) -> Dataset
         dataset=json.dumps(given, ensure_ascii=False),
     )
     body = FOR_CLASSES if dataset.task == CLASSIFICATION else FOR_SUMMARIES
-    sizes = _sizes(dataset, on_gpu := torch.cuda.device_count() > 0)
+    sizes = _sizes(dataset, on_gpu := torch.cuda.is_available())
     text += ("" if on_gpu else CPU_NOTE.format(**ON_GPU[dataset.task])) + body.format(**sizes)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

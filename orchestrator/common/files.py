@@ -10,6 +10,8 @@ from typing import Any
 from pyarrow import fs
 
 CHUNK = 2**23
+# By default S3 gets 1 s to connect and 3 s to go on, which a busy link exceeds.
+S3_TIMEOUTS = {"connect_timeout": 20, "request_timeout": 120}
 
 
 def write_local(path: Path, content: str | bytes) -> None:
@@ -37,6 +39,9 @@ class Files:
             self.filesystem, self._base = fs.FileSystem.from_uri(root)
         else:
             self.filesystem, self._base = fs.LocalFileSystem(), root
+        if self.filesystem.type_name == "s3":  # an address cannot say these
+            _, (options,) = self.filesystem.__reduce__()
+            self.filesystem = fs.S3FileSystem(**options | S3_TIMEOUTS)
         self.is_local = isinstance(self.filesystem, fs.LocalFileSystem)
 
     def path(self, name: str) -> str:
@@ -54,7 +59,10 @@ class Files:
     def sizes(self, folder: str, recursive: bool = False) -> dict[str, int]:
         """The files in a folder, sorted by name."""
         path = self.path(folder).rstrip("/")
-        found = self.filesystem.get_file_info(fs.FileSelector(path, True, recursive))
+        selector = fs.FileSelector(path, True, recursive)
+        found = self.filesystem.get_file_info(selector)
+        if not found and self._appears(folder):
+            found = self.filesystem.get_file_info(selector)
         return dict(sorted((i.path[len(path) + 1 :], i.size) for i in found if i.is_file))
 
     def read(self, name: str) -> bytes:
@@ -99,7 +107,26 @@ class Files:
         elif kind == fs.FileType.File:
             self.filesystem.delete_file(self.path(name))
 
+    def _appears(self, name: str) -> bool:
+        """Whether it is there after all. NFS remembers for up to a minute that a name was missing,
+        whatever other nodes write, unless the folder above it is opened."""
+        if not self.is_local:
+            return False
+        place = self._base
+        try:
+            for part in name.split("/"):
+                os.close(os.open(place, os.O_RDONLY))
+                place = f"{place}/{part}"
+        except OSError:
+            return False
+        return os.access(place, os.F_OK)
+
     def _reader(self, name: str) -> Any:
+        try:
+            return self.filesystem.open_input_stream(self.path(name), compression=None)
+        except FileNotFoundError:
+            if not self._appears(name):
+                raise
         return self.filesystem.open_input_stream(self.path(name), compression=None)
 
     def _writer(self, path: str) -> Any:

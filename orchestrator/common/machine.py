@@ -39,4 +39,5 @@ def hardware(device: str) -> str:
 def free_memory() -> None:
     gc.collect()
     if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
+        with suppress(RuntimeError):  # a GPU that has failed is dealt with where it was used
+            torch.cuda.empty_cache()

@@ -194,7 +194,10 @@ class Evaluation:
         return {}
 
     def shard_size(self, on_gpu: bool) -> int:
-        return 4096 if self.is_quick else 64 if on_gpu else 16
+        if self.is_quick:
+            return 4096
+        # While a shard's last searches end, the batches are small. A CPU does not mind.
+        return (512 if self.runs_attacks else 64) if on_gpu else 16
 
     def inputs(self, job: Job) -> list[Job]:
         return []

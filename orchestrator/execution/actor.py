@@ -11,6 +11,7 @@ from evaluators import Attack, Record
 from orchestrator.evaluations.base import Evaluation, Item, Job
 from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.execution.capacity import ResourceRequest
+from orchestrator.execution.devices import leave_if_device_failed
 from orchestrator.execution.shards import ActorKind, Shard, cut_shards
 from orchestrator.execution.worker import IN_PROCESS, LESS_FOR_EVALUATION, claim_device, logged
 from orchestrator.models.units import ModelRef
@@ -63,6 +64,8 @@ class Evaluator:
         started = time.monotonic()
         if items := [item for item in shard.items if item.evaluation in sound]:
             attempt(sound, partial(self._evaluate, shard.target, items))
+        if not IN_PROCESS.get():
+            leave_if_device_failed()
         return ShardResult(failures, time.monotonic() - started)
 
     def run_whole_split(self, target: ModelRef, evaluation: Evaluation) -> None:

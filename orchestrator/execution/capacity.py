@@ -1,21 +1,23 @@
 """What the cluster's nodes can hold."""
 
+import copy
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from orchestrator.common.errors import InputError
+from orchestrator.execution.devices import Devices
 from orchestrator.grid.schema import ResourceSettings
-from trainers.settings import gpu_has_bf16
 
 ROUNDING = 1e-6
+ACTORS_PER_GPU = (8, 4, 2)  # powers of two, so that shares of different sizes fill a card
 FIND_MORE_ROOM = (
     "Ask for less, join a larger cluster with --address, or set resources.autoscale to wait for "
     "nodes that will be added."
 )
 
 
-def local_gpu_precision() -> str:
-    return "bf16" if gpu_has_bf16() else "fp32"
+def local_gpu_precision(resources: ResourceSettings | None = None) -> str:
+    return "bf16" if Devices.here().has_bf16 else "fp32"
 
 
 class ResourceRequest(NamedTuple):
@@ -30,14 +32,16 @@ class ResourceRequest(NamedTuple):
 
 
 class Capacity:
-    """Free room, node by node."""
+    """Free room, node by node and card by card."""
 
-    def __init__(self, nodes: Iterable[ResourceRequest]) -> None:
+    def __init__(self, nodes: Iterable[ResourceRequest], card_memory: int = 0) -> None:
         self.nodes = sorted(nodes, key=lambda node: node.gpus)  # keep GPU nodes for GPU work
+        self._card_memory = card_memory
+        self._cards = [[1.0] * int(node.gpus) + [node.gpus % 1] for node in self.nodes]
 
     def take(self, request: ResourceRequest) -> bool:
         for index, room in enumerate(self.nodes):
-            if request.fits(room):
+            if request.fits(room) and _take_cards(self._cards[index], request.gpus):
                 self.nodes[index] = ResourceRequest(
                     room.cpus - request.cpus, room.gpus - request.gpus
                 )
@@ -46,7 +50,8 @@ class Capacity:
 
     def left_by(self, requests: Iterable[tuple[ResourceRequest, int]]) -> "Capacity":
         """The room that remains once as many as possible of these are placed, in order."""
-        left = Capacity(self.nodes)
+        left = copy.copy(self)
+        left.nodes, left._cards = list(self.nodes), [list(cards) for cards in self._cards]
         for request, count in requests:
             left.slots(request, count)
         return left
@@ -55,14 +60,24 @@ class Capacity:
         """Take up to `limit` such requests, and return how many fitted."""
         return next((taken for taken in range(limit) if not self.take(request)), limit)
 
-    def requests(self, resources: ResourceSettings) -> tuple[ResourceRequest, ResourceRequest]:
-        """The requests of a training worker and of an actor: by default one GPU each, if any."""
+    def requests(
+        self, resources: ResourceSettings, actor_memory: int | None = None
+    ) -> tuple[ResourceRequest, ResourceRequest]:
+        """The requests of a training worker and of an actor. By default a worker gets a GPU, if
+        there is any, and actors that need `actor_memory` bytes of one share it."""
         gpus = resources.gpus
         if gpus is None:
             gpus = 1 if any(node.gpus for node in self.nodes) else 0
-        actor = resources.evaluation
-        evaluation = ResourceRequest(actor.cpus, min(gpus, 1) if actor.gpus is None else actor.gpus)
-        return ResourceRequest(resources.cpus, gpus), evaluation
+        cpus, share = resources.evaluation.cpus, resources.evaluation.gpus
+        if share is None:
+            share = min(gpus, 1 / self._actors_per_gpu(cpus, actor_memory))
+        return ResourceRequest(resources.cpus, gpus), ResourceRequest(cpus, share)
+
+    def _actors_per_gpu(self, cpus: float, memory: int | None) -> int:
+        """A search is mostly Python, so one actor leaves a card idle."""
+        cores = min((node.cpus / node.gpus for node in self.nodes if node.gpus), default=0)
+        most = min(cores / cpus, self._card_memory / memory if memory else 1)
+        return next((count for count in ACTORS_PER_GPU if count <= most), 1)
 
     def check_all(
         self, resources: ResourceSettings, trains: bool, cure: str = FIND_MORE_ROOM
@@ -83,3 +98,16 @@ class Capacity:
         if fitting:
             problem = f"{workers} workers of {request}, and the cluster holds {fitting}"
         raise InputError(f"`{setting}` asks for {problem}. {cure}")
+
+
+def _take_cards(cards: list[float], gpus: float) -> bool:
+    """As Ray does: whole cards, or a part of the fullest one that has the room."""
+    if not gpus:
+        return True
+    each, count = min(gpus, 1), max(1, int(gpus))
+    roomy = sorted((free, n) for n, free in enumerate(cards) if free >= each - ROUNDING)
+    if len(roomy) < count:
+        return False
+    for _, index in roomy[:count]:
+        cards[index] -= each
+    return True

@@ -1,5 +1,6 @@
 """Reaching Ray: a cluster at an address, one that the caller has started, or a private one."""
 
+import json
 import logging
 import os
 import secrets
@@ -9,8 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, chdir, contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,14 +18,14 @@ from typing import Any
 from orchestrator.common.errors import InputError, first_line
 from orchestrator.common.global_state import environment
 from orchestrator.execution.allocation import allocated_cpus
-from orchestrator.execution.capacity import Capacity, ResourceRequest
 
 MAX_TEMPORARY_PATH = 20  # Ray's sockets lie deep below it, and their paths may have 107 bytes
-MAX_NODES_OF_A_GROUP = 256
 QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
 WORKER_ENVIRONMENT = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    # Older releases of Ray would hide a node's GPUs from the task that looks at them.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     # On a busy machine, threads that spin for long make a cell of several CPUs 100 times slower.
     "GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "1000"),
 }
@@ -95,9 +95,13 @@ def embedded_ray(**options: Any) -> Iterator[None]:
 def joined_ray(address: str) -> Iterator[None]:
     import ray
 
+    # Ray refuses a variable that the submitted job has set as well.
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    jobs_own = (job.get("runtime_env") or {}).get("env_vars") or {}
+    variables = {name: v for name, v in WORKER_ENVIRONMENT.items() if name not in jobs_own}
     try:
         with _neutral_folder(), _sigterm_kept():
-            ray.init(address=address, runtime_env={"env_vars": WORKER_ENVIRONMENT}, **QUIET)
+            ray.init(address=address, runtime_env={"env_vars": variables}, **QUIET)
     except (OSError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"Cannot join Ray at {address}: {first_line(error)}") from None
     try:
@@ -120,22 +124,6 @@ def exit_if_joined(status: int) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
-
-
-def cluster_capacity() -> Capacity:
-    """The nodes that are there, and those that an autoscaler has declared it may add."""
-    import ray
-
-    def room(resources: Mapping[str, float]) -> ResourceRequest:
-        return ResourceRequest(resources.get("CPU", 0), resources.get("GPU", 0))
-
-    alive = Counter(room(node["Resources"]) for node in ray.nodes() if node["Alive"])
-    declared = Counter[ResourceRequest]()
-    config = ray._private.state.state.get_cluster_config()
-    for group in config.node_group_configs if config else ():
-        count = group.max_count if group.max_count >= 0 else MAX_NODES_OF_A_GROUP
-        declared[room(group.resources)] += min(count, MAX_NODES_OF_A_GROUP)
-    return Capacity((alive | declared).elements())
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict
+from tempfile import TemporaryDirectory
 
 from ray import train
 from ray.train.torch import TorchConfig, TorchTrainer
@@ -43,6 +44,7 @@ def train_together(
 
     os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # a process that only logs
     whole_gpus = request.gpus >= 1  # NCCL refuses two workers on one device
+    own = TemporaryDirectory(ignore_cleanup_errors=True)  # Ray Train saves nothing that is read
     trainer = TorchTrainer(
         work,
         torch_config=TorchConfig(backend="nccl" if whole_gpus else "gloo"),
@@ -52,13 +54,9 @@ def train_together(
             resources_per_worker={"CPU": request.cpus}
             | ({"GPU": request.gpus} if request.gpus else {}),
         ),
-        run_config=train.RunConfig(
-            name="train",
-            storage_path=store.files.path(place),
-            storage_filesystem=store.files.filesystem,
-        ),
+        run_config=train.RunConfig(name="train", storage_path=own.name),
     )
-    with ThreadPoolExecutor(1) as thread:
+    with own, ThreadPoolExecutor(1) as thread:
         fitted, last = thread.submit(trainer.fit), list[str]()
         while not wait([fitted], SECONDS_BETWEEN_PULSES).done:
             if (latest := pulse.read()) and latest != last:

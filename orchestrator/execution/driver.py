@@ -9,6 +9,7 @@ from contextlib import suppress
 from orchestrator.common.progress import Progress
 from orchestrator.execution.capacity import Capacity, ResourceRequest
 from orchestrator.execution.executor import Executor, TrainingJob
+from orchestrator.execution.gpu_needs import actor_memory
 from orchestrator.execution.scheduler import Attempts, EvaluationScheduler
 from orchestrator.execution.shards import ActorKind
 from orchestrator.planning.cells import PlannedCell
@@ -163,7 +164,7 @@ class Driver:
 
     def _queue(self, cell: PlannedCell, jobs: list[OpenJob], late: bool) -> None:
         resources, server = cell.cell.resources, cell.untrained.server
-        request = self._capacity.requests(resources)[1]
+        request = self._capacity.requests(resources, actor_memory(cell))[1]
         kind = ActorKind(request, resources.silence_seconds, server.address if server else "")
         self._scheduler.add(
             (each for each in jobs if late or not each.job.evaluation.is_late), kind

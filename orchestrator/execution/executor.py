@@ -7,6 +7,7 @@ from orchestrator.common.machine import free_memory
 from orchestrator.evaluations.base import Evaluation
 from orchestrator.execution.actor import Evaluator
 from orchestrator.execution.capacity import Capacity, ResourceRequest
+from orchestrator.execution.devices import Devices
 from orchestrator.execution.scheduler import EvaluationScheduler
 from orchestrator.execution.trial import OnStep
 from orchestrator.grid.schema import ResourceSettings
@@ -55,10 +56,13 @@ class EvaluationPool(Protocol):
 
 
 class Executor(Protocol):
-    def gpu_precision(self) -> str: ...
+    def gpu_precision(self, resources: ResourceSettings) -> str: ...
 
-    def start(self, store: Store) -> None:
+    def start(self, study: Study) -> None:
         """Called only when there is work, so that a finished study starts nothing."""
+
+    def devices(self) -> list[Devices]:
+        """Of each node that is counted as having GPUs."""
 
     def capacity(self) -> Capacity: ...
 

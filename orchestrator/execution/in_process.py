@@ -1,12 +1,10 @@
 """Running units one after another in the caller's process, without Ray."""
 
 import pickle
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from typing import Self, TypeVar
-
-import torch
 
 from orchestrator.common.errors import InputError
 from orchestrator.common.global_state import default_torch_settings, environment, random_state_kept
@@ -14,6 +12,7 @@ from orchestrator.common.machine import free_memory
 from orchestrator.execution.actor import Evaluator
 from orchestrator.execution.allocation import allocated_cpus
 from orchestrator.execution.capacity import Capacity, ResourceRequest, local_gpu_precision
+from orchestrator.execution.devices import ON_CPUS, Devices, has_any_gpu
 from orchestrator.execution.executor import TrainingJob, TrainingListener
 from orchestrator.execution.scheduler import EvaluationScheduler
 from orchestrator.execution.shards import ActorKind
@@ -30,8 +29,9 @@ T = TypeVar("T")
 class InProcessExecutor(ExitStack):
     """Leaves the caller's environment, torch settings and random state as it found them."""
 
-    def __init__(self, address: str | None = None) -> None:
+    def __init__(self, address: str | None = None, note: Callable[[str], None] = print) -> None:
         super().__init__()
+        self._note = note
         if address:
             raise InputError(
                 "--no-ray (ray=False) runs in this process, so it cannot join the cluster at "
@@ -44,19 +44,28 @@ class InProcessExecutor(ExitStack):
         self.callback(IN_PROCESS.reset, IN_PROCESS.set(True))
         return self
 
-    def gpu_precision(self) -> str:
+    def gpu_precision(self, resources: ResourceSettings) -> str:
         return local_gpu_precision()
 
-    def start(self, store: Store) -> None:
+    def start(self, study: Study) -> None:
         from transformers.utils import logging
 
         # It warns of every new classification head, and here no log catches that.
         self.callback(logging.set_verbosity, logging.get_verbosity())
         logging.set_verbosity_error()
         self.enter_context(quiet_downloads(True))
+        if has_any_gpu() and self._here.problem:
+            self._note(ON_CPUS.format(self._here.problem))
+
+    @cached_property
+    def _here(self) -> Devices:
+        return Devices.here()
+
+    def devices(self) -> list[Devices]:
+        return [self._here] if self._here.gpus else []
 
     def capacity(self) -> Capacity:
-        return Capacity([ResourceRequest(allocated_cpus(), torch.cuda.device_count())])
+        return Capacity([ResourceRequest(allocated_cpus(), self._here.gpus)])
 
     def check(self, resources: ResourceSettings, trains: bool) -> None:
         if trains and resources.workers > 1:

@@ -4,14 +4,16 @@ Ray is imported late, so that planning and a finished study do not wait for it.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 
 from orchestrator.common.errors import InputError, first_line
-from orchestrator.execution.capacity import Capacity, local_gpu_precision
-from orchestrator.execution.cluster import cluster_capacity, embedded_ray, is_connected, joined_ray
+from orchestrator.execution.capacity import Capacity, ResourceRequest
+from orchestrator.execution.cluster import embedded_ray, is_connected, joined_ray
+from orchestrator.execution.devices import ON_CPUS, Devices, has_any_gpu
 from orchestrator.execution.executor import EvaluationPool, TrainingJob, TrainingListener
-from orchestrator.execution.nodes import check_nodes
+from orchestrator.execution.nodes import check_nodes, devices_of, room_of, wait_for_node, working_nodes
 from orchestrator.execution.scheduler import EvaluationScheduler
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.models.shipping import ship
@@ -22,8 +24,9 @@ from orchestrator.store.store import Store
 class RayExecutor(ExitStack):
     """Joins the cluster at `address`, uses a Ray that is running, or starts a private one."""
 
-    def __init__(self, address: str | None = None) -> None:
+    def __init__(self, address: str | None = None, note: Callable[[str], None] = print) -> None:
         super().__init__()
+        self._note, self._devices = note, dict[str, Devices]()
         address = address or os.environ.get("RAY_ADDRESS")
         self._address = None if address == "local" else address
         if (address or "").startswith(("ray://", "http://", "https://")):
@@ -33,23 +36,47 @@ class RayExecutor(ExitStack):
             )
         self._is_private = not self._address and not is_connected()
 
-    def gpu_precision(self) -> str:
-        if self._is_private:
-            return local_gpu_precision()
-        self._connect()
-        import ray
+    @cached_property
+    def _here(self) -> Devices:
+        return Devices.here()
 
-        if not any(node.gpus for node in self.capacity().nodes):
-            return "fp32"
-        return ray.get(ray.remote(num_cpus=0, num_gpus=0.01)(local_gpu_precision).remote())
-
-    def start(self, store: Store) -> None:
-        self._connect()
+    def gpu_precision(self, resources: ResourceSettings) -> str:
         if not self._is_private:
-            check_nodes(store)
+            self._connect()
+            self._wake(resources)
+        usable = [node.has_bf16 for node in self.devices() if node.gpus]
+        return "bf16" if usable and all(usable) else "fp32"
+
+    def start(self, study: Study) -> None:
+        self._connect()
+        if self._is_private:
+            if has_any_gpu() and (problem := self._here.problem):
+                self._note(ON_CPUS.format(problem))
+            return
+        for resources in dict.fromkeys(cell.resources for cell in study.grid.cells):
+            self._wake(resources)
+        check_nodes(study.store)
+        if (nodes := self.devices()) and all(node.problem for node in nodes):
+            self._note(ON_CPUS.format(nodes[0].problem))
+        elif not nodes and any(
+            cell.resources.autoscale and cell.resources.gpus is None for cell in study.grid.cells
+        ):
+            self._note("No node has a GPU now. To have such nodes added, set resources.gpus.")
+
+    def devices(self) -> list[Devices]:
+        if self._is_private:
+            return [self._here] if self._here.gpus else []
+        nodes = {node["NodeID"]: node for node in working_nodes() if room_of(node).gpus}
+        self._devices |= devices_of([nodes[new] for new in nodes.keys() - self._devices.keys()])
+        return [self._devices[known] for known in nodes if known in self._devices]
 
     def capacity(self) -> Capacity:
-        return cluster_capacity()
+        """From what `devices` last found, since a probe would hold the driver up."""
+        known = [self._here] if self._is_private else self._devices.values()
+        rooms = [room_of(node) for node in working_nodes()]
+        if known and all(node.problem for node in known):
+            rooms = [room._replace(gpus=0) for room in rooms]
+        return Capacity(rooms, min((node.memory for node in known), default=0))
 
     def check(self, resources: ResourceSettings, trains: bool) -> None:
         if not resources.autoscale:
@@ -59,7 +86,8 @@ class RayExecutor(ExitStack):
         import ray
 
         # Nodes that have left count too: others may take their place.
-        if not self._is_private and max(len(ray.nodes()), len(self.capacity().nodes)) > 1:
+        may_grow = any(cell.resources.autoscale for cell in study.grid.cells)
+        if not self._is_private and (may_grow or len(ray.nodes()) > 1):
             ship(study.store, study.inputs.shipped)
 
     def train(
@@ -78,6 +106,14 @@ class RayExecutor(ExitStack):
         if self._is_private:  # leaving a joined cluster may crash, so that waits for the report
             self.close()
 
+    def _wake(self, resources: ResourceSettings) -> None:
+        """A cluster that is scaled to zero shows what its nodes have only once one is there."""
+        gpus = max(resources.gpus or 0, resources.evaluation.gpus or 0)
+        least = ResourceRequest(min(resources.cpus, 1), min(gpus, 1))
+        if resources.autoscale and not any(least.fits(room_of(n)) for n in working_nodes()):
+            self._note(f"Waiting for the autoscaler to add a node with {least}.")
+            wait_for_node(least)
+
     def _connect(self) -> None:
         if is_connected():
             return
@@ -85,7 +121,8 @@ class RayExecutor(ExitStack):
             self.enter_context(joined_ray(self._address))
             return
         try:
-            self.enter_context(embedded_ray())
+            # Ray also counts GPUs that torch cannot use, and would run one cell for each.
+            self.enter_context(embedded_ray(num_gpus=self._here.gpus))
         except Exception as error:  # Ray's own time-out is a bare Exception
             raise InputError(
                 f"Ray did not start: {first_line(error)} It has 30 s, which an overloaded machine "

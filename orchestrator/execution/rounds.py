@@ -6,6 +6,7 @@ from functools import partial
 from orchestrator.common.progress import Progress
 from orchestrator.execution.driver import Driver
 from orchestrator.execution.executor import Executor
+from orchestrator.execution.gpu_needs import check_gpus
 from orchestrator.execution.scheduler import Attempts
 from orchestrator.planning.estimates import Costs
 from orchestrator.planning.holding import hold_cells
@@ -24,9 +25,10 @@ def run_rounds(
 ) -> Study:
     """The study as it stands at the end. A search takes a round per batch, an audit one more."""
     attempts, costs = Attempts(), Costs.read(study.out)
-    executor.start(study.store)
+    executor.start(study)
     try:
         while pending:
+            check_gpus(pending, executor.devices(), executor.capacity())
             driver = Driver(
                 study, pending, executor, progress, attempts, costs, partial(on_tick, study)
             )

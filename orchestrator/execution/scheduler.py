@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.common.errors import first_line
 from orchestrator.common.progress import Progress
 from orchestrator.evaluations.base import Item, Job, with_inputs
 from orchestrator.execution.actor import ShardResult
 from orchestrator.execution.shards import ActorKind, Shard, ShardQueue, cut_shards
-from orchestrator.execution.worker import LESS_FOR_EVALUATION, is_out_of_memory
+from orchestrator.execution.worker import LESS_FOR_EVALUATION, is_out_of_memory, loss_of
 from orchestrator.models.units import ModelRef
 from orchestrator.planning.estimates import Costs
 from orchestrator.planning.pending import OpenJob
@@ -70,7 +69,7 @@ class EvaluationScheduler:
         decided = {e: Job(target, e, ids).decided(self._store) for e in evaluations}
         left = [item for item in shard.items if item.id not in decided[item.evaluation]]
         ended = list(shard.items)
-        cause = f"The actor crashed or hung each time: {first_line(error)}"
+        cause = f"The actor crashed or hung each time: {loss_of(error)}"
         if is_out_of_memory(error):
             cause = f"Out of memory. {LESS_FOR_EVALUATION}"
 

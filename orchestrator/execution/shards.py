@@ -27,8 +27,8 @@ class Shard:
     items: Sequence[Item]
     kind: ActorKind
     group: Hashable
-    """Shards that gain from running on one actor. For attacks, the same examples with other
-    victims, which share the encoder's and the masked LM's work; otherwise, the same model."""
+    """Shards that gain from running on one actor. For attacks on a CPU, the same examples with
+    other victims, which share the encoder's and the masked LM's work; else, the same model."""
     losses: int = 0
     """How often an actor has died with these items."""
 
@@ -49,7 +49,9 @@ def cut_shards(jobs: Sequence[OpenJob], kind: ActorKind) -> Iterator[Shard]:
             parts.setdefault((target, batch_key, number), []).extend(placed)
     for (target, batch_key, number), placed in parts.items():
         items = [item for _, item in sorted(placed, key=lambda pair: pair[0])]
-        group = (batch_key, number) if items[0].evaluation.runs_attacks else target.key
+        # On a GPU the shared work is quick, and fetching and loading a victim is not.
+        shares_work = items[0].evaluation.runs_attacks and not kind.request.gpus
+        group = (batch_key, number) if shares_work else target.key
         yield Shard(target, items, kind, group)
 
 

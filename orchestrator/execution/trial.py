@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from orchestrator.common.errors import first_line
 from orchestrator.common.keys import file_hash, key_of, keyed_settings
 from orchestrator.common.machine import hardware, versions
 from orchestrator.evaluations.base import Evaluation
@@ -47,7 +48,7 @@ def _train(
     if team.gather(store.has_weights(unit.key))[0]:
         store.remove_snapshots(unit.key)
         return
-    device = claim_device(demand)
+    device = claim_device(demand, needs_bf16=unit.settings.precision == "bf16")
     if device == "cuda" and team.size > 1:  # Ray Train shows each worker all of its node's GPUs
         device = f"cuda:{torch.cuda.current_device()}"
     examples, validation = (
@@ -65,7 +66,10 @@ def _train(
 
     def save_snapshot() -> None:
         locator.check()
-        store.add_snapshot(unit.key, folder)
+        try:
+            store.add_snapshot(unit.key, folder)
+        except OSError as error:  # the one before it stays, and the next may well get through
+            print(f"A snapshot was not stored: {first_line(error)}")
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "cell")

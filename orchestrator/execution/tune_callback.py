@@ -7,9 +7,8 @@ from typing import Any
 import ray
 from ray import tune
 
-from orchestrator.common.errors import first_line
 from orchestrator.execution.executor import TrainingListener
-from orchestrator.execution.worker import LESS_FOR_TRAINING, is_out_of_memory
+from orchestrator.execution.worker import LESS_FOR_TRAINING, is_out_of_memory, loss_of
 from orchestrator.store.store import Failure, Store
 
 RETRIES_AFTER_LOST_WORKER = 2
@@ -51,7 +50,7 @@ class TuneCallback(tune.Callback):
     def on_trial_error(self, trial: Any, **_: Any) -> None:
         def report() -> None:
             key, error = trial.config["key"], trial.get_error() or RuntimeError("no cause is known")
-            why = first_line(error)
+            why = loss_of(error)
             if trial in self._silenced:
                 why = f"silent for {trial.config['silence']:g} s (resources.silence_seconds)."
             cause = f"Its worker was lost {RETRIES_AFTER_LOST_WORKER + 1} times: {why}"

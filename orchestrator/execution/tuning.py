@@ -9,12 +9,14 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ray import tune
 
 from orchestrator.common.global_state import environment
 from orchestrator.execution.capacity import Capacity, ResourceRequest
+from orchestrator.execution.devices import leave_if_device_failed
 from orchestrator.execution.executor import TrainingJob, TrainingListener
 from orchestrator.execution.trial import train_cell
 from orchestrator.execution.tune_callback import RETRIES_AFTER_LOST_WORKER, TuneCallback
@@ -69,7 +71,8 @@ def _fit(
 
     callback = TuneCallback(listener, store)
     variables = TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(pending)}
-    with environment(variables), _silenced():
+    # Tune's own files stay here. In a bucket it would need rights beyond the store's prefix.
+    with environment(variables), _silenced(), TemporaryDirectory(ignore_cleanup_errors=True) as own:
         tune.Tuner(
             tune.with_resources(
                 tune.with_parameters(_trial, store=store, scratch=scratch), resources
@@ -83,8 +86,7 @@ def _fit(
             ),
             run_config=tune.RunConfig(
                 name=f"tune-{time.time_ns()}",
-                storage_path=store.files.path(scratch),
-                storage_filesystem=store.files.filesystem,
+                storage_path=own,
                 failure_config=tune.FailureConfig(max_failures=RETRIES_AFTER_LOST_WORKER),
                 callbacks=[callback],
                 verbose=0,
@@ -135,6 +137,7 @@ def _trial(config: dict[str, Any], store: Store, scratch: str) -> None:
         from orchestrator.execution.data_parallel import train_together
 
         failure = train_together(unit, store, scratch, request, on_step)
+    leave_if_device_failed()  # or Tune would give this process the next cell
     job.evaluate_clean(store, on_step)
     gc.freeze()  # only libraries are alive now, and later collections need not visit them
     tune.report({"steps_done": 0, "failure": failure and asdict(failure)})

@@ -2,6 +2,7 @@
 
 import io
 import os
+import socket
 import time
 import traceback
 from bdb import BdbQuit
@@ -16,6 +17,7 @@ from orchestrator.common.errors import InputError, first_line
 from orchestrator.common.global_state import default_torch_settings
 from orchestrator.common.redaction import without_secrets
 from orchestrator.execution.capacity import ResourceRequest
+from orchestrator.execution.devices import Devices, device_failure
 from orchestrator.store.store import Failure, Store
 from trainers import Diverged, TrainingError
 
@@ -32,16 +34,22 @@ FULL_DISK = (
     "A disk is full: the store's, or the temporary folder of a worker. Make room and run the same "
     "command again; what had been stored is safe."
 )
+DEAD_GPU = (
+    "After such an error the GPU is of no use to this process, so all later work fails too. Run "
+    "again without --no-ray, and only the unit at fault will."
+)
 OUT_OF_MEMORY_SIGNS = ("can't allocate memory", "out of memory", "low on memory", "OOM killer")
 FULL_DISK_SIGNS = ("No space left on device", "Disk quota exceeded")
 IN_PROCESS = ContextVar("in_process", default=False)
 """Whether units run in the caller's process, where a debugger may be in use."""
 
 
-def claim_device(request: ResourceRequest) -> str:
+def claim_device(request: ResourceRequest, needs_bf16: bool = False) -> str:
     torch.set_num_threads(max(1, int(request.cpus)))
     if not request.gpus and not IN_PROCESS.get():  # Ray would leave all the node's GPUs in sight
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if request.gpus:  # the driver has not seen a node that joined after it looked
+        Devices.here()._replace(node=f"The node {socket.gethostname()}").check(needs_bf16)
     return "cuda" if request.gpus and torch.cuda.is_available() else "cpu"
 
 
@@ -66,6 +74,8 @@ def logged(store: Store, name: str, work: Callable[[], object], less: str) -> Fa
         trace = traceback.format_exc()
         log = store.write_log(name, output.getvalue() + trace)
         cause = FULL_DISK if any(s in trace for s in FULL_DISK_SIGNS) else cause_of(error, less)
+        if IN_PROCESS.get() and device_failure():
+            cause = f"{cause} {DEAD_GPU}"
         return Failure(without_secrets(cause), log, is_final=isinstance(error, Diverged))
     if output.getvalue().strip():
         store.write_log(name, output.getvalue())
@@ -86,6 +96,11 @@ def cause_of(error: BaseException, less: str) -> str:
     if isinstance(error, TrainingError | InputError | ResourceError):
         return str(error)
     return f"{type(error).__name__}: {first_line(error)}"
+
+
+def loss_of(error: BaseException) -> str:
+    """Why a worker was lost. Ray puts a traceback before the error that one has raised."""
+    return first_line(getattr(error, "cause", None) or error)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -15,7 +15,7 @@ from orchestrator.evaluations.splits import SplitRef
 from orchestrator.grid.cells import Cell, Scoring
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
-from orchestrator.grid.schema import DatasetEntry, Split
+from orchestrator.grid.schema import DatasetEntry, ResourceSettings, Split
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.sourced import Model
 from orchestrator.models.units import ModelRef, Resource, Training
@@ -92,7 +92,7 @@ class CellPlanner:
         inputs: Inputs,
         datasets: dict[str, Dataset],
         models: dict[str, Model],
-        gpu_precision: Callable[[], str],
+        gpu_precision: Callable[[ResourceSettings], str],
         test_sets: dict[tuple[str, Entry[DatasetEntry]], Dataset],
     ) -> None:
         self.datasets, self.models, self.test_sets = datasets, models, test_sets
@@ -122,7 +122,7 @@ class CellPlanner:
         labels, task = output_labels(cell, model.config, dataset), dataset.task
         settings = cell.training.for_task(task)
         if settings.precision == "auto" and (cell.trains or task == SUMMARISATION):
-            precision = "fp32" if cell.resources.gpus == 0 else self._gpu_precision()
+            precision = "fp32" if cell.resources.gpus == 0 else self._gpu_precision(cell.resources)
             settings = settings.model_copy(update={"precision": precision})
 
         cuts = None

@@ -83,4 +83,4 @@ def recorded_study(out: str | Path, store: str | Path | None = None) -> Study:
     plugins = {name: Plugin(**plugin) for name, plugin in record["plugins"].items()}
     grid = Grid(document, record["smoke"], plugins)
     inputs = RecordedInputs(document.path, pins, record["inputs"], opened)
-    return prepare_study(grid, out, opened, pins, inputs, lambda: "fp32")
+    return prepare_study(grid, out, opened, pins, inputs, lambda _: "fp32")

@@ -58,7 +58,7 @@ def rough_seconds(study: Study, pending: PendingWork) -> float | None:
     """On one core. None where a GPU will do the work, or a model's size is unknown."""
     awaited = [cell for cell in study.cells if cell.cell.awaits_search]
     cells = [*pending.cells, *awaited]
-    has_gpu = torch.cuda.device_count() > 0
+    has_gpu = torch.cuda.is_available()
     if any(c.cell.resources.gpus or (has_gpu and c.cell.resources.gpus is None) for c in cells):
         return None
     if not all(Shape.of(cell.untrained.model.config).width for cell in cells):

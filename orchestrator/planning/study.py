@@ -11,7 +11,7 @@ from orchestrator.data.dataset import Dataset
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
-from orchestrator.grid.schema import DatasetEntry, ModelEntry
+from orchestrator.grid.schema import DatasetEntry, ModelEntry, ResourceSettings
 from orchestrator.models.sourced import Model
 from orchestrator.planning.cells import CellPlanner, PlannedCell, with_late_evaluations
 from orchestrator.planning.checks import validate_checks
@@ -123,7 +123,7 @@ def prepare_study(
     store: Store,
     pins: Pins,
     inputs: Inputs,
-    gpu_precision: Callable[[], str],
+    gpu_precision: Callable[[ResourceSettings], str],
 ) -> Study:
     """Check all that can be checked without training, and write nothing."""
     checker = grid.checker
@@ -147,7 +147,10 @@ def prepare_study(
                 texts = [row.text for row in dataset.splits["test"].rows[:PROBED_TEXTS]]
                 models[model.display] = inputs.sourced(model.value, texts, store)
     checker.stop_if_faulty()
-    precision = partial(pins.gpu_precision, gpu_precision)
+
+    def precision(resources: ResourceSettings) -> str:
+        return pins.gpu_precision(partial(gpu_precision, resources))
+
     planner = CellPlanner(grid, inputs, datasets, models, precision, test_sets)
     study = Study(grid, out, store, pins, inputs, planner).refreshed()
     validate_checks(grid, study.cells)

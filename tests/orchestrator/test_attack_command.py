@@ -76,7 +76,7 @@ def test_the_rough_time_follows_the_work_and_is_not_given_for_a_gpu(tmp_path):
 
 @pytest.mark.parametrize(("gpus", "model"), [(0, "L-2_H-128"), (1, "distilbert")])
 def test_the_starter_is_sized_to_the_machine(tmp_path, monkeypatch, gpus, model):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: gpus > 0)
     write_starter("movie_reviews", tmp_path / "grid.yaml", {})
     text = (tmp_path / "grid.yaml").read_text()
     assert model in next(line for line in text.splitlines() if line.startswith("models:"))

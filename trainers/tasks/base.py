@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -48,11 +49,22 @@ class Batch:
         """Where `labels` has a class or a target token. Logits have one row for each."""
         return self.labels != IGNORED
 
+    @cached_property
+    def positions(self) -> tuple[Tensor, ...]:
+        """`predicted` as indices. A mask would make the host wait for a GPU at every use."""
+        return self.predicted.nonzero(as_tuple=True)
+
+    @cached_property
+    def target_segments(self) -> Sequence[Tensor]:
+        """For each example, the segment of each row of its logits. They lie on the host."""
+        assert self.segments is not None
+        labels, segments = torch.stack([self.labels, self.segments]).cpu()
+        return [ids[own != IGNORED] for own, ids in zip(labels, segments, strict=True)]
+
     def per_example(self, values: Tensor) -> Tensor:
         """From one value per row of logits to each example's mean."""
-        predicted = self.predicted.reshape(len(self), -1)
-        spread = values.new_zeros(predicted.shape).masked_scatter(predicted, values)
-        return spread.sum(1) / predicted.sum(1)
+        spread = values.new_zeros(self.labels.shape).index_put(self.positions, values)
+        return spread.reshape(len(self), -1).sum(1) / self.predicted.reshape(len(self), -1).sum(1)
 
 
 def examples_of(rows: Sequence[Encoded]) -> tuple[Example, ...]:

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from trainers.errors import TrainingError
 from trainers.examples import Example
-from trainers.lora import made_trainable, save_adapters
+from trainers.lora import made_trainable, save_adapters, store_frozen_in_bf16
 from trainers.settings import CLASSIFICATION, TrainingSettings
 from trainers.tasks.base import Batch, Encoded, Output, Task, examples_of
 from trainers.tasks.tokens import load_tokenizer, pad, tokenise
@@ -78,7 +78,8 @@ class ClassificationTask(Task):
             if not n.startswith(f"{model.base_model_prefix}.")
         }
         model, fresh = made_trainable(model, settings, fresh, head)
-        bf16 = settings.uses_bf16(device)
+        if bf16 := settings.uses_bf16(device):
+            store_frozen_in_bf16(model)
         return cls(model.to(device).train(), tokenizer, settings.max_length, fresh, bf16)
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:

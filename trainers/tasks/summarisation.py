@@ -106,7 +106,8 @@ class SummarisationTask(Task):
     def collate(self, rows: Sequence[Encoded]) -> Batch:
         def padded(name: str, filler: int) -> Tensor:
             values = [torch.tensor(row[name]) for row in rows]
-            return pad_sequence(values, batch_first=True, padding_value=filler).to(self.device)
+            matrix = pad_sequence(values, batch_first=True, padding_value=filler)
+            return matrix.to(self.device, non_blocking=True)
 
         inputs = pad([row["tokens"] for row in rows], self.tokenizer.pad_token_id, self.device)
         labels = padded("labels", IGNORED)
@@ -130,14 +131,14 @@ class SummarisationTask(Task):
 
         def at_targets_only(_: Any, arguments: tuple[Tensor]) -> Tensor:
             # Logits for a long prompt would take more memory than all the layers together.
-            fed.append(arguments[0][batch.predicted])
+            fed.append(arguments[0][batch.positions])
             return fed[0][None]
 
         head = self.model.get_output_embeddings()
         with head.register_forward_pre_hook(at_targets_only), self.running(delta):
             logits = self.model(**batch.inputs, use_cache=False).logits[0].to(self.dtype)
         per_token = functional.cross_entropy(
-            logits, batch.labels[batch.predicted], reduction="none"
+            logits, batch.labels[batch.positions], reduction="none"
         )
         return Output(batch.per_example(per_token), logits, target_states=fed[0].to(self.dtype))
 

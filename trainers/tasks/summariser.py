@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import torch
 
 from trainers.lora import base_of
 from trainers.settings import Decoding
+from trainers.tasks.generation import keep_cache_in_bf16, without_repeats
 from trainers.tasks.prompts import Prompter
 from trainers.tasks.summarisation import load_generator
 from trainers.tasks.tokens import load_tokenizer
@@ -149,7 +150,11 @@ class Summariser:
     def _precision(self) -> Iterator[None]:
         """As in training: the residual stream stays in float32."""
         reader = self.model if self.prompter.is_causal else self.model.get_encoder()
+        whole = getattr(self.model, "get_base_model", lambda: self.model)()
         with (
+            whole.register_forward_pre_hook(keep_cache_in_bf16, with_kwargs=True)
+            if self._bf16
+            else nullcontext(),
             torch.autocast(self.model.device.type, torch.bfloat16, enabled=self._bf16),
             reader.get_input_embeddings().register_forward_hook(lambda _, __, words: words.float()),
         ):
@@ -157,9 +162,10 @@ class Summariser:
 
     def _no_repeats(self, start: int) -> Any:
         """transformers' own setting would also forbid a causal model to quote its prompt."""
-        from transformers import LogitsProcessorList, NoRepeatNGramLogitsProcessor
+        from transformers import LogitsProcessorList
 
-        if not self.decoding.no_repeat_ngram:
+        if not (size := self.decoding.no_repeat_ngram):
             return LogitsProcessorList()
-        forbid = NoRepeatNGramLogitsProcessor(self.decoding.no_repeat_ngram)
-        return LogitsProcessorList([lambda ids, scores: forbid(ids[:, start:], scores)])
+        return LogitsProcessorList(
+            [lambda ids, scores: without_repeats(ids[:, start:], scores, size)]
+        )

@@ -50,4 +50,5 @@ def pad(rows: Sequence[Tokens], pad_id: int, device: torch.device) -> dict[str, 
     for name in rows[0]:
         columns[name] = np.full(mask.shape, pad_id if name == "input_ids" else 0, dtype=np.int64)
         columns[name][mask] = np.concatenate([row[name] for row in rows])
-    return {name: torch.from_numpy(values).to(device) for name, values in columns.items()}
+    # A blocking copy would wait for all the work that a GPU has been given.
+    return {name: torch.from_numpy(v).to(device, non_blocking=True) for name, v in columns.items()}

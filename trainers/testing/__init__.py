@@ -1,12 +1,9 @@
-"""Tests for a method of your own. Needs pytest, and no download."""
+"""Tests for a method of your own. They need no download, and `MethodContract` needs pytest."""
 
-import pytest
+from importlib.util import find_spec
 
-pytest.register_assert_rewrite("trainers.testing.contract")
-
-from trainers.testing.contract import MethodContract, gradients_of  # noqa: E402
-from trainers.testing.toy_tools import toy_tools  # noqa: E402
-from trainers.testing.toys import (  # noqa: E402
+from trainers.testing.toy_tools import toy_tools
+from trainers.testing.toys import (
     ARCHITECTURES,
     SUMMARISERS,
     toy_documents,
@@ -14,6 +11,12 @@ from trainers.testing.toys import (  # noqa: E402
     toy_model,
     toy_stepper,
 )
+
+if find_spec("pytest"):
+    import pytest
+
+    pytest.register_assert_rewrite("trainers.testing.contract")
+    from trainers.testing.contract import MethodContract, gradients_of
 
 __all__ = [
     "ARCHITECTURES",

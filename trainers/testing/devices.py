@@ -1,0 +1,145 @@
+"""Trying methods on a GPU against the CPU, at toy size. It needs no download and no pytest."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from trainers import methods
+from trainers.methods.base import Method
+from trainers.settings import CLASSIFICATION, Decoding, gpu_has_bf16
+from trainers.stepper import Stepper
+from trainers.tasks.summariser import Summariser
+from trainers.testing.toys import toy_documents, toy_model, toy_stepper
+
+TRIED: tuple[Method, ...] = (
+    methods.FineTune(),
+    methods.LabelSmoothing(),
+    methods.PGD(steps=2),
+    methods.FreeLB(steps=2, epsilon=0.04),
+    methods.FreeLBPlusPlus(steps=2),
+    methods.TAVAT(),
+    methods.InfoBERT(steps=2),
+    methods.FloodingX(level=5.0),
+    methods.DSRM(epsilon=3.0),
+    methods.R3F(sigma=0.05),
+    methods.SMART(),
+    methods.S2R2(),
+    methods.Augment(edits="both", rate=0.8, worst_of=2, consistency=1.0),
+    methods.AdversarialTraining(clean_epochs=0, max_attempts=8),
+    methods.ASCC(steps=2),
+    methods.RanMASK(),
+    methods.CertED(),
+)
+"""Every built-in method that trains, set so that it acts from its first step."""
+TOLERANCE = 2e-3
+"""Of a float32 gradient's norm. Other kernels move it far less, and a fault far more."""
+BATCH = 8
+
+
+class DeviceFault(Exception):
+    """The device gives another result than it should."""
+
+
+def check_method(method: Method, device: str = "cuda") -> float:
+    """Raise for a fault. Gives the gradient's distance from the CPU's, relative to its norm."""
+    task = method.tasks[0]
+    on_cpu, on_device = (_gradient(method, task, where) for where in ("cpu", device))
+    distance = ((on_device - on_cpu).norm() / on_cpu.norm()).item()
+    if not distance <= TOLERANCE:
+        raise DeviceFault(f"its gradient differs from the CPU's by {distance:.1e} of its norm")
+    frugal = {"gradient_accumulation": 2, "gradient_checkpointing": True, "lora": {}}
+    precision = "bf16" if gpu_has_bf16() else "fp32"
+    stepper = toy_stepper(
+        method, "llama", task=method.tasks[-1], device=device, precision=precision, **frugal
+    )
+    stepper.step(stepper.rows[:BATCH])  # it raises unless all is finite
+    return distance
+
+
+def check_dropout_and_resuming(device: str = "cuda") -> None:
+    """Both rest on saving and setting the device's own random state."""
+    first, second = (toy_stepper(methods.FreeLB(steps=2), device=device) for _ in range(2))
+    task, rows = first.task, first.rows[:BATCH]
+    batch = task.collate(rows)
+    same = [task.forward(batch).losses for _ in first.context.same_dropout(2)]
+    if not torch.allclose(same[0], same[1]) or torch.allclose(same[0], task.forward(batch).losses):
+        raise DeviceFault("passes that should share their dropout masks do not")
+
+    first.step(rows)
+    torch.save(first.state(), saved := io.BytesIO())
+    expected = first.step(rows)["loss"]
+    second.restore(torch.load(io.BytesIO(saved.getvalue()), "cpu", weights_only=True))
+    second.epoch(1)
+    if not abs((found := second.step(rows)["loss"]) - expected) <= 1e-4 * expected:
+        raise DeviceFault(f"a resumed step has the loss {found:.5f}, not {expected:.5f}")
+
+
+def check_generation(device: str = "cuda") -> None:
+    texts = [str(example.text) for example in toy_documents(4)]
+    for architecture in ("t5", "llama"):
+        on_cpu, on_device = (toy_summariser(architecture, d).summarise(texts) for d in ("cpu", device))
+        if on_device != on_cpu:
+            raise DeviceFault(f"{architecture} writes {on_device}, and on the CPU {on_cpu}")
+
+
+def toy_summariser(architecture: str, device: str, bf16: bool = False, **more: Any) -> Summariser:
+    decoding = Decoding(**{"max_new_tokens": 6, "min_new_tokens": 6, "no_repeat_ngram": 2} | more)
+    path = toy_model(architecture, "summarisation")
+    return Summariser.load(path, decoding=decoding, bf16=bf16, device=device)
+
+
+def syncs_per_step(method: Method, device: str = "cuda") -> int:
+    stepper = _stepper(method, method.tasks[0], device)
+    stepper.step(stepper.rows[:BATCH])  # the first has no optimiser state to read
+    return count_syncs(lambda: stepper.step(stepper.rows[:BATCH]))
+
+
+def count_syncs(work: Callable[[], object]) -> int:
+    """How often the host waits for the GPU, which stands idle after each."""
+    with warnings.catch_warnings(record=True, action="always") as said:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            work()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return sum("called a synchronizing" in str(warning.message) for warning in said)
+
+
+def _stepper(method: Method, task: str, device: str) -> Stepper:
+    if task == CLASSIFICATION:
+        return toy_stepper(method, "bert", device=device)
+    return toy_stepper(method, "t5", task=task, device=device, lora={})
+
+
+def _gradient(method: Method, task: str, device: str) -> Tensor:
+    with _HostDraws():
+        stepper = _stepper(method, task, device)
+        with stepper.task.without_dropout():
+            stepper.compute_gradients(stepper.rows[:BATCH])
+    return torch.cat([p.grad.flatten() for p in stepper.parameters if p.grad is not None]).cpu()
+
+
+class _HostDraws(TorchFunctionMode):
+    """Makes a method's random draws on the host, since a GPU's generators give other numbers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._generator = torch.Generator().manual_seed(0)
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        options = options or {}
+        if not options.get("generator"):
+            return function(*arguments, **options)
+        tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+        device = options.get("device") or (tensors[0].device if tensors else "cpu")
+        on_host = [a.cpu() if isinstance(a, Tensor) else a for a in arguments]
+        moved = {"generator": self._generator} | ({"device": "cpu"} if "device" in options else {})
+        drawn = function(*on_host, **options | moved)
+        return arguments[0].copy_(drawn) if function.__name__.endswith("_") else drawn.to(device)
