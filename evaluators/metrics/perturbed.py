@@ -5,6 +5,7 @@ from statistics import fmean
 
 from rapidfuzz.distance import Levenshtein
 
+from evaluators.languages import spaced_words
 from evaluators.protocols import Record
 
 
@@ -15,7 +16,7 @@ def share_changed(before: Sequence[Hashable], after: Sequence[Hashable]) -> floa
 
 def edit_rate(clean: str, perturbed: str) -> float:
     """In words, from 0 to 1. Two empty outputs are no sign of consistency, and get 1."""
-    words = clean.split(), perturbed.split()
+    words = spaced_words(clean), spaced_words(perturbed)
     return share_changed(*words) if any(words) else 1.0
 
 

@@ -6,6 +6,8 @@ from functools import cache
 from itertools import groupby
 from typing import Any
 
+from evaluators.languages import foreign_language, is_unspaced, spaced_words
+
 SENTENCE_END = re.compile(r"""(?:(?<=[.!?])|(?<=[.!?]["'”’)]))\s+|(?<=[。！？])|\n""")
 ABBREVIATION = re.compile(
     r"(?:\b(?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|Gen|Sen|Rep|vs|al)|(?<![\w'’])[A-Z]|\.[a-z])\.$"
@@ -25,24 +27,44 @@ def sentences(text: str) -> list[str]:
 
 def rouge(reference: str, summary: str) -> dict[str, float]:
     """F1. ROUGE-L takes each text as one sequence; ROUGE-Lsum matches sentence by sentence."""
-    letters = [character for character in reference if character.isalpha()]
-    is_latin = 2 * sum(map(str.isascii, letters)) >= len(letters)
-    scores = _scorer(is_latin).score(*("\n".join(sentences(t)) for t in (reference, summary)))
+    # On ASCII the two tokenizers agree, so the language need not be known.
+    is_english = _is_ascii(reference + summary) or (
+        _is_mostly_ascii(reference) and not foreign_language(reference)
+    )
+    scores = _scorer(is_english).score(*("\n".join(sentences(t)) for t in (reference, summary)))
     return {"rouge_l": scores["rougeL"].fmeasure, "rouge_lsum": scores["rougeLsum"].fmeasure}
+
+
+def was_misscored(reference: str) -> bool:
+    """Whether release 0.1 missed some of its words, or took a whole Thai sentence for one."""
+    if _is_ascii(reference):
+        return False
+    return (
+        bool(foreign_language(reference)) if _is_mostly_ascii(reference) else is_unspaced(reference)
+    )
+
+
+def _is_ascii(text: str) -> bool:
+    return text.isascii() or all(map(str.isascii, filter(str.isalpha, text)))
+
+
+def _is_mostly_ascii(text: str) -> bool:
+    letters = [character for character in text if character.isalpha()]
+    return 2 * sum(map(str.isascii, letters)) >= len(letters)
 
 
 class AnyScript:
     """rouge-score's own tokenizer keeps only a-z and digits, so it finds no word in Cyrillic."""
 
     def tokenize(self, text: str) -> list[str]:
-        spaced = re.sub("([\u3040-\u30ff\u4e00-\u9fff])", r" \1 ", text.casefold())
+        spaced = " ".join(spaced_words(text.casefold()))
         runs = groupby(spaced, lambda character: unicodedata.category(character)[0] in "LMN")
         return ["".join(run) for is_word, run in runs if is_word]
 
 
 @cache
-def _scorer(is_latin: bool) -> Any:
+def _scorer(is_english: bool) -> Any:
     from rouge_score import rouge_scorer, tokenizers
 
-    tokenizer = tokenizers.DefaultTokenizer(use_stemmer=False) if is_latin else AnyScript()
+    tokenizer = tokenizers.DefaultTokenizer(use_stemmer=False) if is_english else AnyScript()
     return rouge_scorer.RougeScorer(["rougeL", "rougeLsum"], tokenizer=tokenizer)

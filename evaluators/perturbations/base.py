@@ -1,11 +1,13 @@
 """The interface of a perturbation, built in or a user's."""
 
-import re
 from abc import abstractmethod
 from functools import cached_property
 from random import Random
 from typing import TYPE_CHECKING, ClassVar
 
+import regex
+
+from evaluators.languages import UNSPACED, is_unspaced
 from evaluators.protocols import Text
 from evaluators.settings import Named
 
@@ -13,7 +15,13 @@ if TYPE_CHECKING:
     from evaluators.inference.paraphraser import Paraphraser
 
 PARAPHRASER = "humarin/chatgpt_paraphraser_on_T5_base"
-WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*")
+LETTERS = rf"(?:[[\p{{L}}\p{{Nl}}\p{{No}}]--{UNSPACED}]\p{{M}}*)+"
+WORD = regex.compile(rf"{UNSPACED}\p{{M}}*|{LETTERS}(?:['’]{LETTERS})*", regex.V1)
+
+
+def had_other_words(text: str) -> bool:
+    """Whether release 0.1 cut it wrongly: at each combining mark, and not at all without spaces."""
+    return not text.isascii() and (is_unspaced(text) or bool(regex.search(r"\p{L}\p{M}", text)))
 
 
 class Perturbation(Named):
@@ -21,6 +29,11 @@ class Perturbation(Named):
 
     uses: ClassVar[frozenset[str]] = frozenset()
     """Which of `wordnet` and `paraphraser` it needs."""
+
+    @classmethod
+    def is_corrected_for(cls, text: str) -> bool:
+        """Whether what an earlier release stored for this text is wrong, and is not to be reused."""
+        return False
 
     @abstractmethod
     def apply(self, text: str, random: Random, perturber: "Perturber") -> str:

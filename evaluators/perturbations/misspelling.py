@@ -1,7 +1,7 @@
-import re
 from random import Random
 from string import ascii_letters
 
+import regex
 from pydantic import Field
 
 from evaluators.perturbations.base import WORD, Perturbation, Perturber
@@ -19,7 +19,7 @@ class Misspelling(Perturbation):
     rate: float = Field(default=0.15, ge=0, le=1, description="Chance of an edit, per word.")
 
     def apply(self, text: str, random: Random, perturber: Perturber) -> str:
-        def misspelt(match: re.Match[str]) -> str:
+        def misspelt(match: regex.Match[str]) -> str:
             word = match[0]
             chance, kind, place, choice = (random.random() for _ in range(4))
             if chance >= self.rate or len(word) < 2:

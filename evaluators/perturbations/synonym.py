@@ -1,7 +1,7 @@
-import re
 from functools import lru_cache
 from random import Random
 
+import regex
 from pydantic import Field
 
 from evaluators.perturbations.base import WORD, Perturbation, Perturber
@@ -21,7 +21,7 @@ class Synonym(Perturbation):
     rate: float = Field(default=0.15, ge=0, le=1, description="Chance of a swap, per word.")
 
     def apply(self, text: str, random: Random, perturber: Perturber) -> str:
-        def replaced(match: re.Match[str]) -> str:
+        def replaced(match: regex.Match[str]) -> str:
             chance, choice = random.random(), random.random()
             options = _synonyms(match[0]) if chance < self.rate else []
             return options[int(choice * len(options))] if options else match[0]

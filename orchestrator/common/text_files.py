@@ -4,15 +4,16 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from charset_normalizer import CharsetMatch, from_bytes
-from charset_normalizer.utils import identify_sig_or_bom
+import chardet
 from fsspec.compression import compr
 
 from orchestrator.common.errors import InputError, first_line
 
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
-MAX_CHAOS = 0.5
-"""How wrongly decoded it may look to charset-normalizer, whose own 0.2 would refuse Swedish."""
+MARKED = ("utf-8-sig", "utf-16", "utf-32")
+"""These begin with a byte order mark, which outranks the encoding that a grid names."""
+ENCODINGS = ("ascii", "utf-8", *MARKED, "utf-16-le", "utf-16-be", "cp1252")
+MIN_CONFIDENCE = 0.005
+"""Nearly any bytes are cp1252 of some sort. Cyrillic and Chinese ones score below this."""
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 MAX_EXPANSION, ALWAYS_EXPANDED = 100, 2**25
 
@@ -25,12 +26,22 @@ def read_text(
 ) -> str:
     """With Unix line ends. An encoding other than Unicode's and Windows' Western must be named."""
     raw = _read_bytes(path)
-    if encoding and not identify_sig_or_bom(raw)[0]:
-        text = _decoded(path, raw, encoding, cure)
-    else:
-        text = _detected(path, raw, cure, note)
+    found = chardet.detect(
+        raw, include_encodings=ENCODINGS, max_bytes=len(raw) + 1, compat_names=False
+    )
+    detected = found["encoding"] if found["confidence"] >= MIN_CONFIDENCE else None
+    chosen = str(detected if detected in MARKED else encoding or detected or "utf-8")
+    try:
+        text = raw.decode(chosen)
+    except LookupError:
+        raise InputError(f"{encoding!r} is no known encoding. Try cp1252 or utf-16.") from None
+    except ValueError as error:
+        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(f"{path}:{line}: this line is not valid {chosen}. {cure}") from None
     if "\0" in text[:100]:
-        raise InputError(f"{path} is not text; it may be UTF-16 or binary. {cure}")
+        raise InputError(f"{path} is not {chosen} text; it may be UTF-16 or binary. {cure}")
+    if chosen not in (encoding, "ascii", "utf-8", "utf-8-sig"):
+        note(f"{path} is not UTF-8, and is read as {chosen}{_sample(text)}.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -60,32 +71,10 @@ def _read_bytes(path: Path) -> bytes:
     return raw
 
 
-def _detected(path: Path, raw: bytes, cure: str, note: Callable[[str], None]) -> str:
-    # No threshold, since valid UTF-8 is taken as it is, however odd its text.
-    matches = from_bytes(raw, threshold=1e9, cp_isolation=ENCODINGS, preemptive_behaviour=False)
-    best = min(matches, key=_unlikeliness, default=None)
-    if best is None or not (best.encoding == "utf_8" or best.bom or best.chaos < MAX_CHAOS):
-        raise InputError(f"{path} is not UTF-8, and its encoding is unclear. {cure}")
-    if best.encoding != "utf_8":
-        word = re.search(r"\S{0,12}[^\x00-\x7f]\S{0,12}", str(best)[:100_000])
-        note(
-            f"{path} is not UTF-8, and is read as {best.encoding.replace('_', '-')}"
-            + (f", as in {word[0]!r}. If that looks wrong, set `encoding`." if word else ".")
-        )
-    return str(best)
-
-
-def _unlikeliness(match: CharsetMatch) -> tuple[bool, bool, bool, bool, float]:
-    """Any even number of bytes is UTF-16 of some sort, so without its mark that comes last."""
-    name, text = match.encoding, str(match)[:1000]
-    return not match.bom, "\0" in text, name != "utf_8", name != "cp1252", match.chaos
-
-
-def _decoded(path: Path, raw: bytes, encoding: str, cure: str) -> str:
-    try:
-        return raw.decode(encoding)
-    except LookupError:
-        raise InputError(f"{encoding!r} is no known encoding. Try cp1252 or utf-16.") from None
-    except UnicodeError as error:
-        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(f"{path}:{line}: this line is not valid {encoding}. {cure}") from None
+def _sample(text: str) -> str:
+    """A word by which the reader can tell whether the encoding is right."""
+    if not (first := re.search(r"[^\x00-\x7f]", text)):
+        return ""
+    around = text[max(0, first.start() - 12) : first.end() + 12]
+    word = next(word for word in re.split(r"[ \t\r\n]", around) if not word.isascii())
+    return f", as in {word!r}. If that looks wrong, set `encoding`"

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evaluators.bounds.independence import related_share
+from evaluators.languages import SAMPLED_TEXTS, main_foreign_language
 from trainers.examples import Text, stratified_order
 
 
@@ -16,6 +17,10 @@ class Row(NamedTuple):
     id: str
     text: Text
     label: str
+
+    @property
+    def joined(self) -> str:
+        return self.text if isinstance(self.text, str) else " ".join(self.text)
 
 
 def text_from_json(value: str | list[str]) -> Text:
@@ -60,6 +65,10 @@ class Rows:
     def mean_words(self) -> float:
         spread = self.rows[:: len(self) // 1000 + 1]
         return sum(str(row.text).count(" ") + 1 for row in spread) / len(spread)
+
+    @cached_property
+    def foreign_language(self) -> str | None:
+        return main_foreign_language([row.joined for row in self.rows[:SAMPLED_TEXTS]])
 
     @cached_property
     def related_share(self) -> float:

@@ -14,6 +14,7 @@ from evaluators import Metric, Record, classify, summarise
 from evaluators.clean import CLEAN_VERSION, SUMMARIES_VERSION
 from evaluators.metrics import classification_metrics, summarisation_metrics
 from evaluators.metrics.calibration import calibration_metrics
+from evaluators.metrics.rouge import was_misscored
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.data.rows import Rows
 from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score, column
@@ -87,6 +88,8 @@ class CleanEvaluation(OnCleanText):
 @dataclass(frozen=True, eq=False)
 class Summarised(OnCleanText):
     decoding: Decoding
+    is_corrected: bool = field(default=False, kw_only=True)
+    """Release 0.1 misread the words of some target, so what it stored is not reused."""
 
     terms = (
         "ROUGE-Lsum: ROUGE-L sentence by sentence. lead-3: the ROUGE-L of each document's first "
@@ -101,7 +104,8 @@ class Summarised(OnCleanText):
 
     @cached_property
     def fingerprint(self) -> str:
-        return key_of(rows=self.part.digest, summaries=SUMMARIES_VERSION, decoding=self.decoding)
+        version = [SUMMARIES_VERSION, "words"] if self.is_corrected else SUMMARIES_VERSION
+        return key_of(rows=self.part.digest, summaries=version, decoding=self.decoding)
 
     @property
     def described(self) -> dict[str, Any]:
@@ -145,7 +149,14 @@ def clean_evaluation(request: Request) -> CleanEvaluation | Summarised:
     train, decoding = request.train if request.trained else None, request.settings.decoding
     if not request.summarises:
         return CleanEvaluation("clean", {}, request.part, trained_on=train)
-    return Summarised("clean", changed_settings(decoding), request.part, decoding, trained_on=train)
+    named = "clean", changed_settings(decoding), request.part
+    is_corrected = _was_misscored(request.part.rows)
+    return Summarised(*named, decoding, trained_on=train, is_corrected=is_corrected)
+
+
+@lru_cache(maxsize=32)
+def _was_misscored(rows: Rows) -> bool:
+    return any(was_misscored(row.label) for row in rows.rows)
 
 
 def correctness(records: Iterable[Record]) -> np.ndarray:

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
-from evaluators import Metric, Record, classify
+from evaluators import Metric, Perturbation, Record, classify
 from evaluators.metrics.perturbed import flip_metrics, share_changed
 from evaluators.metrics.rouge import rouge
 from evaluators.protocols import Text
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
-from orchestrator.data.rows import text_from_json
+from orchestrator.data.rows import Rows, text_from_json
 from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score
 from orchestrator.evaluations.clean import (
     ACCURACY,
@@ -39,6 +39,7 @@ CHANGES = {"input_changed": Metric("input changed"), "inputs_unchanged": Metric(
 @dataclass(frozen=True, eq=False)
 class PerturbedTexts(Evaluation):
     perturbation: Component
+    is_corrected: bool = False
 
     @cached_property
     def fingerprint(self) -> str:
@@ -46,6 +47,7 @@ class PerturbedTexts(Evaluation):
             rows=self.part.digest,
             perturbation=self.perturbation.identity,
             resources=identities(self.resources),
+            **({"corrected": True} if self.is_corrected else {}),
         )
 
     @property
@@ -144,10 +146,16 @@ def outputs_on(request: Request, entry: Entry[Component]) -> PerturbedClasses | 
     # WordNet has no setting; its name is its version.
     used = {kind: getattr(request.settings, kind, "3.0") for kind in sorted(perturbation.uses)}
     named = (entry.display, changed_settings(perturbation) | request.changed(used), request.part)
-    texts = PerturbedTexts(*named, entry.value, resources=request.resources(used))
+    is_corrected = _is_corrected(type(perturbation), request.part.rows)
+    texts = PerturbedTexts(*named, entry.value, is_corrected, resources=request.resources(used))
     if isinstance(clean, Summarised):
         return PerturbedSummaries(*named, clean, texts)
     return PerturbedClasses(*named, clean, texts)
+
+
+@lru_cache(maxsize=32)
+def _is_corrected(kind: type[Perturbation], rows: Rows) -> bool:
+    return any(kind.is_corrected_for(row.joined) for row in rows.rows)
 
 
 def changes_table(group: Group, evaluation: Evaluation, metrics: Collection[str]) -> Layout:

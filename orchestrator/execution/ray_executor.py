@@ -13,7 +13,13 @@ from orchestrator.execution.capacity import Capacity, ResourceRequest
 from orchestrator.execution.cluster import embedded_ray, is_connected, joined_ray
 from orchestrator.execution.devices import ON_CPUS, Devices, has_any_gpu
 from orchestrator.execution.executor import EvaluationPool, TrainingJob, TrainingListener
-from orchestrator.execution.nodes import check_nodes, devices_of, room_of, wait_for_node, working_nodes
+from orchestrator.execution.nodes import (
+    check_nodes,
+    devices_of,
+    room_of,
+    wait_for_node,
+    working_nodes,
+)
 from orchestrator.execution.scheduler import EvaluationScheduler
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.models.shipping import ship

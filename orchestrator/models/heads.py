@@ -9,7 +9,21 @@ from orchestrator.data.tables import fold
 
 
 def is_classifier(config: Mapping[str, Any]) -> bool:
-    return any("ForSequenceClassification" in name for name in config.get("architectures") or ())
+    """Code that comes with a model may give its class any name."""
+    names = config.get("architectures") or ()
+    own = str((config.get("auto_map") or {}).get("AutoModelForSequenceClassification"))
+    return any("ForSequenceClassification" in n or own.endswith(f".{n}") for n in names)
+
+
+def custom_class(config: Mapping[str, Any]) -> str | None:
+    """The class that saved the model, if transformers does not have it and no code came along."""
+    if is_classifier(config) or "auto_map" in config:
+        return None
+    import transformers
+
+    return next(
+        (n for n in config.get("architectures") or () if not hasattr(transformers, n)), None
+    )
 
 
 def output_names(config: Mapping[str, Any], given: Sequence[str] | None = None) -> list[str]:

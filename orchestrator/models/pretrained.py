@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ MODEL_FILES = (
     *(pattern for pattern in hub.TOKENIZER_FILES if pattern not in ("*.json", "*.txt")),
 )
 """What transformers may read besides the weights. Notes and a trainer's logs are not among them."""
+VOCABULARIES = ("*token*", "*vocab*", "*.model", "*.spm", "tekken.json")
 OLD_KEYED_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "[0-9]*/*.json")
 """What release 0.1 hashed besides the weights."""
 Naming = Callable[[str, str], str]
@@ -112,6 +114,11 @@ def find_pretrained(
     if entry.base:
         raise InputError(f"{name} is a whole model, not an adapter, so it takes no `base`.")
     _check_code(name, model)
+    if model.pinned and not any(fnmatch(file, p) for file in model.pinned for p in VOCABULARIES):
+        raise InputError(
+            f"{path} has no tokenizer files. Add those that it was trained with: "
+            "AutoTokenizer.from_pretrained(BASE).save_pretrained(FOLDER)."
+        )
     return model
 
 

@@ -16,6 +16,7 @@ from orchestrator.store.store import TrainedCell
 from trainers import TrainingSettings
 from trainers.loop import LOOP_VERSION
 from trainers.settings import CLASSIFICATION
+from trainers.tasks.architectures import SEE_PADDING, pads_left
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ class Training:
             validation=self.validation_rows,
             seed=self.seed,
             **({} if self.task == CLASSIFICATION else generation),
+            **({"padding": "left"} if pads_left(self.model.config.get("model_type")) else {}),
             **({} if self.workers == 1 else {"workers": self.workers}),
             **({} if bf16_version == 1 else {"bf16_version": bf16_version}),
             **(
@@ -168,7 +170,11 @@ class ModelRef:
     @cached_property
     def key(self) -> str:
         generation = {"task": self.task, "instruction": self.instruction, "bf16": self.bf16}
+        kind = self.model.config.get("model_type") if self.source is None else None
+        # Release 0.1 let padding change the logits of these.
+        is_corrected = self.task == CLASSIFICATION and (kind in SEE_PADDING or pads_left(kind))
         return key_of(
+            **({"padding": "corrected"} if is_corrected else {}),
             unit="target",
             model=self.model.identity,
             weights=self.weights,

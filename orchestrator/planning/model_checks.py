@@ -1,6 +1,6 @@
 """Whether a model suits a dataset and a cell, judged from its configuration alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from orchestrator.common.errors import InputError
@@ -8,15 +8,15 @@ from orchestrator.common.keys import changed_settings
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.tables import fold
 from orchestrator.grid.cells import Cell
-from orchestrator.models.heads import is_classifier, match_classes, output_names
+from orchestrator.models.heads import custom_class, is_classifier, match_classes, output_names
 from orchestrator.models.sourced import Model, SourcedModel
 from orchestrator.sources.base import ModelSource, Task, can_generate
 from trainers.methods import Setup
 from trainers.methods.base import reason_against
 from trainers.settings import SUMMARISATION
 from trainers.stages import stage_sizes
+from trainers.tasks.architectures import obstacle, token_limit
 
-POSITION_OFFSETS = {"roberta": 2, "xlm-roberta": 2, "camembert": 2, "mpnet": 2}
 WITHOUT_CHECKPOINTING = {"albert", "mobilebert", "mpnet", "squeezebert", "xlnet"}
 
 
@@ -35,11 +35,22 @@ def output_labels(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> tu
             f"{how if all(label.isdigit() for label in dataset.labels) else ''}."
         )
     if is_classifier(config) and (
-        matched := match_classes(output_names(config, entry.labels), dataset)
+        matched := match_classes(_outputs(config, entry.labels), dataset)
     ):
         return matched
     if cell.trains and not entry.labels:
         return dataset.labels
+    if name := custom_class(config):
+        raise InputError(
+            f"{cell.model.display} was saved by the class {name}, whose code does not come with "
+            "it. Score it as a `function`. If that class computes just what transformers' own "
+            "…ForSequenceClassification does, name that under `architectures` in its config.json."
+        )
+    if is_classifier(config) and len(output_names(config)) == 1:
+        raise InputError(
+            f"{cell.model.display} has a single output, for a score or a sigmoid, and we need one "
+            "for each class. Score it as a `function` that returns [1 − p, p]."
+        )
     if not is_classifier(config):
         asked = ", or give it a `prompt` and `answers`" if can_generate(config) else ""
         raise InputError(
@@ -52,6 +63,11 @@ def output_labels(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> tu
         f"the classes of {cell.dataset.display} are {list(dataset.labels)}. Give the class of each "
         "output, in order, with `labels` in the model's entry."
     )
+
+
+def _outputs(config: Mapping[str, Any], given: Sequence[str] | None) -> list[str]:
+    """No `labels` can mend a single output, so they get no message of their own there."""
+    return output_names(config, given if len(output_names(config)) > 1 else None)
 
 
 def check_transfer(
@@ -83,15 +99,16 @@ def check_fit(cell: Cell, pretrained: Model, dataset: Dataset) -> None:
         )
     config = pretrained.config
     training, model, kind = cell.training, cell.model.display, config.get("model_type", "")
-    positions = config.get("max_position_embeddings") or config.get("n_positions") or 0
-    limit = positions - POSITION_OFFSETS.get(kind, 0)
-    if 0 < limit < training.max_length:
+    if reason := obstacle(kind, cell.trains):
+        cure = "`exclude` the pair" if cell.trains else "Score it as a `function` instead"
+        raise InputError(f"{model} is of the type {kind}, which {reason}. {cure}.")
+    if (limit := token_limit(config)) and limit < training.max_length:
         raise InputError(
             f"training.max_length is {training.max_length}, but {model} reads at most {limit} "
             f"tokens."
         )
     if dataset.task == SUMMARISATION:
-        _check_generator(cell, config, limit)
+        _check_generator(cell, config)
     if training.gradient_checkpointing and kind in WITHOUT_CHECKPOINTING:
         raise InputError(f"{model} does not support training.gradient_checkpointing. Turn it off.")
     rows = min(stage_sizes(len(dataset.splits["train"]), training)) if cell.trains else 1
@@ -117,7 +134,7 @@ def _check_source(cell: Cell, source: ModelSource, dataset: Dataset) -> None:
     source.check(Task(model, cell.dataset.display, classes, dataset.is_pairs, generation))
 
 
-def _check_generator(cell: Cell, config: Mapping[str, Any], limit: int) -> None:
+def _check_generator(cell: Cell, config: Mapping[str, Any]) -> None:
     has_encoder = config.get("is_encoder_decoder")
     if not can_generate(config):
         raise InputError(
@@ -127,7 +144,7 @@ def _check_generator(cell: Cell, config: Mapping[str, Any], limit: int) -> None:
     trained = cell.training.max_target_length if cell.trains else 0
     summary = max(trained, cell.scoring.settings.decoding.max_new_tokens)
     needed = summary + (1 if has_encoder else cell.training.max_length)
-    if 0 < limit < needed:
+    if (limit := token_limit(config, "decoder")) and limit < needed:
         raise InputError(
             f"{cell.model.display} has {limit} positions, and its decoder would need {needed}. "
             "Lower training.max_length, training.max_target_length or decoding.max_new_tokens."

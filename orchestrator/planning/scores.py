@@ -21,6 +21,7 @@ from orchestrator.evaluations.base import (
 from orchestrator.evaluations.display import Flag
 from orchestrator.grid.cells import settings_json
 from orchestrator.planning.cells import PlannedCell
+from orchestrator.planning.english import language_flags
 from orchestrator.store.store import Failure, Store, TrainedCell
 
 Metrics = dict[str, float]
@@ -82,6 +83,7 @@ def score_cell(
             )
             scores.flags.append(Flag("inactive", message))
 
+    scores.flags += language_flags(planned)
     read = Reader(store, scores.trained)
     for evaluation, ids in planned.evaluations:
         jobs = [Job(target, evaluation, ids) for target in targets]

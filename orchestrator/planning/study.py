@@ -15,6 +15,7 @@ from orchestrator.grid.schema import DatasetEntry, ModelEntry, ResourceSettings
 from orchestrator.models.sourced import Model
 from orchestrator.planning.cells import CellPlanner, PlannedCell, with_late_evaluations
 from orchestrator.planning.checks import validate_checks
+from orchestrator.planning.english import language_flags
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.searches import Search, SearchPlanner
 from orchestrator.store.store import Store
@@ -58,7 +59,9 @@ class Study:
                     f"{entry.display}: nothing trains on it, and only its {count:,} test rows are "
                     "scored. `test_share: 1` in its entry scores all of them."
                 )
-        return notes
+        first_seeds = {cell.cell.apart_from_seed: cell for cell in self.cells}.values()
+        flags = (flag for cell in first_seeds for flag in language_flags(cell))
+        return [*notes, *dict.fromkeys(f"{flag.dataset}: {flag.message}" for flag in flags)]
 
     @property
     def trial_count(self) -> int:

@@ -176,7 +176,9 @@ def test_valid_utf_8_is_always_read_as_such(tmp_path_factory, text):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be", "utf-32"])
-@pytest.mark.parametrize("text", ["café", "Ön är så här", "¿Qué pasó?\n20 € – “gut”, à côté"])
+@pytest.mark.parametrize(
+    "text", ["café au lait", "Ön är så här", "¿Qué pasó?\n20 € – “gut”, à côté"]
+)
 def test_a_note_shows_how_another_encoding_was_read(tmp_path, text, encoding):
     (path := tmp_path / "short.txt").write_bytes(text.encode(encoding))
     notes = []

@@ -9,7 +9,7 @@ import pytest
 from orchestrator.api import prepare
 from orchestrator.report import outputs
 from orchestrator.report.formats.bibliography import LIBRARY, entries, to_bibtex
-from orchestrator.report.formats.latex import table_to_latex
+from orchestrator.report.formats.latex import latex, table_to_latex
 from orchestrator.report.tables.table import Table
 from tests.browser import chromium_page, needs_chromium
 from tests.helpers import ROOT, toy_grid
@@ -125,6 +125,17 @@ def test_every_link_leads_to_a_file_and_every_table_is_linked(wide):
     assert [link for link in links if not (wide.out / link).exists()] == []
     tables = {f"tables/{path.name}" for path in (wide.out / "tables").iterdir()}
     assert links >= tables | {"references.bib", "tables.tex"}
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_every_character_compiles(tmp_path):
+    codes = [*range(0x450), *range(0x2000, 0x2300)]
+    body = "\n\n".join(latex(f"a{chr(code)}b {chr(code) * 2}") for code in codes)
+    (tmp_path / "all.tex").write_text(
+        rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}", encoding="ascii"
+    )
+    done = subprocess.run(["pdflatex", "-halt-on-error", "all"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stdout[-1000:]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

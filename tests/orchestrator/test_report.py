@@ -241,7 +241,7 @@ def test_the_latex_compiles_and_keeps_the_names(oddly_named, tmp_path):
     source = oddly_named.out / "tables.tex"
     done = subprocess.run(["pdflatex", "-halt-on-error", source], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout[-1000:]
-    assert r"\$x\_1\$ \& 50\% \textbackslash{}input\{\'{e}\} {[}U+4E2D{]}" in source.read_text()
+    assert r"\$x\_1\$ \& 50\% {\textbackslash}input\{\'e\} {[}U+4E2D{]}" in source.read_text()
     assert r"25.0 $\pm$ 0.0" in source.read_text()
 
 

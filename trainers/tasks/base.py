@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from trainers.examples import Example
+from trainers.tasks.architectures import laid_out_like, word_embeddings_of
 from trainers.tasks.precision import in_float32
 
 Encoded = dict[str, Any]
@@ -93,8 +94,7 @@ class Task(ABC):
         """`fresh` names the parameters that the pretrained model lacks."""
         self.model, self.tokenizer = model, tokenizer
         self.bf16 = bf16
-        reader = model.get_encoder() if model.config.is_encoder_decoder else model
-        self.word_embeddings: nn.Embedding = reader.get_input_embeddings()
+        self.word_embeddings = word_embeddings_of(model)
         self.initial_values = {
             name: parameter.detach().cpu().clone()
             for name, parameter in self.trainable().items()
@@ -112,7 +112,7 @@ class Task(ABC):
 
     @property
     def hidden_size(self) -> int:
-        return self.model.config.hidden_size
+        return self.model.config.get_text_config().hidden_size
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
@@ -144,7 +144,10 @@ class Task(ABC):
 
         def perturb(_: nn.Module, __: Any, words: Tensor) -> Tensor:
             # Only once: a decoder may embed its own input with the same module.
-            return words.to(self.dtype) + pending.pop() if pending else words.to(self.dtype)
+            if not pending:
+                return words.to(self.dtype)
+            kind = self.model.config.model_type
+            return words.to(self.dtype) + laid_out_like(words, pending.pop(), kind)
 
         # A hook, because given `inputs_embeds` a causal classifier cannot find its last token
         # and reads the padding instead.

@@ -12,8 +12,9 @@ from trainers.errors import TrainingError
 from trainers.examples import Example
 from trainers.lora import made_trainable, save_adapters, store_frozen_in_bf16
 from trainers.settings import CLASSIFICATION, TrainingSettings
+from trainers.tasks.architectures import accepted, pads_left, word_embeddings_of
 from trainers.tasks.base import Batch, Encoded, Output, Task, examples_of
-from trainers.tasks.tokens import load_tokenizer, pad, tokenise
+from trainers.tasks.tokens import load_tokenizer, pad, tokenise, unreadable_tokens, vocabulary_of
 
 
 def load_with_head(
@@ -39,7 +40,7 @@ def load_with_head(
     )
     resized = {key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]}
     fresh = set(report["missing_keys"]) | resized
-    embeddings = model.get_input_embeddings().weight
+    embeddings = word_embeddings_of(model).weight
     if any(p is embeddings and name in fresh for name, p in model.named_parameters()):
         raise TrainingError(f"The weights in {path} do not fit its config.json.")
     return model, fresh
@@ -53,6 +54,8 @@ class ClassificationTask(Task):
     ) -> None:
         super().__init__(model, tokenizer, fresh, bf16)
         self.max_length = max_length
+        self._unreadable = unreadable_tokens(model.config, tokenizer)
+        self._pads_left = pads_left(model.config.model_type)
 
     @classmethod
     def load(
@@ -67,8 +70,11 @@ class ClassificationTask(Task):
         trust_remote_code: bool = False,
     ) -> Self:
         """Load a folder or Hub id. The seed draws the head and the adapters."""
+        from transformers import AutoConfig
+
         torch.manual_seed(seed)
-        tokenizer = load_tokenizer(path, trust_remote_code)
+        config = AutoConfig.from_pretrained(path, trust_remote_code=trust_remote_code)
+        tokenizer = load_tokenizer(path, trust_remote_code, vocabulary_of(config))
         model, fresh = load_with_head(
             path, labels, tokenizer.pad_token_id, allow_pickle, trust_remote_code
         )
@@ -83,7 +89,8 @@ class ClassificationTask(Task):
         return cls(model.to(device).train(), tokenizer, settings.max_length, fresh, bf16)
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
-        tokens = tokenise(self.tokenizer, [example.text for example in examples], self.max_length)
+        texts = [example.text for example in examples]
+        tokens = tokenise(self.tokenizer, texts, self.max_length, self._unreadable)
         return [
             {
                 "tokens": row,
@@ -95,20 +102,23 @@ class ClassificationTask(Task):
         ]
 
     def collate(self, rows: Sequence[Encoded]) -> Batch:
-        inputs = pad([row["tokens"] for row in rows], self.tokenizer.pad_token_id, self.device)
+        tokens = [row["tokens"] for row in rows]
+        inputs = pad(tokens, self.tokenizer.pad_token_id, self.device, self._pads_left)
         labels = torch.tensor([row["label"] for row in rows], device=self.device)
         return Batch(inputs, labels, inputs["attention_mask"].bool(), examples=examples_of(rows))
 
     def forward(
         self, batch: Batch, delta: Tensor | None = None, *, hidden_states: bool = False
     ) -> Output:
+        inputs = accepted(batch.inputs, self.model.config.model_type)
         with self.running(delta):
-            result = self.model(**batch.inputs, output_hidden_states=hidden_states)
+            result = self.model(**inputs, output_hidden_states=hidden_states)
         logits = result.logits.to(self.dtype)
         losses = functional.cross_entropy(logits, batch.labels, reduction="none")
         if not hidden_states:
             return Output(losses, logits)
-        states = tuple(state.to(self.dtype) for state in result.hidden_states)
+        width = batch.mask.shape[1]  # some models pad further by themselves
+        states = tuple(state[:, :width].to(self.dtype) for state in result.hidden_states)
         return Output(losses, logits, states, self._state_read_by_head(states[-1], batch))
 
     def output_layers(self) -> list[nn.Linear]:
@@ -119,6 +129,8 @@ class ClassificationTask(Task):
         return [layer for layer in layers if layer.out_features == model.config.num_labels]
 
     def _state_read_by_head(self, last_layer: Tensor, batch: Batch) -> Tensor:
+        if self._pads_left:
+            return last_layer[:, -1]
         if not hasattr(self.model, "score"):  # what transformers calls a causal model's head
             return last_layer[:, 0]
         return last_layer[torch.arange(len(batch)), batch.mask.sum(1) - 1]

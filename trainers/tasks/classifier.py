@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,9 +14,17 @@ from torch.nn import functional
 from trainers.errors import TrainingError
 from trainers.examples import Text
 from trainers.lora import base_of
+from trainers.tasks.architectures import SEE_PADDING, accepted, pads_left, word_embeddings_of
 from trainers.tasks.classification import load_with_head
 from trainers.tasks.spans import Span, token_spans
-from trainers.tasks.tokens import Tokens, load_tokenizer, pad, tokenise
+from trainers.tasks.tokens import (
+    Tokens,
+    load_tokenizer,
+    pad,
+    tokenise,
+    unreadable_tokens,
+    vocabulary_of,
+)
 
 BATCH_SIZE = 32
 
@@ -57,10 +67,13 @@ class Classifier:
         def own_or_base(file: str) -> str | Path:
             return path if Path(path, file).exists() else source
 
-        tokenizer = load_tokenizer(own_or_base("tokenizer_config.json"), trust_remote_code)
-        names = AutoConfig.from_pretrained(
+        config = AutoConfig.from_pretrained(
             own_or_base("config.json"), trust_remote_code=trust_remote_code
-        ).id2label
+        )
+        tokenizer = load_tokenizer(
+            own_or_base("tokenizer_config.json"), trust_remote_code, vocabulary_of(config)
+        )
+        names = config.id2label
         labels = [names.get(index, f"LABEL_{index}") for index in range(outputs or len(names))]
         model, untrained = load_with_head(
             source, labels, tokenizer.pad_token_id, allow_pickle, trust_remote_code
@@ -84,7 +97,11 @@ class Classifier:
         return cls(model.to(device).eval().requires_grad_(False), tokenizer, max_length)
 
     def tokenise(self, texts: Sequence[Text]) -> list[Tokens]:
-        return tokenise(self.tokenizer, texts, self.max_length)
+        return tokenise(self.tokenizer, texts, self.max_length, self._unreadable)
+
+    @cached_property
+    def _unreadable(self) -> frozenset[int]:
+        return unreadable_tokens(self.model.config, self.tokenizer)
 
     def tokens_read(self, text: Text) -> list[int]:
         """What the model gets to see of the text."""
@@ -94,11 +111,9 @@ class Classifier:
     @torch.no_grad()
     def logits(self, texts: Sequence[Text]) -> Tensor:
         rows = self.tokenise(texts)
-        order = sorted(range(len(rows)), key=lambda index: len(rows[index]["input_ids"]))
         logits = torch.empty(len(rows), self.model.config.num_labels)
         with _without_dropout(self.model):
-            for start in range(0, len(order), BATCH_SIZE):
-                chosen = order[start : start + BATCH_SIZE]
+            for chosen in self._batches([len(row["input_ids"]) for row in rows]):
                 logits[chosen] = self._forward([rows[index] for index in chosen]).cpu()
         return logits
 
@@ -121,17 +136,16 @@ class Classifier:
             embeddings.append(output.detach().requires_grad_())
             return embeddings[-1].clone()
 
-        # An encoder-decoder reads the text through its encoder's own embedding layer.
-        encoder = (m for name, m in self.model.named_modules() if name.endswith(".encoder"))
-        reader = next(encoder) if self.model.config.is_encoder_decoder else self.model
-        hook = reader.get_input_embeddings().register_forward_hook(track)
+        hook = word_embeddings_of(self.model).register_forward_hook(track)
         with hook, torch.enable_grad(), _without_dropout(self.model):
-            logits = self._forward(self.tokenise([text]))[0]
+            logits = self._forward(rows := self.tokenise([text]))[0]
             if of == "loss":
                 value = -functional.log_softmax(logits, 0)[label]
             else:
                 value = logits[label] - torch.cat([logits[:label], logits[label + 1 :]]).max()
-            return torch.autograd.grad(value, embeddings[0])[0][0].float().cpu()
+            # One text's tokens, whichever axis comes first and however far the model has padded.
+            gradients = torch.autograd.grad(value, embeddings[0])[0].flatten(0, -2)
+            return gradients[: len(rows[0]["input_ids"])].float().cpu()
 
     @torch.no_grad()
     def word_vectors(self, words: Sequence[str]) -> Tensor:
@@ -145,9 +159,19 @@ class Classifier:
                 vectors[index] = layer(torch.tensor(ids, device=self.model.device)).mean(0).cpu()
         return vectors
 
+    def _batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
+        """Rows of like length; of equal length, where padding would change the logits."""
+        order = sorted(range(len(lengths)), key=lengths.__getitem__)
+        groups = [order]
+        if self.model.config.model_type in SEE_PADDING:
+            groups = [list(group) for _, group in groupby(order, lengths.__getitem__)]
+        for group in groups:
+            yield from (group[at : at + BATCH_SIZE] for at in range(0, len(group), BATCH_SIZE))
+
     def _forward(self, rows: Sequence[Tokens]) -> Tensor:
-        inputs = pad(rows, self.tokenizer.pad_token_id, self.model.device)
-        return self.model(**inputs).logits.float()
+        kind = self.model.config.model_type
+        inputs = pad(rows, self.tokenizer.pad_token_id, self.model.device, pads_left(kind))
+        return self.model(**accepted(inputs, kind)).logits.float()
 
 
 @contextmanager

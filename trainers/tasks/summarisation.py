@@ -112,14 +112,20 @@ class SummarisationTask(Task):
         inputs = pad([row["tokens"] for row in rows], self.tokenizer.pad_token_id, self.device)
         labels = padded("labels", IGNORED)
         if not self.prompter.is_causal:
-            inputs["decoder_input_ids"] = self.model.prepare_decoder_input_ids_from_labels(
-                labels=labels
-            )
+            inputs["decoder_input_ids"] = self._shifted(labels)
         lengths = torch.tensor([row["prompt_length"] for row in rows], device=self.device)
         in_prompt = (
             torch.arange(inputs["input_ids"].shape[1], device=self.device) < lengths[:, None]
         )
         return Batch(inputs, labels, in_prompt, padded("segments", -1), examples_of(rows))
+
+    def _shifted(self, labels: Tensor) -> Tensor:
+        """What the decoder reads: each target after a start token."""
+        if hasattr(self.model, "prepare_decoder_input_ids_from_labels"):  # mBART has its own way
+            return self.model.prepare_decoder_input_ids_from_labels(labels=labels)
+        start = self.model.config.decoder_start_token_id
+        shifted = functional.pad(labels[:, :-1], (1, 0), value=start)
+        return shifted.masked_fill(shifted == IGNORED, self.tokenizer.pad_token_id)
 
     def forward(
         self, batch: Batch, delta: Tensor | None = None, *, hidden_states: bool = False

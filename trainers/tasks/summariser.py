@@ -10,6 +10,7 @@ import torch
 
 from trainers.lora import base_of
 from trainers.settings import Decoding
+from trainers.tasks.architectures import word_embeddings_of
 from trainers.tasks.generation import keep_cache_in_bf16, without_repeats
 from trainers.tasks.prompts import Prompter
 from trainers.tasks.summarisation import load_generator
@@ -149,14 +150,15 @@ class Summariser:
     @contextmanager
     def _precision(self) -> Iterator[None]:
         """As in training: the residual stream stays in float32."""
-        reader = self.model if self.prompter.is_causal else self.model.get_encoder()
         whole = getattr(self.model, "get_base_model", lambda: self.model)()
         with (
             whole.register_forward_pre_hook(keep_cache_in_bf16, with_kwargs=True)
             if self._bf16
             else nullcontext(),
             torch.autocast(self.model.device.type, torch.bfloat16, enabled=self._bf16),
-            reader.get_input_embeddings().register_forward_hook(lambda _, __, words: words.float()),
+            word_embeddings_of(self.model).register_forward_hook(
+                lambda _, __, words: words.float()
+            ),
         ):
             yield
 

@@ -82,7 +82,9 @@ def check_dropout_and_resuming(device: str = "cuda") -> None:
 def check_generation(device: str = "cuda") -> None:
     texts = [str(example.text) for example in toy_documents(4)]
     for architecture in ("t5", "llama"):
-        on_cpu, on_device = (toy_summariser(architecture, d).summarise(texts) for d in ("cpu", device))
+        on_cpu, on_device = (
+            toy_summariser(architecture, d).summarise(texts) for d in ("cpu", device)
+        )
         if on_device != on_cpu:
             raise DeviceFault(f"{architecture} writes {on_device}, and on the CPU {on_cpu}")
 

@@ -2,8 +2,14 @@
 
 import re
 import textwrap
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+
+from pylatexenc.latexencode import (
+    RULE_CALLABLE,
+    UnicodeToLatexConversionRule,
+    UnicodeToLatexEncoder,
+)
 
 from orchestrator.common.escaping import printable
 from orchestrator.report.formats.paging import (
@@ -22,58 +28,34 @@ PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=2cm]{geometry}
 \usepackage{booktabs,graphicx}
 \begin{document}"""
-SYMBOLS = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "`": r"{}\textasciigrave{}",
-    **{character: f"{{{character}}}" for character in "[]*"},  # after \\ they would be arguments
-    "\n": " ",
-    "–": "--",
-    "’": "'",
-    "ß": r"\ss{}",
-    "ø": r"\o{}",
-}
-MATHS = {"±": r"\pm", "−": "-", "‖": r"\|", "→": r"\to", "²": "^2", "′": "'", "×": r"\times"}
-MATHS |= dict(
-    zip(
-        "ΣΔδεζηλστ",
-        [
-            r"\Sigma",
-            r"\Delta",
-            r"\delta",
-            r"\varepsilon",
-            r"\zeta",
-            r"\eta",
-            r"\lambda",
-            r"\sigma",
-            r"\tau",
-        ],
-        strict=True,
-    )
+AS_TEXT = {character: f"{{{character}}}" for character in "[]*"}  # after \\ they would be arguments
+AS_TEXT |= {"|": r"\textbar{}", '"': r"\texttt{\char34}", "`": r"{}\textasciigrave{}", "\n": " "}
+WITHOUT_GLYPH = re.compile(r"[^ -ſΑ-ω–—‖‘’“”†‡•…′€→−≤≥]|[«»ÐðÞþĄąĐđĘęĮįŉŊŋŲų]")
+"""These need other packages or font encodings than a plain paper has."""
+
+
+def _code_point(character: str) -> str:
+    return f"{{[}}U+{ord(character):04X}{{]}}"
+
+
+def _written_by_us(text: str, position: int) -> tuple[int, str] | None:
+    character = text[position]
+    if character in AS_TEXT:
+        return 1, AS_TEXT[character]
+    return (1, _code_point(character)) if WITHOUT_GLYPH.match(character) else None
+
+
+ENCODER = UnicodeToLatexEncoder(
+    conversion_rules=[UnicodeToLatexConversionRule(RULE_CALLABLE, _written_by_us), "defaults"],
+    unknown_char_policy=_code_point,
+    unknown_char_warning=False,
 )
-ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
+@lru_cache(maxsize=2**12)
 def latex(text: str) -> str:
     """A character that pdflatex has no glyph for is written as its code point."""
-
-    def written(character: str) -> str:
-        base, *marks = list(unicodedata.normalize("NFD", character))
-        if character in SYMBOLS or character.isascii():
-            return SYMBOLS.get(character, character)
-        if character in MATHS:
-            return f"${MATHS[character]}$"
-        if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:
-            return f"\\{ACCENTS[marks[0]]}{{{base}}}"
-        return f"{{[}}U+{ord(character):04X}{{]}}"
-
-    escaped = "".join(map(written, unicodedata.normalize("NFC", printable(text))))
-    return re.sub(r"(?<!\\)\$\$", "${}$", escaped)
+    return ENCODER.unicode_to_latex(printable(text))
 
 
 def to_latex(sections: Sequence[Section]) -> str:

@@ -1,0 +1,42 @@
+"""Word lists and models that know only English, used on text that is not English."""
+
+from collections.abc import Iterator
+
+from evaluators import Resources
+from evaluators.attacks.resources import COUNTER_FITTED, WORDNET
+from evaluators.metrics.bertscore import BERTSCORE_MODEL
+from evaluators.perturbations.base import PARAPHRASER
+from orchestrator.evaluations.base import Job, with_inputs
+from orchestrator.evaluations.display import Flag
+from orchestrator.planning.cells import PlannedCell
+
+ENGLISH_ONLY = {
+    "synonyms": (COUNTER_FITTED, WORDNET),
+    "wordnet": ("3.0",),
+    "tagger": ("nltk", "textblob"),
+    "encoder": (Resources.encoder, "use"),
+    "masked_lm": (Resources.masked_lm,),
+    "paraphraser": (PARAPHRASER,),
+    "bertscore_model": (BERTSCORE_MODEL,),
+}
+"""By kind of resource. One that the user has chosen is taken to suit the data."""
+
+
+def language_flags(cell: PlannedCell) -> Iterator[Flag]:
+    tools = cell.training.tools.values() if cell.training else ()
+    own = cell.cell.dataset.display, cell.dataset.splits["train"]
+    users = [(cell.cell.method.display, *own, tool.resources) for tool in tools]
+    for evaluation, ids in cell.evaluations:
+        if evaluation.shows_examples:  # the others only put together what these have found
+            jobs = with_inputs(Job(cell.untrained, evaluation, ids))
+            used = tuple(named for job in jobs for named in job.evaluation.resources)
+            users.append((evaluation.name, evaluation.part.dataset, evaluation.part.rows, used))
+    for name, dataset, rows, resources in users:
+        kinds = sorted({kind for kind, r in resources if r.name in ENGLISH_ONLY.get(kind, ())})
+        if kinds and rows.foreign_language:
+            message = (
+                f"{name} uses an English {' and '.join(kinds)} resource, but the texts seem to be "
+                f"in another language ({rows.foreign_language}), so its result means little. Name "
+                "one for that language under `evaluation`, or use edits of characters."
+            )
+            yield Flag("not_english", message, is_about_data=True, dataset=dataset, source=name)
