@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Two processes take whole files or classes in order, so the long ones in tests/end_to_end start first.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder --durations 15
+SHARED := --numprocesses 2 --dist loadscope --no-loadscope-reorder --durations 15
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest $(SHARED)
+QUICK := --ignore tests/end_to_end -m 'not slow'
 
-.PHONY: install quickstart test test-quick lint schema
+.PHONY: install quickstart test test-quick test-transformers5 gpu-check lint schema
 
 install: .venv/installed
 
@@ -20,7 +22,19 @@ test: install
 	$(PYTEST)
 
 test-quick: install
-	$(PYTEST) --ignore tests/end_to_end -m 'not slow'
+	$(PYTEST) $(QUICK)
+
+# The documented upgrade, in an environment that borrows everything else from .venv.
+test-transformers5: install
+	$(PYTHON) -m venv --without-pip .venv5
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+	  > "$$(echo .venv5/lib/*/site-packages)/borrowed.pth"
+	.venv5/bin/python -m pip install --quiet --no-warn-conflicts 'transformers==5.27.1'
+	OMP_NUM_THREADS=1 .venv5/bin/python -m pytest $(SHARED) $(QUICK)
+
+# Needs only torch, transformers, peft and pydantic, so it does not install.
+gpu-check:
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check
 
 schema: install
 	$(BIN)/orchestrator schema > orchestrator/grid/grid.schema.json

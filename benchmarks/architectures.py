@@ -78,9 +78,14 @@ MAX_WEIGHTS = 20_000_000
 
 def toy_settings(default: dict[str, Any], tokenizer: Any) -> dict[str, Any]:
     sizes = {name: size for size, names in SIZES.items() for name in names.split()}
-    settings = {name: size for name, size in sizes.items() if name in default}
+    settings: dict[str, Any] = {name: size for name, size in sizes.items() if name in default}
     settings |= {name: len(tokenizer) for name in default if name.endswith("vocab_size")}
-    tokens = {"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2, "sep_token_id": 2}
+    tokens: dict[str, Any] = {
+        "pad_token_id": 1,
+        "bos_token_id": 0,
+        "eos_token_id": 2,
+        "sep_token_id": 2,
+    }
     tokens |= {"decoder_start_token_id": 2, "pad_index": 1, "forced_eos_token_id": None}
     spreads = {"initializer_range": 0.2, "init_std": 0.2}
     settings |= {name: value for name, value in (tokens | spreads).items() if name in default}

@@ -1,4 +1,4 @@
-"""The first thing to run on a GPU: every method against the CPU, then the speed at BERT-base's size.
+"""The first thing to run on a GPU: every method against the CPU, then speed at BERT-base's size.
 
 It needs torch, transformers, peft and pydantic, and neither this package's installation nor a
 network. The models have random weights.
@@ -13,6 +13,7 @@ import time
 import traceback
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from statistics import median
 from typing import Any
 
@@ -83,7 +84,7 @@ class Check:
         trainer = OnTheSameBatches(task.model, arguments, train_dataset=[], callbacks=[Timer()])
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
-        theirs = median(later - end for end, later in zip(ends[1:], ends[2:], strict=False))
+        theirs = median(later - end for end, later in pairwise(ends[1:]))
         ours = self.step_seconds(self.plain)
         return f"{1000 * ours:.1f} ms, {ours / theirs:.2f} of Trainer's step"
 
@@ -125,14 +126,11 @@ def attempt(name: str, work: Callable[[], object]) -> bool:
     return True
 
 
-def try_method(method: Method) -> str:
-    distance, syncs = devices.check_method(method), devices.syncs_per_step(method)
-    return f"gradient within {distance:.0e} of the CPU's, {syncs} syncs a step"
-
-
 def run(steps: int, **size: int) -> bool:
     """Whether all passed. `size` changes BERT-base's configuration."""
-    passed = [attempt(method.name, partial(try_method, method)) for method in devices.TRIED]
+    passed = [
+        attempt(method.name, partial(devices.describe_method, method)) for method in devices.TRIED
+    ]
     passed.append(attempt("dropout and resuming", devices.check_dropout_and_resuming))
     passed.append(attempt("generation", devices.check_generation))
     with tempfile.TemporaryDirectory() as folder:

@@ -8,12 +8,13 @@ from orchestrator.common.errors import InputError, StorageError
 from orchestrator.common.moved import MOVED, Forwarder
 
 if TYPE_CHECKING:
-    from orchestrator.api import attack, export, fetch, plan, prune, rebuild, run, status
+    from orchestrator.api import attack, doctor, export, fetch, plan, prune, rebuild, run, status
 
 __all__ = [
     "InputError",
     "StorageError",
     "attack",
+    "doctor",
     "export",
     "fetch",
     "plan",

@@ -2,10 +2,10 @@
 
 import errno
 import os
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,8 @@ from orchestrator.common.escaping import file_name
 from orchestrator.common.machine import this_machine
 from orchestrator.common.pins import Pins
 from orchestrator.common.progress import Progress
-from orchestrator.execution.capacity import local_gpu_precision
+from orchestrator.diagnosis import Finding, diagnose
+from orchestrator.execution.capacity import local_precision
 from orchestrator.execution.executor import Executor
 from orchestrator.execution.in_process import InProcessExecutor
 from orchestrator.execution.ray_executor import RayExecutor
@@ -42,17 +43,18 @@ from orchestrator.planning.record import (
 from orchestrator.planning.rough_time import rough_seconds, rough_sentence
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.pruning import prune_study
+from orchestrator.report.interim import InterimReports
 from orchestrator.report.outputs import write_outputs
 from orchestrator.report.results import Results
 from orchestrator.report.status import describe_status
+from orchestrator.store.datasets import add_dataset
 from orchestrator.store.output_folder import Activity, FolderInUse, check_output_folder, claimed
-from orchestrator.tracking.publish import publish
+from orchestrator.tracking.publish import mlflow_environment, publish
 
 if TYPE_CHECKING:
     import pandas
 
 GridSource = str | Path | Mapping[str, Any]
-SECONDS_BETWEEN_REPORTS = 300
 WORTH_A_WARNING = 120
 """A study that takes more seconds than this says so before it starts."""
 
@@ -83,7 +85,7 @@ def run(
     executor = (RayExecutor if ray else InProcessExecutor)(address, Progress(quiet).note)
     is_local = (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
     with executor:
-        study = prepare(grid, out, store, changes, refresh, executor.gpu_precision, smoke)
+        study = prepare(grid, out, store, changes, refresh, executor.auto_precision, smoke)
         study = replace(study, restores_weights=restore_weights)
         results = complete(study, executor, Progress(quiet, bars_allowed=ray), is_local=is_local)
         if on_results:
@@ -116,7 +118,7 @@ def attack(
         InProcessExecutor(None, Progress(quiet).note) as executor,
     ):
         grid = attack_grid(model_name, data_name, labels, examples, changes)
-        study = prepare(grid, Path(scratch, "out"), gpu_precision=executor.gpu_precision)
+        study = prepare(grid, Path(scratch, "out"), auto_precision=executor.auto_precision)
         progress = Progress(quiet, bars_allowed=False)
         return attack_table(complete(study, executor, progress, report=False))
 
@@ -144,6 +146,30 @@ def fetch(grid: GridSource, out: str | Path | None = None, *, changes: Sequence[
     study = prepare(grid, out, changes=changes)
     downloads_of(study.cells, fetch=True)
     study.pins.save_revisions()
+
+
+def doctor(
+    grid: GridSource | None = None,
+    out: str | Path | None = None,
+    *,
+    address: str | None = None,
+    store: str | Path | None = None,
+    changes: Sequence[str] = (),
+    on_finding: Callable[[Finding], None] = lambda _: None,
+) -> list[Finding]:
+    """Try this machine, or the cluster at `address`: devices, downloads, the store and MLflow.
+
+    Each finding has a `subject`, whether it is `ok`, and a `detail`. No result is stored.
+    """
+    findings = []
+    with RayExecutor(address) as executor:
+        planned = grid and partial(
+            prepare, grid, out, store, changes, False, executor.auto_precision
+        )
+        for finding in diagnose(executor, planned or None, store):
+            findings.append(finding)
+            on_finding(finding)
+    return findings
 
 
 def status(out: str | Path, *, store: str | Path | None = None) -> dict[str, Any]:
@@ -218,7 +244,7 @@ def prepare(
     store: str | Path | None = None,
     changes: Sequence[str] = (),
     refresh: bool = False,
-    gpu_precision: Callable[[ResourceSettings], str] = local_gpu_precision,
+    auto_precision: Callable[[ResourceSettings], str] = local_precision,
     smoke: bool = False,
 ) -> Study:
     """The checked and keyed study behind `run`, `plan` and `fetch`."""
@@ -234,10 +260,10 @@ def prepare(
     pins, identities = Pins(folder, refresh), identities_for(folder, opened)
     grid, inputs = (
         with_named_plugins(grid, identities),
-        Inputs(grid.document.path, pins, identities),
+        Inputs(grid.document.path, pins, identities, opened),
     )
     with quiet_downloads(True):
-        return prepare_study(grid, folder, opened, pins, inputs, gpu_precision)
+        return prepare_study(grid, folder, opened, pins, inputs, auto_precision)
 
 
 def complete(
@@ -251,7 +277,7 @@ def complete(
         downloads_of([*study.cells, *pending.cells] if pending else [], fetch=True)
         if pending and study.inputs.forget_absent_downloads():  # their content can now be keyed
             planned = study.grid, study.out, study.store, study.pins, study.inputs
-            again = prepare_study(*planned, executor.gpu_precision)
+            again = prepare_study(*planned, executor.auto_precision)
             study = replace(again, restores_weights=study.restores_weights)
             pending = PendingWork.of(study)
     for reason in why_redone(study, pending):
@@ -265,8 +291,14 @@ def complete(
             if seconds and seconds > WORTH_A_WARNING:
                 progress.note(rough_sentence(seconds))
             study.pins.machine = this_machine()
-            tick = _now_and_then(study.out, progress, newly_trained)
-            study = run_rounds(study, pending, executor, progress, tick, newly_trained)
+            write = partial(_report, newly_trained=newly_trained, progress=progress)
+            aside = isinstance(executor, RayExecutor)
+            # Set for the whole run, or a block that ends during a report would unset it.
+            with (
+                mlflow_environment(restore_all=False),
+                InterimReports(study.out, progress, write, aside) as reports,
+            ):
+                study = run_rounds(study, pending, executor, progress, reports.tick, newly_trained)
         save_record(study)
         with suppress(OSError):  # a finished study may be read from a store that is only readable
             hold_cells(study)
@@ -293,8 +325,8 @@ def _fill_store(study: Study, progress: Progress) -> None:
             f"Cannot write to the store {store.shown}: {first_line(error)} Choose another --store."
         ) from None
     for dataset in study.datasets.values():
+        add_dataset(store, dataset)
         for rows in dataset.splits.values():
-            store.add_rows(rows)
             store.name_damage(rows.digest, progress.note)
 
 
@@ -305,25 +337,6 @@ def _report(
     if warning := publish(results, rebuild):
         progress.note(warning)
     return results
-
-
-def _now_and_then(
-    out: Path, progress: Progress, newly_trained: Collection[str]
-) -> Callable[[Study], None]:
-    """Keeps the tables and MLflow current during a long study, in a small share of its time."""
-    due, activity = time.monotonic() + SECONDS_BETWEEN_REPORTS, Activity(out)
-
-    def tick(study: Study) -> None:
-        nonlocal due
-        activity.update(progress)
-        if (started := time.monotonic()) > due:
-            with suppress(OSError):  # no reason to stop training; the last report will tell
-                _report(study, newly_trained, progress)
-            due = time.monotonic() + max(
-                SECONDS_BETWEEN_REPORTS, 100 * (time.monotonic() - started)
-            )
-
-    return tick
 
 
 @contextmanager

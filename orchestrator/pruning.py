@@ -92,7 +92,7 @@ def _in_results(study: Study) -> set[str]:
 
 
 def _other_holders(study: Study, own: Claim) -> dict[str, str]:
-    holders = {}
+    holders: dict[str, str] = {}
     for claim in Claim.read_all(study.store):
         if claim.damaged:
             raise InputError(

@@ -7,7 +7,12 @@ from hypothesis import settings
 from tests.helpers import TINY_BERT, movie_reviews
 
 pytest_plugins = ["tests.speed"]
-for variable in ("MLFLOW_TRACKING_URI", "ORCHESTRATOR_DATA_DIR", "RAY_ADDRESS"):
+for variable in (
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_EXPERIMENT_NAME",
+    "ORCHESTRATOR_DATA_DIR",
+    "RAY_ADDRESS",
+):
     os.environ.pop(variable, None)
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "TOKENIZERS_PARALLELISM": "false"}

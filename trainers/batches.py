@@ -5,6 +5,8 @@ from typing import TypeVar
 
 import torch
 
+from trainers.encoding import column
+from trainers.lazy import Lazy
 from trainers.settings import TrainingSettings
 from trainers.tasks.base import Encoded
 
@@ -15,19 +17,21 @@ Item = TypeVar("Item")
 
 def epoch_batches(
     rows: Sequence[Encoded], settings: TrainingSettings, seed: int
-) -> list[list[Encoded]]:
+) -> Sequence[list[Encoded]]:
     """Every row once. A batch that is not full comes last."""
     generator, size = torch.Generator().manual_seed(seed), settings.batch_size
-    order = _shuffled(rows, generator)
-    if not settings.group_by_length:
-        return _cut(order, size)
-    whole = len(order) - len(order) % size
-    batches = [
-        batch
-        for pool in _cut(order[:whole], BATCHES_SORTED_TOGETHER * size)
-        for batch in _cut(sorted(pool, key=lambda row: row["length"]), size)
-    ]
-    return _shuffled(batches, generator) + _cut(order[whole:], size)
+    order = _shuffled(range(len(rows)), generator)
+    batches = _cut(order, size)
+    if settings.group_by_length:
+        whole, lengths = len(order) - len(order) % size, column(rows, "length")
+        batches = [
+            batch
+            for pool in _cut(order[:whole], BATCHES_SORTED_TOGETHER * size)
+            for batch in _cut(sorted(pool, key=lengths.__getitem__), size)
+        ]
+        batches = _shuffled(batches, generator) + _cut(order[whole:], size)
+    filled = Lazy(len(batches), lambda number: [rows[index] for index in batches[number]])
+    return filled if isinstance(rows, Lazy) else list(filled)
 
 
 def _shuffled(items: Sequence[Item], generator: torch.Generator) -> list[Item]:

@@ -2,8 +2,10 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
+
+from trainers.lazy import selected
 
 Text = str | tuple[str, str]
 
@@ -22,7 +24,7 @@ def derive_seed(*parts: object) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def stratified_order(names: Sequence[object], strata: Sequence[Hashable], salt: str) -> list[int]:
+def stratified_order(names: Iterable[object], strata: Sequence[Hashable], salt: str) -> list[int]:
     """Indices in a pseudo-random order whose every prefix is a stratified sample.
 
     The order depends on the items' names, not on their positions.
@@ -40,10 +42,10 @@ def stratified_order(names: Sequence[object], strata: Sequence[Hashable], salt: 
 
 def split_off(
     examples: Sequence[Example], count: int, salt: str
-) -> tuple[list[Example], list[Example]]:
+) -> tuple[Sequence[Example], Sequence[Example]]:
     """A sample of `count` examples, stratified if they have classes, and the rest."""
-    order = _order(examples, salt)
-    return [examples[i] for i in order[:count]], [examples[i] for i in sorted(order[count:])]
+    order = _order(examples, salt) if count else range(len(examples))
+    return selected(examples, order[:count]), selected(examples, sorted(order[count:]))
 
 
 def training_indices(examples: Sequence[Example], max_examples: int | None) -> Sequence[int]:
@@ -53,4 +55,4 @@ def training_indices(examples: Sequence[Example], max_examples: int | None) -> S
 
 def _order(examples: Sequence[Example], salt: str) -> list[int]:
     classes = [None if isinstance(e.label, str) else e.label for e in examples]
-    return stratified_order([e.text for e in examples], classes, salt)
+    return stratified_order((e.text for e in examples), classes, salt)

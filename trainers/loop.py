@@ -3,6 +3,7 @@
 import math
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +13,10 @@ from typing import Any
 from safetensors.torch import save_file
 
 from trainers.curves import StepCurves
+from trainers.encoding import Encoder
 from trainers.errors import TrainingError
 from trainers.examples import Example, derive_seed, split_off
+from trainers.lazy import selected
 from trainers.lora import norm_statistics
 from trainers.methods.base import Method, Setup, activity_of, reason_against
 from trainers.segments import with_model_cuts
@@ -21,7 +24,7 @@ from trainers.settings import TrainingSettings
 from trainers.snapshots import Snapshots
 from trainers.stages import Stage, plan_stages
 from trainers.stepper import Stepper
-from trainers.tasks.base import Task
+from trainers.tasks.base import Encoded, Task
 from trainers.team import ALONE, Team
 from trainers.validation import measure, rank
 
@@ -72,13 +75,15 @@ def train(
     on_snapshot: Callable[[], None] = lambda: None,
     team: Team = ALONE,
     tools: Mapping[str, Any] | None = None,
+    token_cache: Path | None = None,
 ) -> TrainingResult:
     """Train, leaving the best epochs in `folder`/epoch-N and `initial.safetensors` beside them.
 
     Whenever `on_snapshot` is called, the folder holds all that is needed to go on: the same call
     with a freshly loaded task resumes from it. `on_step` is also called during validation. Of a
     team, only the leader writes, but each worker reads the snapshot in its own `folder`.
-    `tools` has what `method.tools()` asks for, loaded.
+    `tools` has what `method.tools()` asks for, loaded. Examples that are a `trainers.lazy.Lazy` are
+    tokenised to a file, which is kept in `token_cache` for runs that tokenise alike.
     """
     settings = settings.for_task(task.name)
     stages = plan_stages(examples, settings)
@@ -87,7 +92,7 @@ def train(
         if reason := reason_against(method, setup, team.size):
             raise TrainingError(f"{method.name} cannot run here: {reason}")
     run = _Run(task, method, stages, examples, validation, Path(folder), team, on_step, on_snapshot)
-    return run.train(seed, tools)
+    return run.train(seed, tools, token_cache)
 
 
 class _Run:
@@ -104,14 +109,16 @@ class _Run:
         on_snapshot: Callable[[], None],
     ) -> None:
         self.task, self.method, self.stages, self.team = task, method, stages, team
-        self.examples, self.validation = examples, task.encode(validation)
+        self.examples, self.validation = examples, validation
         self.folder, self.on_step = folder, on_step
         self.history = History()
         self.curves = StepCurves(sum(map(self._steps_of, stages)))
         interval = stages[0].settings.checkpoint_seconds
         self.snapshots = Snapshots(folder, interval, team, on_snapshot)
 
-    def train(self, seed: int, tools: Mapping[str, Any] | None) -> TrainingResult:
+    def train(
+        self, seed: int, tools: Mapping[str, Any] | None, cache: Path | None
+    ) -> TrainingResult:
         self.folder.mkdir(parents=True, exist_ok=True)
         if saved := self.snapshots.read():
             self.history = History(**saved["history"])
@@ -119,7 +126,8 @@ class _Run:
         elif self.team.leads:
             save_file(self.task.initial_values, self.folder / INITIAL_FILE)
 
-        rows = []
+        encoder, counts = Encoder(self.task, self._report, cache), Counter[str]()
+        validation = encoder(self.validation)
         for number, stage in enumerate(self.stages):
             own_seed = derive_seed(seed, "stage", number) if number else seed
             stepper = Stepper(
@@ -130,13 +138,14 @@ class _Run:
                 own_seed,
                 self.team,
                 tools,
+                encoder,
             )
             stepper.context.warnings = self.history.warnings
-            rows += stepper.rows
+            counts.update(self.task.counts(stepper.rows))
             if saved and saved["stage"] == number:
                 stepper.restore(saved.pop("stepper"))
             if not saved or saved["stage"] <= number:
-                self._train_stage(number, stepper)
+                self._train_stage(number, stepper, validation)
         self.snapshots.remove()
 
         kept = self.history.kept
@@ -149,22 +158,19 @@ class _Run:
             steps=self.curves.points,
             step_means=self.curves.means(),
             warnings=self.history.warnings,
-            metrics=self.task.counts(rows) | norms,
+            metrics=dict(counts) | norms,
         )
 
-    def _train_stage(self, number: int, stepper: Stepper) -> None:
+    def _train_stage(self, number: int, stepper: Stepper, validation: Sequence[Encoded]) -> None:
         history, stage = self.history, self.stages[number]
         sample_size = min(len(self.validation), TRAIN_LOSS_SAMPLE)
         train_sample = self.task.encode(split_off(stepper.examples, sample_size, "train loss")[0])
-
-        def report() -> None:
-            self.on_step(history.steps, self.curves.total_steps)
 
         def snapshot() -> None:
             progress = {"history": vars(history), "curves": self.curves.state()}
             self.snapshots.write(progress | {"stage": number, "stepper": stepper.state()})
 
-        stepper.context.heartbeat = report
+        stepper.context.heartbeat = self._report
         for epoch in stepper.epochs_left():
             started = time.perf_counter()
             batches = stepper.epoch(epoch)
@@ -175,7 +181,7 @@ class _Run:
                 history.seconds += time.perf_counter() - started
                 history.steps += 1
                 self.curves.add(history.steps, numbers)
-                report()
+                self._report()
                 if not stepper.at_end_of_epoch and self.snapshots.is_due():
                     snapshot()
 
@@ -183,8 +189,8 @@ class _Run:
             record = stepper.end_epoch()
             history.seconds += time.perf_counter() - started
             record |= self._step_means()
-            record |= measure(stepper.context, train_sample, "train", report)
-            record |= measure(stepper.context, self.validation, "validation", report)
+            record |= measure(stepper.context, train_sample, "train", self._report)
+            record |= measure(stepper.context, validation, "validation", self._report)
             record |= norm_statistics(stepper.context.adapters)
             record["epoch"] = len(history.epochs) + 1
             history.epochs.append(record)
@@ -197,6 +203,9 @@ class _Run:
                 self._keep_if_among_best(record, stage.settings)
             if history.steps < self.curves.total_steps and self.snapshots.is_due(after_epoch=True):
                 snapshot()
+
+    def _report(self) -> None:
+        self.on_step(self.history.steps, self.curves.total_steps)
 
     def _step_means(self) -> dict[str, float]:
         means = self.curves.end_epoch()
@@ -222,6 +231,6 @@ class _Run:
         count = len(stage.indices) - self.method.held_out_count(len(stage.indices))
         return stage.settings.epochs * math.ceil(count / stage.settings.batch_size)
 
-    def _examples_of(self, stage: Stage) -> list[Example]:
-        examples = [self.examples[index] for index in stage.indices]
+    def _examples_of(self, stage: Stage) -> Sequence[Example]:
+        examples = selected(self.examples, stage.indices)
         return with_model_cuts(examples, self.method.segmenting_model(), str(self.task.device))

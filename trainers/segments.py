@@ -78,7 +78,9 @@ class ModelSegmenter:
         return tuple(word_ends[gap - 1] for gap in topic_shifts(words))
 
 
-def with_model_cuts(examples: list[Example], model: str | None, device: str) -> list[Example]:
+def with_model_cuts(
+    examples: Sequence[Example], model: str | None, device: str
+) -> Sequence[Example]:
     """The examples with their targets cut by this model, unless they have their cuts already."""
     if not model or all(example.cuts is not None for example in examples):
         return examples

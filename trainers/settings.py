@@ -1,9 +1,13 @@
 """The settings that all methods share: a grid's `training` section."""
 
-from typing import ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from trainers.hardware import cpu_has_bf16, is_wide
+from trainers.tasks.layouts import layout_of
 
 CLASSIFICATION, SUMMARISATION = "classification", "summarisation"
 BOTH_TASKS: tuple[str, ...] = (CLASSIFICATION, SUMMARISATION)
@@ -45,6 +49,7 @@ class TrainingSettings(Settings):
         "posterior_epochs": 1,
         "posterior_rate": 0.01,
         "group_by_length": False,
+        "packing": False,
     }
 
     epochs: int = Field(default=3, ge=1)
@@ -66,7 +71,11 @@ class TrainingSettings(Settings):
     )
     max_grad_norm: float | None = Field(default=1.0, gt=0, description="null turns clipping off.")
     precision: Literal["auto", "fp32", "bf16"] = Field(
-        default="auto", description="auto is bf16 autocast on a GPU that has it."
+        default="auto",
+        description="auto is bf16 autocast on a GPU that has it, and on a CPU where it is quicker.",
+    )
+    packing: bool | Literal["auto"] = Field(
+        default="auto", description="Train without padding; auto does where that is quicker."
     )
     gradient_checkpointing: bool = Field(
         default=False, description="Recompute activations to save memory."
@@ -111,10 +120,18 @@ class TrainingSettings(Settings):
         unread = {name: type(self).model_fields[name].default for name in SUMMARISATION_ONLY}
         return self.model_copy(update={"select": self.select.replace("auto", "accuracy"), **unread})
 
-    def uses_bf16(self, device: str) -> bool:
-        if self.precision == "auto" and device.startswith("cuda"):
+    def uses_bf16(self, device: str, config: Mapping[str, Any] | None = None) -> bool:
+        """`config` is the model's. On a CPU, `auto` depends on its width."""
+        if self.precision != "auto":
+            return self.precision == "bf16"
+        if device.startswith("cuda"):
             return gpu_has_bf16()
-        return self.precision == "bf16"
+        return device == "cpu" and is_wide(config or {}) and cpu_has_bf16()
+
+    def packs(self, task: str, config: Mapping[str, Any]) -> bool:
+        if self.packing != "auto":
+            return self.packing
+        return is_wide(config) and (task == SUMMARISATION or layout_of(config) is not None)
 
     @model_validator(mode="after")
     def _check_counts(self) -> Self:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trainers.examples import Example, derive_seed, training_indices
+from trainers.lazy import selected
 from trainers.settings import TrainingSettings
 
 
@@ -32,7 +33,7 @@ def plan_stages(examples: Sequence[Example], settings: TrainingSettings) -> list
         return [Stage(training_indices(examples, settings.max_examples), settings)]
 
     def sample(part: list[int], size: int) -> list[int]:
-        return [part[index] for index in training_indices([examples[i] for i in part], size)]
+        return [part[index] for index in training_indices(selected(examples, part), size)]
 
     parts = prior_split(len(examples), settings.prior_fraction)
     prior, rest = map(sample, parts, stage_sizes(len(examples), settings))

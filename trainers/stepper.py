@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from trainers.batches import epoch_batches
+from trainers.encoding import Encoder
 from trainers.errors import Diverged, TrainingError
 from trainers.examples import Example, derive_seed, split_off
 from trainers.lora import adapter_norms
@@ -31,6 +32,7 @@ class Stepper:
         seed: int = 0,
         team: Team = ALONE,
         tools: Mapping[str, Any] | None = None,
+        encoder: Encoder | None = None,
     ) -> None:
         from transformers import get_linear_schedule_with_warmup
 
@@ -45,7 +47,8 @@ class Stepper:
         held_out, self.examples = split_off(
             examples, method.held_out_count(len(examples)), "held out"
         )
-        self.rows = task.encode(self.examples)
+        encode = encoder or Encoder(task)
+        self.rows = encode(self.examples)
         self.steps_done = 0
         self._steps_per_epoch = math.ceil(len(self.rows) / settings.batch_size)
         self.total_steps = settings.epochs * self._steps_per_epoch
@@ -66,7 +69,7 @@ class Stepper:
             view,
             settings,
             self.rows,
-            task.encode(held_out),
+            encode(held_out),
             team,
             seed=seed,
             tools=tools,
@@ -94,7 +97,7 @@ class Stepper:
                 self.context.generator.set_state(restored["method"])
                 DropoutReplay(self.task.device, restored["dropout"]).rewind()
         batches = epoch_batches(self.rows, self.settings, derive_seed(self.seed, number, "order"))
-        return iter(batches[done:])
+        return (batches[number] for number in range(done, len(batches)))
 
     def end_epoch(self) -> dict[str, float]:
         with self._unshared():

@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from trainers.encoding import column
 from trainers.errors import Diverged
+from trainers.lazy import selected
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Encoded
 
@@ -22,7 +24,8 @@ def measure(
 ) -> dict[str, float]:
     """The mean and spread of the per-example loss, and the accuracy per prediction."""
     task, team = context.task, context.team
-    own = sorted(rows, key=lambda row: row["length"])[team.rank :: team.size]
+    order = sorted(range(len(rows)), key=column(rows, "length").__getitem__)
+    own = selected(rows, order[team.rank :: team.size])
     parts = [torch.zeros(0, 2, dtype=task.dtype, device=task.device)]
     with task.without_dropout():
         for batch in context.micro_batches(own):

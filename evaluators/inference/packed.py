@@ -1,8 +1,9 @@
 """A BERT-family forward pass without any padding.
 
-All texts' tokens are stacked into one matrix for the linear layers, and attention runs once per
-length. On one CPU thread a text's result is the same to the last bit whatever it is batched with.
-With more threads, torch's attention kernel may sum in another order, which moves the last bits.
+All texts' tokens are stacked into one matrix for the linear layers. Attention runs once per length
+on a CPU, and in one masked call on a GPU. On one CPU thread a text's result is the same to the last
+bit whatever it is batched with. With more threads, torch's attention kernel may sum in another
+order, which moves the last bits.
 """
 
 import copy
@@ -52,6 +53,24 @@ class Run(NamedTuple):
         return states[self.rows].unflatten(0, (self.texts, self.length))
 
 
+class Spread(NamedTuple):
+    """The stacked rows as a padded batch. On a GPU, padding costs less than a call per length."""
+
+    rows: Tensor
+    """(texts, longest): each token's row. Padding repeats that of the text's first token."""
+    is_real: Tensor
+    places: Tensor
+    """For each row, its place in the flattened batch."""
+
+    @classmethod
+    def of(cls, lengths: np.ndarray, device: torch.device) -> "Spread":
+        columns = np.arange(lengths.max())
+        is_real = columns < lengths[:, None]
+        rows = (lengths.cumsum() - lengths)[:, None] + columns * is_real
+        parts = rows, is_real, np.flatnonzero(is_real)
+        return cls(*(torch.from_numpy(part).to(device, non_blocking=True) for part in parts))
+
+
 class Layer:
     def __init__(self, module: Any, layout: Layout, heads: int) -> None:
         query, key, value, mix, mix_norm, widen, narrow, out_norm = (
@@ -76,7 +95,21 @@ class Layer:
             )
             query = query_run.of(queries).unflatten(2, (self.heads, -1)).transpose(1, 2)
             query.copy_(functional.scaled_dot_product_attention(query, key, value))
-        states = self.mix_norm(self.mix(queries).add_(states))
+        return self._after_attention(queries, states)
+
+    def on_spread(self, states: Tensor, spread: Spread, first_only: bool) -> Tensor:
+        keys_values = self.key_value(states)[spread.rows]
+        key, value = keys_values.unflatten(2, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        states = states[spread.rows[:, 0]] if first_only else states
+        queries = self.query(states)[:, None] if first_only else self.query(states)[spread.rows]
+        query = queries.unflatten(2, (self.heads, -1)).transpose(1, 2)
+        mask = spread.is_real[:, None, None]
+        read = functional.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2)
+        read = read.flatten(2).flatten(0, 1)
+        return self._after_attention(read if first_only else read[spread.places], states)
+
+    def _after_attention(self, read: Tensor, states: Tensor) -> Tensor:
+        states = self.mix_norm(self.mix(read).add_(states))
         return self.out_norm(self.narrow(self.widen.then_gelu(states)).add_(states))
 
 
@@ -108,9 +141,12 @@ class PackedEncoder:
         for indices in self._passes(texts):
             groups = [list(g) for _, g in groupby((texts[i] for i in indices), lambda t: t.length)]
             runs = _runs([(len(group), group[0].length) for group in groups])
-            states = pad_rows(torch.cat([self._embed(group) for group in groups]))
-            for layer in self._layers:
-                states = layer(states, runs, first_only and layer is self._layers[-1])
+            if self.device.type == "cpu":
+                states = pad_rows(torch.cat([self._embed(group) for group in groups]))
+                for layer in self._layers:
+                    states = layer(states, runs, first_only and layer is self._layers[-1])
+            else:
+                states = self._spread_pass([texts[index] for index in indices], first_only)
             if first_only:
                 runs = _runs([(len(indices), 1)])
             pooled = (row for run in runs for row in pool(run.of(states)))
@@ -130,14 +166,25 @@ class PackedEncoder:
         if indices:
             yield indices
 
+    def _spread_pass(self, texts: Sequence[Tokens], first_only: bool) -> Tensor:
+        spread = Spread.of(np.array([text.length for text in texts]), self.device)
+        states = self._embed(texts)[spread.places]
+        for layer in self._layers:
+            states = layer.on_spread(states, spread, first_only and layer is self._layers[-1])
+        return states
+
     def _embed(self, group: Sequence[Tokens]) -> Tensor:
+        """One row per token, with each text padded to the last, which is the longest."""
+        width = len(group[-1].ids)
+
         def matrix(rows: Iterator[bytes]) -> Tensor:
-            values = np.frombuffer(b"".join(rows), np.int32).reshape(len(group), -1)
-            return torch.from_numpy(values.astype(np.int64)).to(self.device)
+            joined = b"".join(row.ljust(width, b"\0") for row in rows)
+            values = np.frombuffer(joined, np.int32).reshape(len(group), -1)
+            return torch.from_numpy(values.astype(np.int64)).to(self.device, non_blocking=True)
 
         inputs = {"input_ids": matrix(text.ids for text in group)}
         if any(text.types for text in group):
-            inputs["token_type_ids"] = matrix(text.types or bytes(len(text.ids)) for text in group)
+            inputs["token_type_ids"] = matrix(text.types for text in group)
         return self._embeddings(**inputs).flatten(0, 1)
 
 

@@ -63,7 +63,7 @@ class BertScore:
     ) -> None:
         """With a `baseline_file`, scores are rescaled."""
         from bert_score import BERTScorer
-        from transformers import AutoConfig
+        from transformers import AutoConfig, AutoTokenizer, GPT2Tokenizer, RobertaTokenizer
 
         name = _Source(source)
         name.is_t5 = AutoConfig.from_pretrained(source).model_type in T5_TYPES
@@ -78,6 +78,10 @@ class BertScore:
             use_fast_tokenizer=_has_only_fast_tokenizer(Path(source)),
         )
         tokenizer = self._scorer._tokenizer
+        if isinstance(tokenizer, RobertaTokenizer | GPT2Tokenizer) and tokenizer.is_fast:
+            # bert-score asks these for a leading space in a way that transformers 5 ignores.
+            tokenizer = AutoTokenizer.from_pretrained(source, add_prefix_space=True)
+            self._scorer._tokenizer = tokenizer
         positions = getattr(self._scorer._model.config, "max_position_embeddings", MAX_TOKENS)
         tokenizer.model_max_length = min(tokenizer.model_max_length, positions, MAX_TOKENS)
 

@@ -32,7 +32,7 @@ class Perturbation(Named):
 
     @classmethod
     def is_corrected_for(cls, text: str) -> bool:
-        """Whether what an earlier release stored for this text is wrong, and is not to be reused."""
+        """Whether what an earlier release stored for this text is wrong, and must be redone."""
         return False
 
     @abstractmethod

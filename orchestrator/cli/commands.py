@@ -3,24 +3,38 @@
 import gc
 import json
 import signal
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.common.errors import InputError, StorageError
-from orchestrator.common.escaping import printable
-from orchestrator.common.redaction import without_secrets
+from orchestrator.cli.endings import (
+    SOME_FAILED,
+    console,
+    exit_status,
+    exit_with,
+    print_and_exit,
+    print_results,
+    say,
+)
+from orchestrator.cli.options import (
+    Address,
+    Changes,
+    Data,
+    Folder,
+    GridArgument,
+    Json,
+    MovedStore,
+    Name,
+    NoRay,
+    Out,
+    Refresh,
+    StoreOption,
+)
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from orchestrator.report.results import Results
 
-SOME_FAILED, BAD_INPUT, CHECK_FAILED, INTERRUPTED = 1, 2, 3, 130
 SHOWN_EXAMPLES = 5
 
 app = typer.Typer(
@@ -30,35 +44,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-GridArgument = Annotated[Path, typer.Argument(metavar="GRID", help="The grid's YAML file.")]
-Out = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Output folder.  [default: runs/<name>]")
-]
-StoreOption = Annotated[
-    str | None,
-    typer.Option(metavar="DIR", help="A store that studies share.  [default: DIR/store]"),
-]
-Changes = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change the grid, as in training.epochs=1."),
-]
-Refresh = Annotated[
-    bool,
-    typer.Option("--refresh", help="Look up the Hub's latest revisions, and the precision, anew."),
-]
-NoRay = Annotated[
-    bool, typer.Option("--no-ray", help="Compute in this process, where breakpoint() works.")
-]
-
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A study's output folder.")]
-MovedStore = Annotated[
-    str | None,
-    typer.Option(metavar="DIR", help="Its store, if that has moved or needs a password."),
-]
-Data = Annotated[str, typer.Argument(metavar="DATA", help="A file, folder, preset or Hub id.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Name = Annotated[str | None, typer.Option(metavar="NAME", help="As in the tables.")]
 
 
 def _print_version(is_asked: bool) -> None:
@@ -85,9 +70,7 @@ def options(
 def run(
     grid: GridArgument,
     out: Out = None,
-    address: Annotated[
-        str | None, typer.Option(metavar="RAY", help="Join this Ray cluster.")
-    ] = None,
+    address: Address = None,
     store: StoreOption = None,
     changes: Changes = None,
     refresh: Refresh = False,
@@ -101,7 +84,7 @@ def run(
 ) -> None:
     """Compute what is missing, and print the tables."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with _exit_status("Interrupted. What had finished is stored: run the same command to go on."):
+    with exit_status("Interrupted. What had finished is stored: run the same command to go on."):
         from orchestrator import api
 
         api.run(
@@ -114,7 +97,7 @@ def run(
             smoke=smoke,
             ray=not no_ray,
             restore_weights=restore_weights,
-            on_results=_print_and_exit,
+            on_results=print_and_exit,
         )
 
 
@@ -134,16 +117,16 @@ def attack(
 ) -> None:
     """Test one model with no grid file, and write the grid to go on from."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with _exit_status("Interrupted. What had finished is stored: run the same command to go on."):
+    with exit_status("Interrupted. What had finished is stored: run the same command to go on."):
         from orchestrator import api
         from orchestrator.attacking import attack_grid, broken_examples
         from orchestrator.cli.printing import print_broken
 
         def finish(results: "Results") -> None:
-            _print_results(results)
-            print_broken(broken_examples(results)[:SHOWN_EXAMPLES], _console())
-            _say(f"To go on, copy {results.out / 'grid.yaml'}, edit it, and `run` it.")
-            _exit_with(results)
+            print_results(results)
+            print_broken(broken_examples(results)[:SHOWN_EXAMPLES], console())
+            say(f"To go on, copy {results.out / 'grid.yaml'}, edit it, and `run` it.")
+            exit_with(results)
 
         classes = [label.strip() for label in labels.split(",")] if labels else None
         grid = attack_grid(model, data, classes, examples, changes or ())
@@ -160,7 +143,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Check everything, show what was read, and list the cells done and missing."""
-    with _exit_status():
+    with exit_status():
         from orchestrator import api
         from orchestrator.cli.printing import print_plan
 
@@ -168,13 +151,13 @@ def plan(
     if as_json:
         print(json.dumps(described, indent=2))
     else:
-        print_plan(described, _console())
+        print_plan(described, console())
 
 
 @app.command()
 def status(out: Folder, store: MovedStore = None, as_json: Json = False) -> None:
     """Show what is done, running and failed, in a running or a dead study."""
-    with _exit_status():
+    with exit_status():
         from orchestrator import api
         from orchestrator.cli.printing import print_status
 
@@ -182,17 +165,17 @@ def status(out: Folder, store: MovedStore = None, as_json: Json = False) -> None
     if as_json:
         print(json.dumps(described, indent=2))
     else:
-        print_status(described, _console())
+        print_status(described, console())
 
 
 @app.command()
 def report(out: Folder, store: MovedStore = None) -> None:
     """Rebuild the tables, figures and MLflow from whatever has finished."""
-    with _exit_status():
+    with exit_status():
         from orchestrator import api
 
         results = api.rebuild(out, store=store)
-    _print_results(results)
+    print_results(results)
 
 
 @app.command()
@@ -209,7 +192,7 @@ def export(
     cell: Annotated[str | None, typer.Option(metavar="KEY", help="As in results.csv.")] = None,
 ) -> None:
     """Write the best cell, or the best that matches, as a Hugging Face folder."""
-    with _exit_status():
+    with exit_status():
         from orchestrator import api
 
         wanted = {"dataset": dataset, "model": model, "method": method, "cell": cell}
@@ -230,7 +213,7 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Free the weights that nothing needs. All scores stay."""
-    with _exit_status("Interrupted. No score is lost: run the same command to go on."):
+    with exit_status("Interrupted. No score is lost: run the same command to go on."):
         from orchestrator import api
         from orchestrator.cli.printing import print_pruned
 
@@ -238,7 +221,7 @@ def prune(
     if as_json:
         print(json.dumps(pruned, indent=2))
     else:
-        print_pruned(pruned, _console())
+        print_pruned(pruned, console())
 
 
 @app.command()
@@ -251,14 +234,14 @@ def init(
     ] = None,
 ) -> None:
     """Write a commented starter grid for a dataset."""
-    with _exit_status():
+    with exit_status():
         from orchestrator.cli.starter import write_starter
         from orchestrator.grid.document import Document
 
         dataset = write_starter(data, out, Document({}, changes or ()).data)
     for note in dataset.notes:
-        _say(note)
-    _say(f"Wrote {out}. Next: orchestrator plan {out}")
+        say(note)
+    say(f"Wrote {out}. Next: orchestrator plan {out}")
 
 
 @app.command()
@@ -273,11 +256,32 @@ def schema() -> None:
 @app.command()
 def fetch(grid: GridArgument, out: Out = None, changes: Changes = None) -> None:
     """Download all that a grid needs, for nodes without a network."""
-    with _exit_status():
+    with exit_status():
         from orchestrator import api
 
         api.fetch(grid, out, changes=changes or ())
-    _say("All that the grid needs is on this machine.")
+    say("All that the grid needs is on this machine.")
+
+
+@app.command()
+def doctor(
+    grid: Annotated[
+        Path | None, typer.Argument(metavar="[GRID]", help="Also try what this grid needs.")
+    ] = None,
+    out: Out = None,
+    address: Address = None,
+    store: StoreOption = None,
+    changes: Changes = None,
+) -> None:
+    """Try this machine or cluster, and print what a bug report needs."""
+    with exit_status():
+        from orchestrator import api
+        from orchestrator.cli.printing import print_finding
+
+        found = api.doctor(
+            grid, out, address=address, store=store, changes=changes or (), on_finding=print_finding
+        )
+    raise typer.Exit(0 if all(finding.ok for finding in found) else SOME_FAILED)
 
 
 @app.command("list")
@@ -287,13 +291,13 @@ def list_components(
     ] = None,
 ) -> None:
     """Show the methods, attacks, perturbations, bounds and presets, with their settings."""
-    with _exit_status():
+    with exit_status():
         from orchestrator.cli.listing import print_catalogue
         from orchestrator.grid.components import Catalogue
         from orchestrator.grid.document import Document
         from orchestrator.grid.expansion import Grid
 
-        print_catalogue(Grid(Document(grid)).catalogue if grid else Catalogue(), _console())
+        print_catalogue(Grid(Document(grid)).catalogue if grid else Catalogue(), console())
 
 
 @app.command()
@@ -305,7 +309,7 @@ def ui(
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
 ) -> None:
     """Open the study's runs in MLflow's UI."""
-    with _exit_status():
+    with exit_status():
         from orchestrator.tracking.ui import open_ui
 
         open_ui(out.resolve(), port, browser, typer.echo)
@@ -317,58 +321,3 @@ def main() -> None:
         app(prog_name="orchestrator")
     finally:
         gc.freeze()  # collecting torch's objects at exit would take a noticeable time
-
-
-@contextmanager
-def _exit_status(when_interrupted: str = "") -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        _say(str(error))
-        raise typer.Exit(BAD_INPUT) from None
-    except StorageError as error:
-        _say(str(error))
-        raise typer.Exit(SOME_FAILED) from None
-    except KeyboardInterrupt:
-        _say(when_interrupted)
-        raise typer.Exit(INTERRUPTED) from None
-
-
-def _print_and_exit(results: "Results") -> None:
-    _print_results(results)
-    _exit_with(results)
-
-
-def _exit_with(results: "Results") -> None:
-    from orchestrator.execution.cluster import exit_if_joined
-
-    status = SOME_FAILED if not results.ok else 0 if results.passed else CHECK_FAILED
-    exit_if_joined(status)
-    raise typer.Exit(status)
-
-
-def _print_results(results: "Results") -> None:
-    from orchestrator.cli.printing import described_failure
-    from orchestrator.report.formats.text import print_sections
-
-    print_sections(results.sections, _console())
-    summary = results.summary
-    for failure in summary["failures"]:
-        _say(described_failure(failure))
-    names = ["trained", "reused", "failed", *(["unfinished"] if summary["unfinished"] else [])]
-    counts = ", ".join(f"{summary[name]} {name}" for name in names)
-    _say(f"\nCells: {counts}. Results are in {results.out}")
-    if results.study.grid.is_smoke:
-        _say(
-            "That was a smoke run, so its numbers mean nothing. `plan` now estimates the real one."
-        )
-
-
-def _say(message: str) -> None:
-    print(printable(without_secrets(message)), file=sys.stderr)
-
-
-def _console() -> "Console":
-    from rich.console import Console
-
-    return Console(highlight=False)

@@ -10,6 +10,7 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from orchestrator.common.escaping import printable
+from orchestrator.diagnosis import Finding
 from orchestrator.evaluations.display import spelt
 from orchestrator.planning.rough_time import duration, rough_sentence
 from orchestrator.pruning import UNCLAIMED
@@ -193,3 +194,8 @@ def _print_seeds(cells: list[dict[str, Any]], statuses: dict[str, str], console:
     )
     if len(groups) > MAX_ROWS:
         _say(console, f"... and {len(groups) - MAX_ROWS:,} more rows; --json has them all.")
+
+
+def print_finding(finding: Finding) -> None:
+    mark = "ok    " if finding.ok else "FAILED"
+    print(printable(f"{mark} {finding.subject}: {finding.detail}"), flush=True)

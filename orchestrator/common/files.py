@@ -3,13 +3,15 @@
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from pyarrow import fs
 
 CHUNK = 2**23
+READS_AT_ONCE = 16
 # By default S3 gets 1 s to connect and 3 s to go on, which a busy link exceeds.
 S3_TIMEOUTS = {"connect_timeout": 20, "request_timeout": 120}
 
@@ -89,9 +91,19 @@ class Files:
 
     def download(self, folder: str, target: Path) -> None:
         for name in self.sizes(folder, recursive=True):
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            with self._reader(f"{folder}/{name}") as stored, (target / name).open("wb") as file:
-                shutil.copyfileobj(stored, file, CHUNK)
+            self.fetch(f"{folder}/{name}", target / name)
+
+    def fetch(self, name: str, target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with self._reader(name) as stored, target.open("wb") as file:
+            shutil.copyfileobj(stored, file, CHUNK)
+
+    def read_all(self, names: Sequence[str]) -> list[bytes]:
+        """Side by side from an object store, where each read waits for a reply."""
+        if self.is_local or len(names) < 2:
+            return [self.read(name) for name in names]
+        with ThreadPoolExecutor(READS_AT_ONCE) as pool:
+            return list(pool.map(self.read, names))
 
     def as_local(self, folder: str, scratch: Path) -> Path:
         """The folder itself, or a copy of it in `scratch`."""

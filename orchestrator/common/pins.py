@@ -1,5 +1,6 @@
 """What an output folder settles once, so that later runs give the same keys."""
 
+import copy
 import json
 import re
 import uuid
@@ -13,19 +14,23 @@ from orchestrator.common.keys import file_hash
 
 PINS_FILE = "pins.json"
 COMMIT = re.compile(r"[0-9a-f]{40}")
+AS_IN_0_1 = {"packing": False, "cpu_precision": "fp32"}
+"""What `auto` means in a folder of the first release, so that its cells keep their keys."""
 
 
 class Pins:
     def __init__(self, out: Path, refresh: bool = False) -> None:
         self._path = out / PINS_FILE
-        self._data: dict[str, Any] = {"study": uuid.uuid4().hex, "revisions": {}, "files": {}}
+        fresh = {"revisions": {}, "files": {}, "packing": True}
+        self._data: dict[str, Any] = {"study": uuid.uuid4().hex} | copy.deepcopy(fresh)
         if self._path.exists():
             try:
-                self._data |= json.loads(self._path.read_bytes())
+                saved = json.loads(self._path.read_bytes())
+                self._data |= saved if "packing" in saved else AS_IN_0_1 | saved
             except (ValueError, TypeError):
                 raise InputError(f"{self._path} is damaged. Delete it to pin anew.") from None
         if refresh:
-            self._data = {"study": self.study, "revisions": {}, "files": {}}
+            self._data = {"study": self.study} | fresh
 
     @property
     def study(self) -> str:
@@ -49,11 +54,16 @@ class Pins:
             revisions[name] = look_up()
         return revisions[name]
 
-    def gpu_precision(self, look_up: Callable[[], str]) -> str:
+    @property
+    def allows_packing(self) -> bool:
+        return self._data["packing"]
+
+    def precision(self, look_up: Callable[[], str], without_gpu: bool = False) -> str:
         """What `precision: auto` means here, even if the folder is later opened on a laptop."""
-        if "precision" not in self._data:
-            self._data["precision"] = look_up()
-        return self._data["precision"]
+        name = "cpu_precision" if without_gpu else "precision"
+        if name not in self._data:
+            self._data[name] = look_up()
+        return self._data[name]
 
     def file(self, path: Path) -> dict[str, Any]:
         """Its hash and stamp. Gigabytes are hashed again only when the file has been touched."""

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.common.pins import Pins
@@ -17,6 +19,8 @@ from orchestrator.grid.schema import DatasetEntry, Split
 from trainers.settings import CLASSIFICATION, SUMMARISATION
 
 FEWEST_ROWS: dict[Split, int] = {"train": 5, "test": 1}
+LARGE = 2**24
+"""With more characters than this, a dataset is stored as Arrow files and left on disk."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,19 @@ class Dataset:
     coded: bool
     """Whether the source itself numbers the classes 0, 1, ... in this order."""
     notes: list[str]
+    origin: str | None = None
+    """A key of the entry and its files, so that a large one need not be read again."""
+
+    @cached_property
+    def is_large(self) -> bool:
+        splits = self.splits.values()
+        if any(rows.table is not None for rows in splits):
+            return True
+        return sum(len(r.joined) + len(r.label) for rows in splits for r in rows.rows) > LARGE
+
+    def record(self) -> dict[str, Any]:
+        digests = {split: rows.digest for split, rows in self.splits.items()}
+        return {"labels": self.labels, "coded": self.coded, "notes": self.notes, "splits": digests}
 
     @property
     def task(self) -> str:
@@ -37,7 +54,7 @@ class Dataset:
         return not isinstance(self.splits["test"].rows[0].text, str)
 
     def label_counts(self) -> dict[str, int]:
-        counts = Counter(row.label for split in self.splits.values() for row in split.rows)
+        counts = Counter(label for split in self.splits.values() for label in split.classes)
         return {label: counts[label] for label in self.labels}
 
 

@@ -2,15 +2,16 @@
 
 import hashlib
 import json
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evaluators.bounds.independence import related_share
 from evaluators.languages import SAMPLED_TEXTS, main_foreign_language
-from trainers.examples import Text, stratified_order
+from trainers.examples import Text, derive_seed, stratified_order
 
 
 class Row(NamedTuple):
@@ -21,6 +22,14 @@ class Row(NamedTuple):
     @property
     def joined(self) -> str:
         return self.text if isinstance(self.text, str) else " ".join(self.text)
+
+    @property
+    def text_hash(self) -> int:
+        return derive_seed(self.text)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.text if isinstance(self.text, str) else all(self.text))
 
 
 def text_from_json(value: str | list[str]) -> Text:
@@ -39,12 +48,14 @@ def identified(pairs: Iterable[tuple[Text, str]]) -> list[Row]:
     return rows
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Rows:
     """One split, sorted by id."""
 
     rows: Sequence[Row]
     stratified: bool
+    table: Any = None
+    """Of a large split, the memory-mapped Arrow table that `rows` are read from."""
 
     @classmethod
     def of(cls, rows: Iterable[Row], stratified: bool = True) -> "Rows":
@@ -54,12 +65,40 @@ class Rows:
         return len(self.rows)
 
     @cached_property
+    def ids(self) -> list[str]:
+        return self._column("id", lambda row: row.id)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """Each row's label; for summaries, empty ones."""
+        return self._column("label", lambda row: row.label) if self.stratified else [""] * len(self)
+
+    @cached_property
+    def text_hashes(self) -> list[int]:
+        """They stand for the texts where repeats are counted."""
+        return self._column("text_hash", lambda row: row.text_hash)
+
+    @property
+    def empty_count(self) -> int:
+        return sum(self._column("is_empty", lambda row: row.is_empty))
+
+    def _column(self, name: str, of: Callable[[Row], Any]) -> list[Any]:
+        return [*map(of, self.rows)] if self.table is None else self.table[name].to_pylist()
+
+    def row(self, example_id: str) -> Row:
+        if (
+            row := self.rows[min(bisect_left(self.ids, example_id), len(self) - 1)]
+        ).id != example_id:
+            raise KeyError(example_id)
+        return row
+
+    @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(" ".join(row.id for row in self.rows).encode()).hexdigest()[:24]
+        return hashlib.sha256(" ".join(self.ids).encode()).hexdigest()[:24]
 
     @cached_property
     def majority_share(self) -> float:
-        return max(Counter(row.label for row in self.rows).values()) / len(self)
+        return max(Counter(self.classes).values()) / len(self)
 
     @cached_property
     def mean_words(self) -> float:
@@ -77,6 +116,4 @@ class Rows:
     @cached_property
     def sampling_order(self) -> list[str]:
         """All ids, such that the first n are a stratified sample for every n."""
-        ids = [row.id for row in self.rows]
-        strata = [row.label if self.stratified else "" for row in self.rows]
-        return [ids[index] for index in stratified_order(ids, strata, "sample")]
+        return [self.ids[index] for index in stratified_order(self.ids, self.classes, "sample")]

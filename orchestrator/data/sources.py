@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
 from orchestrator.common.errors import InputError, first_line, suggest
+from orchestrator.common.keys import key_of
 from orchestrator.common.paths import looks_like_hub_id, missing_path
-from orchestrator.common.pins import Pins
+from orchestrator.common.pins import Pins, stamp_of
 from orchestrator.common.text_files import without_compression
 from orchestrator.data.class_folders import read_class_folders, visible
 from orchestrator.data.demo import DEMO_READERS
@@ -17,6 +19,8 @@ from orchestrator.data.workbooks import read_sheets, sheet_table
 from orchestrator.grid.presets import PRESETS
 from orchestrator.grid.schema import DatasetEntry, Split
 
+READER_VERSION = 1
+"""Raise it when the same files start to give other rows."""
 SPLITS: tuple[Split, ...] = get_args(Split)
 SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
     "train": ("train", "training"),
@@ -42,20 +46,44 @@ def with_preset(entry: DatasetEntry) -> DatasetEntry:
 def read_splits(
     entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins
 ) -> dict[Split, Table]:
+    place, entry = _locate(entry, resolve)
+    if place is None:
+        return DEMO_READERS[str(entry.name)]()
+    return _read_local(place, entry) if isinstance(place, Path) else _read_hub(place, entry, pins)
+
+
+def origin_of(entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins) -> str | None:
+    """A key that changes whenever reading the entry might give other rows, if one can be had."""
+    place, entry = _locate(with_preset(entry), resolve)
+    state: object = None
+    with suppress(Exception):  # reading it will name the cause
+        if isinstance(place, Path):
+            files = sorted(place.rglob("*")) if place.is_dir() else [place]
+            state = [(str(file), stamp_of(file)) for file in files]
+        elif place:
+            state = _hub_revision(place, entry, pins)
+    settings = entry.model_dump(exclude={"display"})
+    return key_of(reader=READER_VERSION, entry=settings, state=state) if state else None
+
+
+def _locate(
+    entry: DatasetEntry, resolve: Callable[[str], Path]
+) -> tuple[Path | str | None, DatasetEntry]:
+    """A path, a Hub id, or None for the `demo` extra; and the entry with a preset's settings."""
     if entry.path:
         path = resolve(entry.path)
         if path.exists():
-            return _read_local(path, entry)
+            return path, entry
         if _is_table(path) or not looks_like_hub_id(entry.path, path):
             raise missing_path(path, "A Hub id has the form owner/name.")
-        return _read_hub(entry.path, entry, pins)
+        return entry.path, entry
 
     name, folder = str(entry.name), os.environ.get("ORCHESTRATOR_DATA_DIR")
     preset = PRESETS[name]
     if folder and Path(folder, name).is_dir():
-        return _read_local(Path(folder, name).absolute(), entry)
+        return Path(folder, name).absolute(), entry
     if not preset.hub_id:
-        return DEMO_READERS[name]()
+        return None, entry
     if folder:
         raise InputError(
             f"ORCHESTRATOR_DATA_DIR is set, but {Path(folder, name)} does not exist. Put the "
@@ -65,7 +93,7 @@ def read_splits(
         "config": entry.config or preset.hub_config,
         "splits": entry.splits or dict(preset.hub_splits),
     }
-    return _read_hub(preset.hub_id, entry.model_copy(update=hub), pins)
+    return preset.hub_id, entry.model_copy(update=hub)
 
 
 def _read_local(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
@@ -171,17 +199,23 @@ def _choose_splits(available: list[str], entry: DatasetEntry, source: str) -> di
     return chosen
 
 
-def _read_hub(hub_id: str, entry: DatasetEntry, pins: Pins) -> dict[Split, Table]:
-    import datasets
+def _hub_revision(hub_id: str, entry: DatasetEntry, pins: Pins) -> str | None:
+    """None offline, where there is only the cached copy."""
     from huggingface_hub import HfApi, constants
 
     def latest() -> str:
         return str(HfApi().dataset_info(hub_id, revision=entry.revision, timeout=30).sha)
 
+    if constants.HF_HUB_OFFLINE:
+        return None
+    return pins.revision(f"datasets/{hub_id}", entry.revision, latest)
+
+
+def _read_hub(hub_id: str, entry: DatasetEntry, pins: Pins) -> dict[Split, Table]:
+    import datasets
+
     try:
-        revision = entry.revision
-        if not constants.HF_HUB_OFFLINE:  # offline there is only the cached copy
-            revision = pins.revision(f"datasets/{hub_id}", revision, latest)
+        revision = _hub_revision(hub_id, entry, pins) or entry.revision
         loaded = datasets.load_dataset(hub_id, entry.config, revision=revision)
     except Exception as error:  # the library has no common base for its failures
         cure = (

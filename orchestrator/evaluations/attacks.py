@@ -62,7 +62,7 @@ class RunsAttacks(Evaluation):
         return record["outcome"] not in UNDECIDED
 
     def crash_record(self, target: ModelRef, example_id: str, cause: str) -> Record:
-        row = next(row for row in self.part.rows.rows if row.id == example_id)
+        row = self.part.rows.row(example_id)
         example = Example(row.id, row.text, [*map(fold, target.labels)].index(fold(row.label)))
         return undecided_record(example, Outcome.ERRORED, cause)
 

@@ -51,7 +51,7 @@ class AttackedAgain(RunsAttacks):
         return [*self.attacked.inputs(job), whole]
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
-        ids = sorted(context.rows(self.validation.part))
+        ids = context.rows(self.validation.part).ids
         temperature = fit_temperature(context.read(Job(job.target, self.validation, ids)))
         standing, records = _split_off_decided(context, job, self.attacked)
         ordered = _in_key_order(self.attacked)

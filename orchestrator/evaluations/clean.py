@@ -207,5 +207,5 @@ def _summary_flags(records: Sequence[Record]) -> Iterator[Flag]:
 
 @lru_cache(maxsize=32)
 def _repeated(trained: Rows, scored: Rows) -> int:
-    texts = {row.text for row in trained.rows}
-    return sum(row.text in texts for row in scored.rows)
+    texts = set(trained.text_hashes)
+    return sum(text in texts for text in scored.text_hashes)

@@ -16,7 +16,9 @@ from orchestrator.data.rows import Row, Rows
 from orchestrator.evaluations.splits import SplitRef
 from orchestrator.models.loading import LoadedTargets
 from orchestrator.models.units import ModelRef, Named, Resource
+from orchestrator.store.datasets import stored_rows
 from orchestrator.store.store import Store
+from trainers.lazy import selected
 from trainers.segments import ModelSegmenter
 from trainers.stages import prior_split
 
@@ -52,16 +54,16 @@ class EvaluationContext:
         self._records: LRUCache[str, dict[str, Record]] = LRUCache(16)
 
     def examples(self, job: Job) -> list[Example]:
-        rows = self.rows(job.part)
-        return [Example(i, rows[i].text, job.target.output_of(rows[i].label)) for i in job.ids]
+        rows = map(self.rows(job.part).row, job.ids)
+        return [Example(row.id, row.text, job.target.output_of(row.label)) for row in rows]
 
     def documents(self, job: Job) -> list[Document]:
-        rows = self.rows(job.part)
-        return [Document(i, str(rows[i].text), rows[i].label) for i in job.ids]
+        rows = map(self.rows(job.part).row, job.ids)
+        return [Document(row.id, str(row.text), row.label) for row in rows]
 
     def sampling_order(self, part: SplitRef) -> list[str]:
         """The ids of a split with classes, in the order in which they are sampled."""
-        return Rows.of(self.rows(part).values()).sampling_order
+        return self.rows(part).sampling_order
 
     def read(self, job: Job) -> list[Record]:
         """The records of an input."""
@@ -73,12 +75,12 @@ class EvaluationContext:
     def watched(self, attacks: Sequence[Attack]) -> AbstractContextManager[Callable[[], None]]:
         return watchdog(max(attack.timeout for attack in attacks) + WATCHDOG_GRACE, self.pulse)
 
-    def _rows(self, part: SplitRef) -> dict[str, Row]:
-        return {row.id: row for row in self.store.rows(part.digest)}
+    def _rows(self, part: SplitRef) -> Rows:
+        return stored_rows(self.store, part.digest, stratified=True)
 
-    def _certified_rows(self, part: SplitRef, prior_fraction: float | None) -> list[Row]:
-        rows = list(self.rows(part).values())
-        return [rows[index] for index in prior_split(len(rows), prior_fraction)[1]]
+    def _certified_rows(self, part: SplitRef, prior_fraction: float | None) -> Sequence[Row]:
+        rows = self.rows(part).rows
+        return selected(rows, prior_split(len(rows), prior_fraction)[1])
 
     def _attacker(self, toolkit: Named) -> Attacker:
         return Attacker(Resources(**self._paths(toolkit)), self._device)

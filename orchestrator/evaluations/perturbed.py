@@ -1,11 +1,11 @@
 """Perturbed texts, made once per dataset, and what each model makes of them."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
-from evaluators import Metric, Perturbation, Record, classify
+from evaluators import Metric, Record, classify
 from evaluators.metrics.perturbed import flip_metrics, share_changed
 from evaluators.metrics.rouge import rouge
 from evaluators.protocols import Text
@@ -62,7 +62,7 @@ class PerturbedTexts(Evaluation):
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         rows = context.rows(self.part)
-        return ({"id": i, "text": self.apply(context, rows[i].text, i)} for i in job.ids)
+        return ({"id": i, "text": self.apply(context, rows.row(i).text, i)} for i in job.ids)
 
     def read(self, context: EvaluationContext, job: Job) -> list[Any]:
         return [text_from_json(r["text"]) for r in context.read(Job(NO_MODEL, self, job.ids))]
@@ -146,7 +146,7 @@ def outputs_on(request: Request, entry: Entry[Component]) -> PerturbedClasses | 
     # WordNet has no setting; its name is its version.
     used = {kind: getattr(request.settings, kind, "3.0") for kind in sorted(perturbation.uses)}
     named = (entry.display, changed_settings(perturbation) | request.changed(used), request.part)
-    is_corrected = _is_corrected(type(perturbation), request.part.rows)
+    is_corrected = _is_corrected(perturbation.is_corrected_for, request.part.rows)
     texts = PerturbedTexts(*named, entry.value, is_corrected, resources=request.resources(used))
     if isinstance(clean, Summarised):
         return PerturbedSummaries(*named, clean, texts)
@@ -154,8 +154,8 @@ def outputs_on(request: Request, entry: Entry[Component]) -> PerturbedClasses | 
 
 
 @lru_cache(maxsize=32)
-def _is_corrected(kind: type[Perturbation], rows: Rows) -> bool:
-    return any(kind.is_corrected_for(row.joined) for row in rows.rows)
+def _is_corrected(is_corrected_for: Callable[[str], bool], rows: Rows) -> bool:
+    return any(is_corrected_for(row.joined) for row in rows.rows)
 
 
 def changes_table(group: Group, evaluation: Evaluation, metrics: Collection[str]) -> Layout:

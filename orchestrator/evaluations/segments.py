@@ -11,6 +11,7 @@ from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.evaluations.splits import SplitRef
 from orchestrator.models.units import NO_MODEL, Resource, identities
 from trainers import Example, TrainingSettings
+from trainers.lazy import mapped
 from trainers.segments import SEGMENTER_VERSION
 from trainers.stages import plan_stages
 
@@ -32,8 +33,8 @@ class Segmented(Evaluation):
 
 def segmentation(segmenter: Resource, train: SplitRef, sampling: TrainingSettings) -> Job:
     """For the rows that training with these settings will see."""
-    rows = train.rows.rows
-    stages = plan_stages([Example(row.text, row.label) for row in rows], sampling)
-    ids = [rows[index].id for stage in stages for index in stage.indices]
+    rows = train.rows
+    stages = plan_stages(mapped(lambda row: Example(row.text, row.label), rows.rows), sampling)
+    ids = [rows.ids[index] for stage in stages for index in stage.indices]
     resources = (("segmenter", segmenter),)
     return Job(NO_MODEL, Segmented("segmentation", {}, train, resources=resources), ids)

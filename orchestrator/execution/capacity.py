@@ -7,6 +7,8 @@ from typing import NamedTuple
 from orchestrator.common.errors import InputError
 from orchestrator.execution.devices import Devices
 from orchestrator.grid.schema import ResourceSettings
+from orchestrator.planning.automatic import BF16_IF_WIDE
+from trainers.hardware import cpu_has_bf16
 
 ROUNDING = 1e-6
 ACTORS_PER_GPU = (8, 4, 2)  # powers of two, so that shares of different sizes fill a card
@@ -16,8 +18,11 @@ FIND_MORE_ROOM = (
 )
 
 
-def local_gpu_precision(resources: ResourceSettings | None = None) -> str:
-    return "bf16" if Devices.here().has_bf16 else "fp32"
+def local_precision(resources: ResourceSettings) -> str:
+    if resources.gpus != 0 and (here := Devices.here()).gpus:
+        return "bf16" if here.has_bf16 else "fp32"
+    # A grid that asks for GPUs is being planned away from where it will run.
+    return BF16_IF_WIDE if cpu_has_bf16() and not resources.gpus else "fp32"
 
 
 class ResourceRequest(NamedTuple):

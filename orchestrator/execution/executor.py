@@ -56,7 +56,7 @@ class EvaluationPool(Protocol):
 
 
 class Executor(Protocol):
-    def gpu_precision(self, resources: ResourceSettings) -> str: ...
+    def auto_precision(self, resources: ResourceSettings) -> str: ...
 
     def start(self, study: Study) -> None:
         """Called only when there is work, so that a finished study starts nothing."""

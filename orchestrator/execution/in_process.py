@@ -11,7 +11,7 @@ from orchestrator.common.global_state import default_torch_settings, environment
 from orchestrator.common.machine import free_memory
 from orchestrator.execution.actor import Evaluator
 from orchestrator.execution.allocation import allocated_cpus
-from orchestrator.execution.capacity import Capacity, ResourceRequest, local_gpu_precision
+from orchestrator.execution.capacity import Capacity, ResourceRequest, local_precision
 from orchestrator.execution.devices import ON_CPUS, Devices, has_any_gpu
 from orchestrator.execution.executor import TrainingJob, TrainingListener
 from orchestrator.execution.scheduler import EvaluationScheduler
@@ -44,8 +44,8 @@ class InProcessExecutor(ExitStack):
         self.callback(IN_PROCESS.reset, IN_PROCESS.set(True))
         return self
 
-    def gpu_precision(self, resources: ResourceSettings) -> str:
-        return local_gpu_precision()
+    def auto_precision(self, resources: ResourceSettings) -> str:
+        return local_precision(resources)
 
     def start(self, study: Study) -> None:
         from transformers.utils import logging

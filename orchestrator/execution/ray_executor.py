@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from functools import cached_property
 
 from orchestrator.common.errors import InputError, first_line
-from orchestrator.execution.capacity import Capacity, ResourceRequest
+from orchestrator.execution.capacity import Capacity, ResourceRequest, local_precision
 from orchestrator.execution.cluster import embedded_ray, is_connected, joined_ray
 from orchestrator.execution.devices import ON_CPUS, Devices, has_any_gpu
 from orchestrator.execution.executor import EvaluationPool, TrainingJob, TrainingListener
@@ -46,15 +46,18 @@ class RayExecutor(ExitStack):
     def _here(self) -> Devices:
         return Devices.here()
 
-    def gpu_precision(self, resources: ResourceSettings) -> str:
-        if not self._is_private:
-            self._connect()
-            self._wake(resources)
+    def auto_precision(self, resources: ResourceSettings) -> str:
+        if self._is_private:
+            return local_precision(resources)
+        if resources.gpus == 0:  # a cluster's CPUs may differ from node to node
+            return "fp32"
+        self.connect()
+        self._wake(resources)
         usable = [node.has_bf16 for node in self.devices() if node.gpus]
         return "bf16" if usable and all(usable) else "fp32"
 
     def start(self, study: Study) -> None:
-        self._connect()
+        self.connect()
         if self._is_private:
             if has_any_gpu() and (problem := self._here.problem):
                 self._note(ON_CPUS.format(problem))
@@ -120,7 +123,7 @@ class RayExecutor(ExitStack):
             self._note(f"Waiting for the autoscaler to add a node with {least}.")
             wait_for_node(least)
 
-    def _connect(self) -> None:
+    def connect(self) -> None:
         if is_connected():
             return
         if self._address:

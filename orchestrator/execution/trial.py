@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,10 @@ from orchestrator.execution.worker import LESS_FOR_TRAINING, claim_device, logge
 from orchestrator.models.shipping import Locator
 from orchestrator.models.tools import load_tool
 from orchestrator.models.units import Training
+from orchestrator.store.datasets import stored_rows
 from orchestrator.store.store import Failure, Store, TrainedCell
 from trainers import ClassificationTask, Example, SummarisationTask, Task, Team, train
+from trainers.lazy import mapped
 from trainers.settings import CLASSIFICATION
 from trainers.team import ALONE
 
@@ -80,6 +82,7 @@ def _train(
             on_step=on_step,
             on_snapshot=save_snapshot,
             tools=tools,
+            token_cache=_token_cache(unit, store),
             team=team,
         )
         if not team.leads:
@@ -122,14 +125,21 @@ def _fetch_snapshot(store: Store, key: str, folder: Path, team: Team) -> None:
         print(f"Resumed from {snapshot}.")
 
 
-def _examples(unit: Training, store: Store, digest: str) -> list[Example]:
-    rows = store.rows(digest)
+def _examples(unit: Training, store: Store, digest: str) -> Sequence[Example]:
+    rows = stored_rows(store, digest, unit.task == CLASSIFICATION).rows
     if unit.task == CLASSIFICATION:
         outputs = {label: index for index, label in enumerate(unit.labels)}
-        return [Example(row.text, outputs[row.label]) for row in rows]
+        return mapped(lambda row: Example(row.text, outputs[row.label]), rows)
     records = store.records(unit.segments, Evaluation.is_decided) if unit.segments else {}
     cuts = {example_id: tuple(record["cuts"]) for example_id, record in records.items()}
-    return [Example(row.text, row.label, cuts.get(row.id)) for row in rows]
+    return mapped(lambda row: Example(row.text, row.label, cuts.get(row.id)), rows)
+
+
+def _token_cache(unit: Training, store: Store) -> Path | None:
+    """Shared by the cells that tokenise alike. A file in an object store cannot be mapped."""
+    lengths = unit.settings.model_dump(include={"max_length", "max_target_length", "instruction"})
+    key = key_of(model=unit.model.identity, task=unit.task, **lengths, **versions(LIBRARIES))
+    return Path(store.files.path(f"tokens/{key}")) if store.files.is_local else None
 
 
 def _weights_hash(checkpoint: Path) -> str:

@@ -74,6 +74,19 @@ class Pretrained:
         kept = (f for f in sorted(files) if f.parent == path or f.parent.name[0].isdigit())
         return {str(file.relative_to(path)): file for file in kept}
 
+    def check_tokenizer(self) -> None:
+        """A trainer's checkpoints often lack one. Adapters may use that of their model."""
+        if not self.pinned or any(
+            fnmatch(f, pattern) for f in self.pinned for pattern in VOCABULARIES
+        ):
+            return
+        if not self.base:
+            raise InputError(
+                f"{self.source} has no tokenizer files. Add those that it was trained with: "
+                "AutoTokenizer.from_pretrained(BASE).save_pretrained(FOLDER)."
+            )
+        self.base.check_tokenizer()
+
     def check_unchanged(self) -> None:
         if self.pinned:
             return check_unchanged(self.source, self.files(), self.pinned)
@@ -114,11 +127,6 @@ def find_pretrained(
     if entry.base:
         raise InputError(f"{name} is a whole model, not an adapter, so it takes no `base`.")
     _check_code(name, model)
-    if model.pinned and not any(fnmatch(file, p) for file in model.pinned for p in VOCABULARIES):
-        raise InputError(
-            f"{path} has no tokenizer files. Add those that it was trained with: "
-            "AutoTokenizer.from_pretrained(BASE).save_pretrained(FOLDER)."
-        )
     return model
 
 

@@ -1,7 +1,6 @@
 """A cell with its units: what to train, and what to do with the weights."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -15,10 +14,11 @@ from orchestrator.evaluations.splits import SplitRef
 from orchestrator.grid.cells import Cell, Scoring
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
-from orchestrator.grid.schema import DatasetEntry, ResourceSettings, Split
+from orchestrator.grid.schema import DatasetEntry, Split
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.sourced import Model
 from orchestrator.models.units import ModelRef, Resource, Training
+from orchestrator.planning.automatic import Automatic
 from orchestrator.planning.components import ComponentPlanner
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.model_checks import check_fit, check_transfer, output_labels
@@ -92,11 +92,11 @@ class CellPlanner:
         inputs: Inputs,
         datasets: dict[str, Dataset],
         models: dict[str, Model],
-        gpu_precision: Callable[[ResourceSettings], str],
+        automatic: Automatic,
         test_sets: dict[tuple[str, Entry[DatasetEntry]], Dataset],
     ) -> None:
         self.datasets, self.models, self.test_sets = datasets, models, test_sets
-        self._checker, self._inputs, self._gpu_precision = grid.checker, inputs, gpu_precision
+        self._checker, self._inputs, self._automatic = grid.checker, inputs, automatic
         self._search = grid.search
         self._components = ComponentPlanner(grid.catalogue, inputs)
         self._evaluations = cache(self._plan_evaluations)
@@ -120,10 +120,7 @@ class CellPlanner:
             )
         check_fit(cell, model, dataset)
         labels, task = output_labels(cell, model.config, dataset), dataset.task
-        settings = cell.training.for_task(task)
-        if settings.precision == "auto" and (cell.trains or task == SUMMARISATION):
-            precision = "fp32" if cell.resources.gpus == 0 else self._gpu_precision(cell.resources)
-            settings = settings.model_copy(update={"precision": precision})
+        settings = self._automatic.settings(cell, task, model.config)
 
         cuts = None
         if segmenter := cell.method.value.instance.segmenting_model():

@@ -44,18 +44,17 @@ def describe_plan(study: Study) -> dict[str, Any]:
 
 
 def _described(dataset: Dataset) -> Iterator[tuple[str, Any]]:
-    splits = {split: rows.rows for split, rows in dataset.splits.items()}
-    texts = {split: {row.text for row in rows} for split, rows in splits.items()}
+    splits = dataset.splits
+    texts = {split: set(rows.text_hashes) for split, rows in splits.items()}
     yield "task", dataset.task
     yield "rows", {split: len(rows) for split, rows in splits.items()}
     yield "labels", dataset.label_counts()
-    counts = {s: Counter(row.label for row in rows) for s, rows in splits.items() if dataset.labels}
+    counts = {s: Counter(rows.classes) for s, rows in splits.items() if dataset.labels}
     yield (
         "labels_by_split",
         {s: {n: counted[n] for n in dataset.labels} for s, counted in counts.items()},
     )
-    is_whole = all if dataset.is_pairs else bool
-    yield "empty", {s: sum(not is_whole(row.text) for row in rows) for s, rows in splits.items()}
+    yield "empty", {split: rows.empty_count for split, rows in splits.items()}
     yield "duplicates", {split: len(rows) - len(texts[split]) for split, rows in splits.items()}
     yield "overlap", {f"{a}/{b}": len(texts[a] & texts[b]) for a, b in combinations(splits, 2)}
     yield "digests", {split: rows.digest for split, rows in dataset.splits.items()}

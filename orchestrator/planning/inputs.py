@@ -17,7 +17,7 @@ from evaluators.protocols import Gives, Text
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
-from orchestrator.data.rows import Rows
+from orchestrator.data.sources import origin_of
 from orchestrator.grid.schema import DatasetEntry, ModelEntry
 from orchestrator.models.local_files import LocalFile, content_key, pin_file, pin_folder
 from orchestrator.models.pretrained import Pretrained, find_pretrained
@@ -27,6 +27,7 @@ from orchestrator.models.sourced import SourcedModel
 from orchestrator.models.units import Resource
 from orchestrator.planning.smoke import shrunk_dataset
 from orchestrator.sources import ModelSource
+from orchestrator.store.datasets import dataset_read_before, stored_dataset
 from orchestrator.store.identities import Identities
 from orchestrator.store.store import Store
 
@@ -34,7 +35,10 @@ Found = TypeVar("Found")
 
 
 class Inputs:
-    def __init__(self, resolve: Callable[[str], Path], pins: Pins, identities: Identities) -> None:
+    def __init__(
+        self, resolve: Callable[[str], Path], pins: Pins, identities: Identities, store: Store
+    ) -> None:
+        self._store = store
         self.path, self.identities, self._pins = resolve, identities, pins
         self._found: dict[str, Any] = {}
 
@@ -42,7 +46,9 @@ class Inputs:
         """With `smoke_batch`, only enough rows for a few batches of that size."""
 
         def find() -> Dataset:
-            dataset = load_dataset(entry, self.path, self._pins)
+            origin = origin_of(entry, self.path, self._pins)
+            dataset = dataset_read_before(self._store, origin) if origin else None
+            dataset = replace(dataset or load_dataset(entry, self.path, self._pins), origin=origin)
             return shrunk_dataset(dataset, smoke_batch) if smoke_batch else dataset
 
         return self._once(
@@ -121,12 +127,9 @@ class Inputs:
 
     def record(self) -> dict[str, Any]:
         def plain(found: Any) -> Any:
-            if not isinstance(found, Dataset):
-                return found if isinstance(found, str) else asdict(found)
-            digests = {split: rows.digest for split, rows in found.splits.items()}
-            return {name: getattr(found, name) for name in ("labels", "coded", "notes")} | {
-                "splits": digests
-            }
+            if isinstance(found, Dataset):
+                return found.record()
+            return found if isinstance(found, str) else asdict(found)
 
         return {name: plain(found) for name, found in self._found.items()}
 
@@ -147,8 +150,8 @@ class RecordedInputs(Inputs):
     def __init__(
         self, resolve: Callable[[str], Path], pins: Pins, record: dict[str, Any], store: Store
     ) -> None:
-        super().__init__(resolve, pins, Identities(store))
-        self._record, self._store = record, store
+        super().__init__(resolve, pins, Identities(store), store)
+        self._record = record
 
     def _secret(self, entry: ModelSource) -> None:
         """Reading a study asks no server."""
@@ -167,11 +170,7 @@ class RecordedInputs(Inputs):
             return LocalFile(**plain)
         if kind == "model":
             return _pretrained(plain)
-        splits = {
-            split: Rows.of(self._store.rows(digest), stratified=bool(plain["labels"]))
-            for split, digest in plain["splits"].items()
-        }
-        return Dataset(splits, tuple(plain["labels"]), plain["coded"], plain["notes"])
+        return stored_dataset(self._store, plain)
 
 
 def recorded_identities(record: dict[str, Any]) -> dict[str, str]:

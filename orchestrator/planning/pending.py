@@ -113,8 +113,10 @@ def downloads_of(cells: Iterable[PlannedCell], fetch: bool) -> list[str]:
             (*(job.evaluation for job in jobs), *tools, *cell.untrained.defences)
         )
     missing = check_downloads(users, fetch)
-    for model in {cell.untrained.model for cell in cells} if fetch else ():
-        for part in parts_of(model):
+    for model in {cell.untrained.model for cell in cells}:
+        if isinstance(model, Pretrained):
+            model.check_tokenizer()
+        for part in parts_of(model) if fetch else ():
             if isinstance(part, Pretrained) and part.revision:
                 part.folder()
     return missing

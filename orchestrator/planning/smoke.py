@@ -15,6 +15,6 @@ def shrunk_dataset(dataset: Dataset, batch_size: int) -> Dataset:
     training = max(MIN_TRAINING_ROWS, STEPS * batch_size)
     splits = {}
     for split, rows in dataset.splits.items():
-        kept = set(rows.sampling_order[: training if split == "train" else OTHER_ROWS])
-        splits[split] = Rows([row for row in rows.rows if row.id in kept], rows.stratified)
-    return replace(dataset, splits=splits)
+        kept = rows.sampling_order[: training if split == "train" else OTHER_ROWS]
+        splits[split] = Rows.of(map(rows.row, kept), rows.stratified)
+    return replace(dataset, splits=splits, origin=None)

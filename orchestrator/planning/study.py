@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator.common.pins import Pins
@@ -13,6 +13,7 @@ from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry, ModelEntry, ResourceSettings
 from orchestrator.models.sourced import Model
+from orchestrator.planning.automatic import Automatic
 from orchestrator.planning.cells import CellPlanner, PlannedCell, with_late_evaluations
 from orchestrator.planning.checks import validate_checks
 from orchestrator.planning.english import language_flags
@@ -126,7 +127,7 @@ def prepare_study(
     store: Store,
     pins: Pins,
     inputs: Inputs,
-    gpu_precision: Callable[[ResourceSettings], str],
+    auto_precision: Callable[[ResourceSettings], str],
 ) -> Study:
     """Check all that can be checked without training, and write nothing."""
     checker = grid.checker
@@ -150,11 +151,9 @@ def prepare_study(
                 texts = [row.text for row in dataset.splits["test"].rows[:PROBED_TEXTS]]
                 models[model.display] = inputs.sourced(model.value, texts, store)
     checker.stop_if_faulty()
-
-    def precision(resources: ResourceSettings) -> str:
-        return pins.gpu_precision(partial(gpu_precision, resources))
-
-    planner = CellPlanner(grid, inputs, datasets, models, precision, test_sets)
+    planner = CellPlanner(
+        grid, inputs, datasets, models, Automatic(pins, auto_precision), test_sets
+    )
     study = Study(grid, out, store, pins, inputs, planner).refreshed()
     validate_checks(grid, study.cells)
     checker.stop_if_faulty()

@@ -1,7 +1,9 @@
 """The layout of the store.
 
 format.json
-data/<digest>.jsonl                         a split's rows, for the workers
+data/<digest>.jsonl                         a split's rows, for the workers; or .arrow, if large
+data/readings/<origin>.json                 which rows a large dataset's files gave
+tokens/<key>/                               a large split's tokens; made again if missing
 inputs/<content>/                           local models and files, for other nodes
 identities/<time>_<content>_<name>          empty; the name that a local input has in keys
 cells/<key>/<attempt>/                      checkpoints and initial values
@@ -105,7 +107,7 @@ class Store:
 
     def name_damage(self, key: str, tell: Callable[[str], None]) -> None:
         """For when this key's work is done again. Each file is named once."""
-        for name, owner in self.damaged.items():
+        for name, owner in list(self.damaged.items()):  # a report may be adding to it
             if owner == key and name not in self._named:
                 self._named.add(name)
                 tell(f"{self.shown}/{name} is damaged, so what it held is computed again.")
@@ -198,8 +200,8 @@ class Store:
     def records(self, key: str, is_decided: Callable[[Record], bool]) -> dict[str, Record]:
         """By example id: the first decided record, or else the latest undecided one."""
         records: dict[str, Record] = {}
-        for name in self.files.names(f"evaluations/{key}", ".jsonl"):
-            data = self.files.read(name)
+        names = self.files.names(f"evaluations/{key}", ".jsonl")
+        for name, data in zip(names, self.files.read_all(names), strict=True):
             if not name.endswith(f"-{_checksum(data)}.jsonl"):
                 self.damaged[name] = key
                 continue

@@ -5,8 +5,10 @@ import logging
 import os
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from fnmatch import fnmatch
 from pathlib import Path
+from threading import current_thread, main_thread
 from typing import Any
 from urllib.parse import unquote, urlparse
 
@@ -30,6 +32,9 @@ STUDY_TAG, IDENTITY_TAG, DIGEST_TAG = (f"orchestrator.{n}" for n in ("study", "r
 IN_GRID_TAG = "orchestrator.in_grid"
 LEFT_THE_GRID = " (no longer in the grid)"
 MAX_COLUMNS, MAX_TAG = 12, 5000
+SENT_TAG, MARK_LENGTH, MAX_MARKS = "orchestrator.sent", 10, 350
+"""Short hashes of the files that a server has, as many as fit in a tag."""
+MAX_FAILED_FILES = 3
 
 
 def publish(results: Results, rebuild: bool = False) -> str | None:
@@ -47,24 +52,37 @@ def publish(results: Results, rebuild: bool = False) -> str | None:
     digest = key_of(
         runs=[_digest(child) for child in children], files=[file_hash(f) for f in files]
     )
+    if experiment := os.environ.get("MLFLOW_EXPERIMENT_NAME"):
+        digest = key_of(digest=digest, experiment=experiment)
     state = {"server": shown, "digest": digest, "folder": str(out), "study": shared_id}
     is_current = state.items() <= location.read_state(out).items()
     if is_current and not rebuild and (server or database.exists()):
         return None
-    defaults = PATIENCE | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
-    unset = {name: value for name, value in defaults.items() if name not in os.environ}
     try:
-        with environment(unset | location.NO_OUTSIDE_CALLS):
+        # Beside the scheduler, it must not undo what the other thread has set meanwhile.
+        with mlflow_environment(restore_all=current_thread() is main_thread()):
             writer = _Writer(server, results, study_id)
             writer.write(children, files)
     except Exception as error:
         cause = without_secrets(first_line(error))[:300]
         return (
             f"MLflow at {shown or database} was not updated: {cause} The results are "
-            f"safe, and the next run will send them."
+            f"safe, and the next run will send them.{_advice(server)}"
         )
     location.write_state(out, experiment=writer.experiment, view=study_id, **state)
     return None
+
+
+def _advice(server: str | None) -> str:
+    if (server or "").startswith("databricks") and not os.environ.get("MLFLOW_EXPERIMENT_NAME"):
+        return " Databricks needs MLFLOW_EXPERIMENT_NAME, set to a path in the workspace."
+    return ""
+
+
+def mlflow_environment(restore_all: bool) -> AbstractContextManager[None]:
+    defaults = PATIENCE | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+    unset = {name: value for name, value in defaults.items() if name not in os.environ}
+    return environment(unset | location.NO_OUTSIDE_CALLS, restore_all)
 
 
 def _digest(child: ChildRun) -> str:
@@ -120,7 +138,7 @@ class _Writer:
         self._client = MlflowClient(
             server or location.database_uri(results.out / location.DATABASE)
         )
-        is_remote = bool(server and server.startswith(("http", "databricks")))
+        self._is_remote = is_remote = bool(server and server.startswith(("http", "databricks")))
         self.experiment = self._experiment(
             None if is_remote else results.out / location.ARTIFACTS_FOLDER
         )
@@ -136,7 +154,6 @@ class _Writer:
         for child in children:
             held = existing.get(child.identity)
             ids[child.identity] = self._write_child(child, held, ids[child.parent])
-        self._write_artifacts(parent, files)
         tables = (self._results.out / "tables.md").read_text(encoding="utf-8").partition("\n\n")[2]
         if len(tables) > MAX_TAG:
             whole = tables[: MAX_TAG - 100].rpartition("|\n\n")[0]
@@ -151,6 +168,7 @@ class _Writer:
             "FAILED" if summary["failed"] else "RUNNING" if summary["unfinished"] else "FINISHED"
         )
         self._client.set_terminated(parent.info.run_id, status, parent.info.start_time + total)
+        self._write_artifacts(parent, files)  # last, since another server may hold them
 
     def _mark(self, run: Any, is_in_grid: bool) -> None:
         name = run.info.run_name.removesuffix(LEFT_THE_GRID) + ("" if is_in_grid else LEFT_THE_GRID)
@@ -165,8 +183,21 @@ class _Writer:
 
         repository = get_artifact_repository(parent.info.artifact_uri, self._client.tracking_uri)
         names = {file.relative_to(self._results.out).as_posix(): file for file in files}
+        sent = json.loads(parent.data.tags.get(SENT_TAG, "[]")) if self._is_remote else []
+        marks, errors = [], []
         for name, file in names.items():
-            repository.log_artifact(str(file), name.rpartition("/")[0] or None)
+            mark = key_of(name=name, content=file_hash(file))[:MARK_LENGTH]
+            try:
+                if mark not in sent:
+                    repository.log_artifact(str(file), name.rpartition("/")[0] or None)
+                marks.append(mark)
+            except Exception as error:  # one file may be too large for the server
+                errors.append(f"{name} was not sent ({first_line(error)}).")
+                if len(errors) == MAX_FAILED_FILES:
+                    break
+        self._client.set_tag(parent.info.run_id, SENT_TAG, json.dumps(marks[:MAX_MARKS]))
+        if errors:
+            raise OSError(f"it has all the runs, but {errors[0]}")
         for folder in {pattern.rpartition("/")[0] or None for pattern in ARTIFACTS}:
             for held in repository.list_artifacts(folder):
                 if held.path not in names and any(fnmatch(held.path, p) for p in ARTIFACTS):
@@ -204,7 +235,7 @@ class _Writer:
         return run_id
 
     def _experiment(self, artifacts: Path | None) -> str:
-        name = self._results.name
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or self._results.name
         while (found := self._client.get_experiment_by_name(name)) is not None:
             is_lost = artifacts and _is_abandoned(found.artifact_location)
             if found.lifecycle_stage == "active" and not is_lost:

@@ -20,10 +20,22 @@ def wait_while_it_exists(path):
         time.sleep(0.1)
 
 
+def break_the_device():
+    """From now on this process fails as after a device-side assert."""
+
+    def fail(*_):
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+    torch.cuda.is_initialized, torch.cuda.synchronize = lambda: True, fail
+    torch.nn.functional.layer_norm = fail
+    fail()
+
+
 ACCIDENTS = {
     "kill": lambda _: os.kill(os.getpid(), signal.SIGKILL),
     "freeze": lambda _: os.kill(os.getpid(), signal.SIGSTOP),
     "wait": wait_while_it_exists,
+    "device": lambda _: break_the_device(),
     "memory": lambda _: torch.empty(2**46),
 }
 

@@ -8,11 +8,10 @@ from orchestrator.execution.cluster import private_environment
 
 # Unlike `ray.init`, such a cluster sends one usage report even when they are off.
 os.environ["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9/"
+os.environ["ORCHESTRATOR_LOGICAL_GPUS"] = "1"
 
 with private_environment() as private_home, private_home:
-    import ray
     from ray.cluster_utils import Cluster
-    from ray.core.generated import autoscaler_pb2
 
     head = {"num_cpus": 1, "include_dashboard": False}
     cluster = Cluster(initialize_head=True, head_node_args=head)
@@ -28,14 +27,6 @@ with private_environment() as private_home, private_home:
                 answer, nodes[node.node_id] = node.node_id, node
             elif verb == "kill":
                 cluster.remove_node(nodes.pop(argument), allow_graceful=False)
-            elif verb == "declare":  # as an autoscaler does
-                config = autoscaler_pb2.ClusterConfig(node_group_configs=argument)
-                cluster.head_node.get_gcs_client().internal_kv_put(
-                    ray._raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY.encode(),
-                    config.SerializeToString(),
-                    True,
-                    ray._raylet.GCS_AUTOSCALER_STATE_NAMESPACE.encode(),
-                )
             print(json.dumps(answer), flush=True)
     finally:
         cluster.shutdown()

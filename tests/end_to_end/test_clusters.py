@@ -126,15 +126,48 @@ def test_a_request_that_no_node_can_meet_unless_the_cluster_autoscales(cluster, 
     refused = command("run", "grid.yaml", cwd=unlucky.folder, **cluster.access)
     assert (refused.returncode, "which no node has" in refused.stderr) == (2, True)
 
-    cluster("declare", [{"name": "large", "resources": {"CPU": 4, "GPU": 1}, "max_count": 1}])
-    with started("run", "grid.yaml", cwd=unlucky.folder, **cluster.access) as process:
-        until(lambda: (unlucky.out / ".running.json").exists() or process.poll() is not None)
+    cluster("kill", cluster.second)  # no GPU is left, as in a cluster that is scaled to zero
+    grows = ("--set", "resources.autoscale=true")
+    with started("run", "grid.yaml", *grows, cwd=unlucky.folder, **cluster.access) as process:
+        assert any("Waiting for the autoscaler" in line for line in process.stderr)
         node = cluster("add", {"num_cpus": 4, "num_gpus": 1})
         _, said = process.communicate(timeout=400)
     cluster("kill", node)
-    cluster("declare", [])
+    cluster.second = cluster("add", WITH_A_GPU)
+    assert list(unlucky.store.glob("inputs/*"))
     assert process.returncode == 0, said
     assert [(worker["node"], worker["gpus"]) for worker in unlucky.workers] == [(node, "0")] * 2
+
+
+def test_a_worker_whose_gpu_has_failed_is_replaced(cluster, unlucky, undisturbed):
+    unlucky.grid()
+    unlucky.order("step-14", "device")
+    unlucky.order("attack", "device")
+    done = command("run", "grid.yaml", cwd=unlucky.folder, **cluster.access)
+    assert done.returncode == 0, done.stderr
+    assert unlucky.victim("step-14") != unlucky.victim("attack") != 0
+    unlucky.check(undisturbed)
+
+
+def test_the_doctor_tries_every_node(cluster, unlucky):
+    unlucky.grid()
+    tried = command("doctor", "grid.yaml", cwd=unlucky.folder, **cluster.access)
+    assert tried.returncode == 0, tried.stdout + tried.stderr
+    assert tried.stdout.count("training on the CPU: a toy model's loss") == 2
+    assert "every node sees it" in tried.stdout
+
+    closed = {"MLFLOW_TRACKING_URI": f"sqlite:///{unlucky.folder}/grid.yaml"}
+    tried = command(
+        "doctor",
+        "grid.yaml",
+        "--set",
+        "methods=[x]",
+        cwd=unlucky.folder,
+        **cluster.access,
+        **closed,
+    )
+    failed = [line.partition(":")[0] for line in tried.stdout.splitlines() if "FAILED" in line]
+    assert (tried.returncode, failed) == (1, ["FAILED The grid", "FAILED MLflow"])
 
 
 def test_a_killed_node(cluster, unlucky, undisturbed):

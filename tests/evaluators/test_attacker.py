@@ -2,6 +2,7 @@
 
 import math
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -179,3 +180,18 @@ def test_a_gpu_gives_the_cpus_outcomes(resources, attacker, victim, sentiment_mo
         found = Attacker(resources, "cuda").attack(on_gpu, attack, reviews[:20])
         expected = attacker.attack(victim, attack, reviews[:20])
         assert sum(a["outcome"] == b["outcome"] for a, b in zip(found, expected, strict=True)) >= 19
+
+
+def test_a_long_text_costs_only_the_texts_that_the_budget_allows(monkeypatch):
+    attacker, made = Attacker(), []
+    from textattack.shared import AttackedText
+
+    make = AttackedText.generate_new_attacked_text
+    monkeypatch.setattr(
+        AttackedText, "generate_new_attacked_text", lambda *given: made.append(1) or make(*given)
+    )
+    victim = SimpleNamespace(logits=lambda texts: [[1.0, 0.0]] * len(texts))
+    (record,) = attacker.attack(
+        victim, DeepWordBug(query_budget=10), [Example("a", "red sky " * 500, 0)]
+    )
+    assert (record["outcome"], record["queries"], len(made)) == ("out_of_budget", 10, 10)

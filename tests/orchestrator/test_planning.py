@@ -120,7 +120,7 @@ def test_a_checkpoints_labels_are_matched_by_name(tmp_path):
 
 def test_a_folder_pins_revisions_and_precision_until_refreshed(tmp_path):
     pins = Pins(tmp_path)
-    assert (pins.revision("a/b", None, lambda: "old"), pins.gpu_precision(lambda: "bf16")) == (
+    assert (pins.revision("a/b", None, lambda: "old"), pins.precision(lambda: "bf16")) == (
         "old",
         "bf16",
     )
@@ -129,7 +129,7 @@ def test_a_folder_pins_revisions_and_precision_until_refreshed(tmp_path):
         later = Pins(tmp_path, refresh)
         assert (
             later.revision("a/b", None, lambda: "new"),
-            later.gpu_precision(lambda: "fp32"),
+            later.precision(lambda: "fp32"),
         ) == expected
         assert later.study == pins.study
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from trainers.methods.context import StepContext
 from trainers.settings import CLASSIFICATION, Settings, TrainingSettings
 from trainers.tasks.base import Batch, Task
+from trainers.tasks.layouts import LAYOUTS, layout_of
 from trainers.tools import Entry, Tool
 
 Numbers = Mapping[str, float | Tensor]
@@ -132,6 +133,12 @@ def reason_against(method: Method, setup: Setup, workers: int = 1) -> str | None
         return f"it is for {' and '.join(method.tasks)}, and this is {setup.task}."
     if setup.task != CLASSIFICATION and setup.training.select == "accuracy":
         return "summaries have no accuracy. Set training.select to loss or last."
+    if (
+        training.packing is True
+        and setup.task == CLASSIFICATION
+        and not layout_of(setup.model_config)
+    ):
+        return f"training.packing is for the types {', '.join(LAYOUTS)}. Leave it out."
     return method.objection(setup)
 
 

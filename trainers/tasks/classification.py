@@ -14,6 +14,8 @@ from trainers.lora import made_trainable, save_adapters, store_frozen_in_bf16
 from trainers.settings import CLASSIFICATION, TrainingSettings
 from trainers.tasks.architectures import accepted, pads_left, word_embeddings_of
 from trainers.tasks.base import Batch, Encoded, Output, Task, examples_of
+from trainers.tasks.layouts import layout_of
+from trainers.tasks.packed import PackedPass
 from trainers.tasks.tokens import load_tokenizer, pad, tokenise, unreadable_tokens, vocabulary_of
 
 
@@ -56,6 +58,7 @@ class ClassificationTask(Task):
         self.max_length = max_length
         self._unreadable = unreadable_tokens(model.config, tokenizer)
         self._pads_left = pads_left(model.config.model_type)
+        self._packed: PackedPass | None = None
 
     @classmethod
     def load(
@@ -84,9 +87,14 @@ class ClassificationTask(Task):
             if not n.startswith(f"{model.base_model_prefix}.")
         }
         model, fresh = made_trainable(model, settings, fresh, head)
-        if bf16 := settings.uses_bf16(device):
+        if bf16 := settings.uses_bf16(device, config.to_dict()):
             store_frozen_in_bf16(model)
-        return cls(model.to(device).train(), tokenizer, settings.max_length, fresh, bf16)
+        task = cls(model.to(device).train(), tokenizer, settings.max_length, fresh, bf16)
+        if settings.packs(CLASSIFICATION, config.to_dict()) and (
+            layout := layout_of(config.to_dict())
+        ):
+            task._packed = PackedPass(model, layout)
+        return task
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
         texts = [example.text for example in examples]
@@ -110,9 +118,14 @@ class ClassificationTask(Task):
     def forward(
         self, batch: Batch, delta: Tensor | None = None, *, hidden_states: bool = False
     ) -> Output:
-        inputs = accepted(batch.inputs, self.model.config.model_type)
+        packed = self._packed if self._packed and self._packed.whole is self.model else None
+        packing = packed.packing(batch.inputs) if packed else None
         with self.running(delta):
-            result = self.model(**inputs, output_hidden_states=hidden_states)
+            if packed and packing:
+                result = packed(batch.inputs, packing, hidden_states)
+            else:
+                inputs = accepted(batch.inputs, self.model.config.model_type)
+                result = self.model(**inputs, output_hidden_states=hidden_states)
         logits = result.logits.to(self.dtype)
         losses = functional.cross_entropy(logits, batch.labels, reduction="none")
         if not hidden_states:

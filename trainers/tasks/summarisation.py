@@ -9,14 +9,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from trainers.encoding import column
 from trainers.errors import TrainingError
 from trainers.examples import Example
 from trainers.lora import made_trainable, save_adapters
 from trainers.segments import punctuation_cuts, segment_ids
 from trainers.settings import SUMMARISATION, TrainingSettings
 from trainers.tasks.base import IGNORED, Batch, Encoded, Output, Task, examples_of
+from trainers.tasks.groups import in_groups
 from trainers.tasks.prompts import Prompter
-from trainers.tasks.tokens import load_tokenizer, pad
+from trainers.tasks.tokens import load_tokenizer, pad, vocabulary_of
 
 COUNTED = ("truncated_documents", "empty_documents", "truncated_targets", "one_segment_targets")
 
@@ -55,6 +57,7 @@ class SummarisationTask(Task):
         super().__init__(model, tokenizer, fresh, bf16)
         self.prompter = Prompter(tokenizer, model.config, settings.max_length, settings.instruction)
         self._max_target_length = settings.max_target_length
+        self._packs = settings.packs(SUMMARISATION, model.config.to_dict())
 
     @classmethod
     def load(
@@ -68,15 +71,17 @@ class SummarisationTask(Task):
         trust_remote_code: bool = False,
     ) -> Self:
         """Load a folder or Hub id. Under bf16 with LoRA, the frozen weights are bfloat16 too."""
-        bf16 = settings.uses_bf16(device)
+        from transformers import AutoConfig
+
+        config = AutoConfig.from_pretrained(path, trust_remote_code=trust_remote_code)
+        bf16 = settings.uses_bf16(device, config.to_dict())
         model = load_generator(
             path, bf16 and settings.lora is not None, allow_pickle, trust_remote_code
         )
         torch.manual_seed(seed)
         model, fresh = made_trainable(model, settings, set())
-        return cls(
-            model.to(device).train(), load_tokenizer(path, trust_remote_code), settings, fresh, bf16
-        )
+        tokenizer = load_tokenizer(path, trust_remote_code, vocabulary_of(config))
+        return cls(model.to(device).train(), tokenizer, settings, fresh, bf16)
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
         return [self._encode(str(e.text), str(e.label), e.cuts) | {"example": e} for e in examples]
@@ -101,7 +106,7 @@ class SummarisationTask(Task):
         }
 
     def counts(self, rows: Sequence[Encoded]) -> dict[str, float]:
-        return {"examples": len(rows)} | {name: sum(row[name] for row in rows) for name in COUNTED}
+        return {"examples": len(rows)} | {name: sum(column(rows, name)) for name in COUNTED}
 
     def collate(self, rows: Sequence[Encoded]) -> Batch:
         def padded(name: str, filler: int) -> Tensor:
@@ -133,6 +138,12 @@ class SummarisationTask(Task):
         """An example's loss is the mean over its target tokens."""
         if hidden_states:
             raise TrainingError("A summariser shows no hidden_states; use Output.target_states.")
+        # A GPU loses more by further, smaller passes than by padding.
+        if self._packs and self.device.type == "cpu":
+            return in_groups(batch, delta, self._forward)
+        return self._forward(batch, delta)
+
+    def _forward(self, batch: Batch, delta: Tensor | None) -> Output:
         fed: list[Tensor] = []
 
         def at_targets_only(_: Any, arguments: tuple[Tensor]) -> Tensor:

@@ -52,13 +52,22 @@ def check_method(method: Method, device: str = "cuda") -> float:
     distance = ((on_device - on_cpu).norm() / on_cpu.norm()).item()
     if not distance <= TOLERANCE:
         raise DeviceFault(f"its gradient differs from the CPU's by {distance:.1e} of its norm")
-    frugal = {"gradient_accumulation": 2, "gradient_checkpointing": True, "lora": {}}
+    frugal: dict[str, Any] = {
+        "gradient_accumulation": 2,
+        "gradient_checkpointing": True,
+        "lora": {},
+    }
     precision = "bf16" if gpu_has_bf16() else "fp32"
     stepper = toy_stepper(
         method, "llama", task=method.tasks[-1], device=device, precision=precision, **frugal
     )
     stepper.step(stepper.rows[:BATCH])  # it raises unless all is finite
     return distance
+
+
+def describe_method(method: Method) -> str:
+    distance, syncs = check_method(method), syncs_per_step(method)
+    return f"gradient within {distance:.0e} of the CPU's, {syncs} syncs a step"
 
 
 def check_dropout_and_resuming(device: str = "cuda") -> None:

@@ -93,6 +93,7 @@ class ExampleAttack:
         return probe
 
     def _recipe(self) -> Ending:
+        self._rank_within_budget()
         result = self._assembled.attack(self._original, int(self._example.label))
         first, last = result.original_result, result.perturbed_result
         queries, missed = self._goal.num_queries, None
@@ -112,6 +113,15 @@ class ExampleAttack:
                 ranking_only = not tried or self._ranking == "weighted-saliency"
                 missed = Missed.RANKING if ranking_only else None
         return Ending(outcome, last.attacked_text, first.output, last.output, queries, missed)
+
+    def _rank_within_budget(self) -> None:
+        """TextAttack makes a text for every word before it looks at the budget, which takes time
+        quadratic in the length. Words beyond the budget would be dropped anyway."""
+        search = self._assembled.search_method
+        is_stock = type(search) is GreedyWordSwapWIR and search.truncate_words_to is None
+        if is_stock and self._ranking_spends_budget():
+            indices = list(search.get_indices_to_order(self._original)[1])[: self._budget]
+            search.get_indices_to_order = lambda _: (len(indices), indices)
 
     @property
     def _ranking(self) -> str | None:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from evaluators.attacks.downloads import textattack_cache
+from evaluators.attacks.parts.no_flair import flair_or_stand_in
 from evaluators.attacks.word_lists import NLTK_DATA, english_stopwords
 
 
@@ -47,7 +48,7 @@ def import_textattack() -> None:
         nltk.data.path.append(str(NLTK_DATA))
         corpora: Any = importlib.import_module("nltk.corpus")
         corpora.stopwords = nltk.corpus.stopwords = PackagedStopwords(corpora.stopwords)
-        with _contained(nltk):
+        with _contained(nltk), flair_or_stand_in():
             importlib.import_module("textattack")
         if not was_marked:  # or TextAttack, used on its own later, would skip its downloads
             marker.unlink(missing_ok=True)

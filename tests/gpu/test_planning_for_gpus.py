@@ -1,0 +1,72 @@
+import json
+
+import pytest
+
+import orchestrator
+from orchestrator import InputError, api
+from orchestrator.diagnosis import try_node
+from orchestrator.execution import in_process
+from orchestrator.execution.capacity import Capacity, ResourceRequest
+from orchestrator.execution.devices import Devices
+from orchestrator.grid.schema import ResourceSettings
+from tests.gpu.pretend import pretend_gpu
+from tests.helpers import toy_grid
+from tests.orchestrator.computing import compute, values
+from trainers.testing import devices
+
+GIB = 2**30
+
+
+def test_a_fraction_must_fit_on_one_card():
+    assert Capacity([ResourceRequest(8, 2)]).slots(ResourceRequest(1, 0.6), 9) == 2
+    assert Capacity([ResourceRequest(8, 2)]).slots(ResourceRequest(1, 0.5), 9) == 4
+
+
+@pytest.mark.parametrize(
+    ("cores", "memory", "share"),
+    [(16, 5 * GIB, 1 / 8), (16, 30 * GIB, 1 / 2), (4, 5 * GIB, 1 / 4), (16, None, 1)],
+)
+def test_actors_share_a_gpu_as_memory_and_cores_allow(cores, memory, share):
+    capacity = Capacity([ResourceRequest(cores, 1)], 80 * GIB)
+    assert capacity.requests(ResourceSettings(), memory)[1].gpus == share
+
+
+def test_a_study_runs_on_the_gpu_in_bf16(tmp_path):
+    grid = toy_grid(tmp_path, evaluation={"examples": 4, "attacks": ["deepwordbug"]})
+    with pretend_gpu():
+        results = compute(grid, tmp_path / "out")
+    assert (results.ok, values(results, "clean")["finetune"] > 0.6) == (True, True)
+    assert "pretend GPU" in results.cells[0].trained.provenance["device"]
+    assert json.loads((tmp_path / "out/pins.json").read_text())["precision"] == "bf16"
+
+
+def test_bf16_is_refused_on_a_card_without_it(tmp_path):
+    grid = toy_grid(tmp_path, training={"precision": "bf16"})
+    with pretend_gpu(has_bf16=False), pytest.raises(InputError, match="without bf16"):
+        compute(grid, tmp_path / "out")
+
+
+def test_two_gpus_for_one_worker_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(Devices, "here", lambda: Devices(2, 80 * GIB, True))
+    with pytest.raises(InputError, match=r"set resources\.workers to 2"):
+        compute(toy_grid(tmp_path, resources={"gpus": 2}), tmp_path / "out")
+
+
+def test_a_gpu_that_torch_cannot_use_is_named_before_training(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(in_process, "has_any_gpu", lambda: True)
+    monkeypatch.setattr(Devices, "here", lambda: Devices(problem="the driver is too old"))
+    monkeypatch.setattr(api, "write_outputs", api.Results)
+    monkeypatch.setattr(api, "publish", lambda *_: None)
+    assert orchestrator.run(toy_grid(tmp_path), tmp_path / "out", ray=False).ok
+    said = capsys.readouterr().err
+    assert said.index("the driver is too old. The CPUs do the work") < said.index(": training")
+
+
+def test_the_doctor_compares_a_gpu_with_the_cpu_and_names_one_that_is_of_no_use(monkeypatch):
+    monkeypatch.setattr(devices, "TRIED", devices.TRIED[:1])
+    with pretend_gpu():
+        found = {finding.subject: finding for finding in try_node([], has_gpu=True)}
+    assert all(finding.ok for finding in found.values())
+    assert ("80 GiB" in found["GPU"].detail, "syncs" in found["finetune"].detail) == (True, True)
+    monkeypatch.setattr(Devices, "here", lambda: Devices(problem="the driver is too old"))
+    assert [f.subject for f in try_node([], has_gpu=True) if not f.ok] == ["GPU"]
