@@ -49,5 +49,11 @@ def timed(work: Callable[[], Result]) -> tuple[Result, float]:
     return result, time.perf_counter() - started
 
 
+def cpu_seconds(work: Callable[[], object]) -> float:
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
 def show(caption: str, header: list[str], rows: list[list[str]]) -> None:
     print_table(Table(caption, header, rows), Console())

@@ -20,6 +20,7 @@ class Cost(NamedTuple):
     cpu_seconds: float
     """Of the process itself, without its children."""
     peak_bytes: int
+    """Without the pages of mapped files, which the system takes back when it needs them."""
 
 
 def write_grid(folder: Path, grid: dict[str, Any]) -> str:
@@ -43,7 +44,8 @@ def cost_of(*command: str) -> Cost:
     with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             try:
-                cpu, peak = sum(process.cpu_times()[:2]), max(peak, process.memory_info().rss)
+                memory = process.memory_info()
+                cpu, peak = sum(process.cpu_times()[:2]), max(peak, memory.rss - memory.shared)
             except psutil.Error:
                 break
             time.sleep(0.1)
@@ -55,4 +57,4 @@ def cost_of(*command: str) -> Cost:
 def numbers(out: Path) -> list[list[str]]:
     """All of results.csv but the times."""
     with (out / "results.csv").open() as file:
-        return [row for row in csv.reader(file) if row[-2] != "seconds"]
+        return [row for row in csv.reader(file) if not row[-2].startswith("seconds")]

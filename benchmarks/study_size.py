@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import json
 import random
 import tempfile
 from pathlib import Path
@@ -13,11 +14,13 @@ from orchestrator.evaluations.attacks import AttackEvaluation
 from orchestrator.planning.record import save_record
 from orchestrator.planning.study import Study
 from orchestrator.store.store import TrainedCell
+from trainers.testing.toys import FILLERS, toy_model
 
 HEADER = ["size", "seconds", "driver CPU s", "driver MiB"]
 METHODS = ["finetune", "pgd", "freelb", "freelb++", "tavat", "infobert", "flooding_x", "dsrm"]
 METHODS += ["label_smoothing", "r3f"]
 SHARD = 16
+ARTICLES = 287_000
 
 
 def row(size: int, cost: Cost) -> list[str]:
@@ -66,6 +69,32 @@ def reading(folder: Path) -> None:
         grid = toy_grid(folder, 30, methods=["finetune"], datasets=[str(folder / "rows.csv")])
         rows.append(row(count, cost_of(COMMAND, "plan", write_grid(folder, grid))))
     show("Planning on a CSV of so many rows", HEADER, rows)
+
+
+def articles(folder: Path) -> None:
+    draw = random.Random(0)
+    sentences = [" ".join(draw.choices(FILLERS, k=100)) + "." for _ in range(1000)]
+    with (folder / "articles.jsonl").open("w") as file:
+        for number in range(ARTICLES):
+            text = f"{number} {' '.join(draw.choices(sentences, k=10))}"
+            print(json.dumps({"text": text, "summary": draw.choice(sentences)[:200]}), file=file)
+    grid = {
+        "models": [str(toy_model("t5", "summarisation"))],
+        "datasets": [{"path": str(folder / "articles.jsonl"), "test_share": 0.04}],
+        "methods": ["finetune"],
+        "training": {"epochs": 1, "max_examples": 32, "max_length": 32, "max_target_length": 8},
+        "evaluation": {"examples": 4, "decoding": {"max_new_tokens": 4}},
+    }
+    run = "run", write_grid(folder, grid), "--out", str(folder / "out"), "--no-ray"
+    commands = {
+        "the first run": run,
+        "training one more seed": (*run, "--set", "seeds=[0, 1]"),
+        "nothing to do": (*run, "--set", "seeds=[0, 1]"),
+        "status": ("status", str(folder / "out")),
+    }
+    costs = {name: cost_of(COMMAND, *command) for name, command in commands.items()}
+    rows = [[name, *row(0, cost)[1:]] for name, cost in costs.items()]
+    show(f"{ARTICLES:,} articles of 4 KB, in one process", ["", *HEADER[1:]], rows)
 
 
 def report(folder: Path) -> None:
@@ -130,7 +159,7 @@ def fill_at_random(study: Study, empty: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (driver, planning, reading, report)}
+    parts = {part.__name__: part for part in (driver, planning, reading, articles, report)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     with tempfile.TemporaryDirectory() as folder:

@@ -1,13 +1,11 @@
 """The steps of the methods that edit text, against a plain step, in CPU seconds."""
 
 import argparse
-import time
-from collections.abc import Callable
 from functools import partial
 from statistics import median
 from typing import Any
 
-from benchmarks.common import TINY_BERT, preset_sample, set_up, show
+from benchmarks.common import TINY_BERT, cpu_seconds, preset_sample, set_up, show
 from evaluators import ATTACKS, PERTURBATIONS, Attacker, Perturber, Resources, synonym_lookup
 from trainers import ClassificationTask, Example, Method, Tool, TrainingSettings, methods
 from trainers.stepper import Stepper
@@ -21,12 +19,6 @@ METHODS: list[tuple[str, Method, float]] = [
     ("ascc", methods.ASCC(), 5.7),
     ("adversarial_training, without its attack", methods.AdversarialTraining(clean_epochs=0), 1.2),
 ]
-
-
-def cpu_seconds(work: Callable[[], Any]) -> float:
-    started = time.process_time()
-    work()
-    return time.process_time() - started
 
 
 def load(tool: Tool, resources: Resources) -> Any:

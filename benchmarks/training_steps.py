@@ -31,9 +31,9 @@ METHODS: list[tuple[str, Method, float]] = [
 
 
 class Bench:
-    def __init__(self, model: str, batch_size: int, steps: int) -> None:
+    def __init__(self, model: str, batch_size: int, steps: int, packing: bool = False) -> None:
         self.model = model
-        self.settings = TrainingSettings(batch_size=batch_size, precision="fp32")
+        self.settings = TrainingSettings(batch_size=batch_size, precision="fp32", packing=packing)
         self.examples = [Example(e.text, e.label) for e in preset_sample("sst2", "train", 2000)]
         self.plain = self.stepper(methods.FineTune())
         self.batches = list(self.plain.epoch(1))[: steps + 1]

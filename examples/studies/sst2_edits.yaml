@@ -1,5 +1,5 @@
 # Training on edited text against fine-tuning, on a two-layer BERT; see docs/methods.md.
-# Both defences train on the synonyms that TextFooler attacks with: `evaluation.synonyms`.
+# The defence trains on the synonyms that TextFooler attacks with: `evaluation.synonyms`.
 name: sst2-edits
 models: [{path: google/bert_uncased_L-2_H-128_A-2, as: bert-tiny}]
 datasets: [sst2]
