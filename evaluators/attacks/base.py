@@ -36,13 +36,17 @@ QueriesPerWord = Annotated[
 KeepPolarity = Annotated[
     bool, Field(description="Forbid antonyms, and adding or removing a negation."), CommonSetting
 ]
+Screening = Annotated[
+    bool, Field(description="Let `worst_case` and the audit screen in bfloat16."), CommonSetting
+]
 LATER_SETTINGS: dict[str, object] = {
     "max_edits": None,
     "search": "own",
     "queries_per_word": None,
     "keep_polarity": False,
+    "screening": True,
 }
-"""Settings newer than some plug-ins, each with the value at which it does nothing."""
+"""Settings newer than some plug-ins, each with the value at which old attacks are unchanged."""
 
 
 def _is_common(cls: type[Named], name: str) -> bool:
@@ -85,6 +89,7 @@ class Attack(Named):
     search: SearchName = "own"
     queries_per_word: QueriesPerWord = None
     keep_polarity: KeepPolarity = False
+    screening: Screening = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -154,7 +159,7 @@ class EditAttack(Attack):
 
 
 def setting(attack: Attack, name: str) -> Any:
-    """One of `LATER_SETTINGS`. It is off for a plug-in that uses the name for something else."""
+    """One of `LATER_SETTINGS`. It has that value if a plug-in uses the name for something else."""
     return getattr(attack, name) if _is_common(type(attack), name) else LATER_SETTINGS[name]
 
 

@@ -28,6 +28,8 @@ class Probe:
         """Which texts of a pair may change."""
         self.allowed: Callable[[Sequence[Text]], list[bool]] = lambda texts: [True] * len(texts)
         """Whether each text is within the limits on words changed, similarity and polarity."""
+        self.screening = victim
+        """What scores new texts first. A wrong answer of its is confirmed by the victim."""
         self._rows: dict[Hashable, np.ndarray] = {}
 
     def margins(self, texts: Sequence[Text]) -> np.ndarray:
@@ -69,5 +71,8 @@ class Probe:
                 raise BudgetSpent
         if new:
             self.queries += len(new)
-            self._rows.update(zip(new, self.victim.logits_of(new).numpy(), strict=True))
+            self._rows.update(zip(new, self.screening.logits_of(new).numpy(), strict=True))
+        wrong = [item for item in new if self._rows[item].argmax() != self.label]
+        if wrong and self.screening is not self.victim:
+            self._rows.update(zip(wrong, self.victim.logits_of(wrong).numpy(), strict=True))
         return [self._rows.get(item) for item in inputs]

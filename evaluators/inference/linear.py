@@ -19,15 +19,15 @@ def pad_rows(rows: Tensor) -> Tensor:
 
 
 @cache
-def onednn_works() -> bool:
+def onednn_works(dtype: torch.dtype = torch.float32) -> bool:
     """Whether torch's private oneDNN operators still exist, and compute what they did."""
-    rows = torch.linspace(-1, 1, ROW_MULTIPLE * 8, dtype=torch.float32).reshape(-1, 8)
+    rows = torch.linspace(-1, 1, ROW_MULTIPLE * 8, dtype=dtype).reshape(-1, 8)
     weight, bias = rows[:4].clone(), rows[0, :4].clone()
     try:
         reordered = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
         result = torch.ops.mkldnn._linear_pointwise(rows, reordered, bias, "gelu", [], "none")
         expected = functional.gelu(functional.linear(rows, weight, bias))
-        return torch.allclose(result, expected, atol=1e-5)
+        return torch.allclose(result, expected, atol=100 * torch.finfo(dtype).eps)
     except (AttributeError, RuntimeError, TypeError):
         return False
 
@@ -35,22 +35,24 @@ def onednn_works() -> bool:
 class FrozenLinear:
     """One or more layers side by side. On x86 the weights are laid out for oneDNN once."""
 
-    def __init__(self, *layers: nn.Linear) -> None:
-        self._weight = torch.cat([layer.weight.detach() for layer in layers])
-        self._bias = torch.cat([layer.bias.detach() for layer in layers])
-        self._onednn = HAS_ONEDNN and self._weight.device.type == "cpu" and onednn_works()
+    def __init__(self, *layers: nn.Linear, dtype: torch.dtype = torch.float32) -> None:
+        self._dtype = dtype
+        self._weight = torch.cat([layer.weight.detach() for layer in layers]).to(dtype)
+        self._bias = torch.cat([layer.bias.detach() for layer in layers]).to(dtype)
+        self._onednn = HAS_ONEDNN and self._weight.device.type == "cpu" and onednn_works(dtype)
         if self._onednn:
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 256)
 
     def __call__(self, rows: Tensor) -> Tensor:
+        """In float32, whatever the product was taken in."""
         if self._onednn:
-            return self._fused(rows, "none", "")
-        return functional.linear(rows, self._weight, self._bias)
+            return self._fused(rows, "none", "").float()
+        return functional.linear(rows.to(self._dtype), self._weight, self._bias).float()
 
     def then_gelu(self, rows: Tensor) -> Tensor:
         return self._fused(rows, "gelu", "none") if self._onednn else functional.gelu(self(rows))
 
     def _fused(self, rows: Tensor, activation: str, approximation: str) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(
-            rows, self._weight, self._bias, activation, [], approximation
+            rows.to(self._dtype), self._weight, self._bias, activation, [], approximation
         )

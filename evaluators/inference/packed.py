@@ -9,6 +9,7 @@ order, which moves the last bits.
 import copy
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -72,13 +73,14 @@ class Spread(NamedTuple):
 
 
 class Layer:
-    def __init__(self, module: Any, layout: Layout, heads: int) -> None:
+    def __init__(self, module: Any, layout: Layout, heads: int, dtype: torch.dtype) -> None:
         query, key, value, mix, mix_norm, widen, narrow, out_norm = (
             module.get_submodule(path) for path in layout.layer_parts
         )
         self.heads = heads
-        self.query, self.key_value = FrozenLinear(query), FrozenLinear(key, value)
-        self.mix, self.widen, self.narrow = map(FrozenLinear, (mix, widen, narrow))
+        frozen = partial(FrozenLinear, dtype=dtype)
+        self.query, self.key_value = frozen(query), frozen(key, value)
+        self.mix, self.widen, self.narrow = map(frozen, (mix, widen, narrow))
         self.mix_norm, self.out_norm = mix_norm, out_norm
 
     def __call__(self, states: Tensor, runs: Sequence[Run], first_only: bool) -> Tensor:
@@ -114,14 +116,15 @@ class Layer:
 
 
 class PackedEncoder:
-    def __init__(self, model: Any, layout: Layout) -> None:
+    def __init__(self, model: Any, layout: Layout, dtype: torch.dtype = torch.float32) -> None:
+        """`dtype` is that of the linear layers' products. All else stays in float32."""
         body = model.base_model
         self.device: torch.device = model.device
         # A copy that shares the weights, so that its dropout is off and the caller's is untouched.
         weights = {id(weight): weight for weight in body.embeddings.parameters()}
         self._embeddings = copy.deepcopy(body.embeddings, weights).eval()
         heads = model.config.num_attention_heads
-        self._layers = [Layer(m, layout, heads) for m in body.get_submodule(layout.layers)]
+        self._layers = [Layer(m, layout, heads, dtype) for m in body.get_submodule(layout.layers)]
 
     def first_states(self, texts: Sequence[Tokens]) -> Tensor:
         """The last layer's state at each text's first token."""
@@ -186,6 +189,27 @@ class PackedEncoder:
         if any(text.types for text in group):
             inputs["token_type_ids"] = matrix(text.types for text in group)
         return self._embeddings(**inputs).flatten(0, 1)
+
+
+class PackedClassifier:
+    def __init__(self, model: Any, layout: Layout, dtype: torch.dtype = torch.float32) -> None:
+        self._encoder = PackedEncoder(model, layout, dtype)
+        self._activation = layout.classifier_activation
+        self._dense, self._out = (
+            FrozenLinear(model.get_submodule(path)) for path in layout.classifier_parts
+        )
+
+    def __call__(self, texts: Sequence[Tokens]) -> np.ndarray:
+        return self.logits(self.features(texts))[: len(texts)]
+
+    @torch.no_grad()
+    def features(self, texts: Sequence[Tokens]) -> Tensor:
+        """What the last layer gets: a row for each text, and then padding."""
+        return self._activation(self._dense(pad_rows(self._encoder.first_states(texts))))
+
+    @torch.no_grad()
+    def logits(self, features: Tensor) -> np.ndarray:
+        return self._out(features).cpu().numpy()
 
 
 def _runs(shapes: Sequence[tuple[int, int]]) -> list[Run]:

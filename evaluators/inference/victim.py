@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Sequence
+from functools import cache, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,9 +11,9 @@ from torch import Tensor
 
 from evaluators.inference.declarations import Declarations, Scores, finite, has_plain_logits
 from evaluators.inference.draws import Draws, FixedDraws, RandomModel, seed_from, seeded
-from evaluators.inference.layouts import Layout, layout_of
-from evaluators.inference.linear import FrozenLinear, pad_rows
-from evaluators.inference.packed import PackedEncoder, Tokens
+from evaluators.inference.layouts import layout_of
+from evaluators.inference.packed import PackedClassifier, Tokens
+from evaluators.inference.screening import ScreeningClassifier, screening_pays
 from evaluators.inference.shared_model import SharedModel
 from evaluators.inference.word_tokens import tokens_of_words
 from evaluators.protocols import Classifier, Example, Gives, Text, TransformerClassifier, Wrapper
@@ -23,20 +24,6 @@ PROBES: tuple[list[Text], ...] = (
     [("is this a pair?", "It is.")],
 )
 PROBE_COPIES = 4
-
-
-class PackedClassifier:
-    def __init__(self, model: Any, layout: Layout) -> None:
-        self._encoder = PackedEncoder(model, layout)
-        self._activation = layout.classifier_activation
-        self._dense, self._out = (
-            FrozenLinear(model.get_submodule(path)) for path in layout.classifier_parts
-        )
-
-    @torch.no_grad()
-    def __call__(self, texts: Sequence[Tokens]) -> np.ndarray:
-        states = pad_rows(self._encoder.first_states(texts))
-        return self._out(self._activation(self._dense(states)))[: len(texts)].cpu().numpy()
 
 
 class Victim:
@@ -74,6 +61,8 @@ class Victim:
         )
         if self._random:
             self.model = self._random.model
+        # Made on first use, since it holds another copy of the weights.
+        self._screening = cache(partial(_verified_screening, classifier, packed))
 
     @classmethod
     def of(cls, classifier: "Classifier | Victim") -> "Victim":
@@ -111,6 +100,14 @@ class Victim:
         """The same model and cache, with its logits divided."""
         other = copy.copy(self)
         other._temperature = temperature
+        return other
+
+    def screened(self) -> "Victim":
+        """The same predictions with rougher scores, where that is quicker. Otherwise itself."""
+        if (screening := self._screening()) is None:
+            return self
+        other = copy.copy(self)
+        other.model = screening
         return other
 
     def for_example(self, example: Example) -> "Victim":
@@ -216,6 +213,20 @@ def _verified_packed(classifier: Classifier) -> PackedClassifier | None:
         if not np.allclose(packed(_tokens(classifier, texts)), expected, rtol=1e-4, atol=1e-5):
             return None
     return packed
+
+
+def _verified_screening(
+    classifier: Any, packed: PackedClassifier | None
+) -> SharedModel[Tokens, np.ndarray] | None:
+    """None also for a model that rounding moves too much, going by a few texts."""
+    if packed is None or not screening_pays(classifier.model):
+        return None
+    if not (layout := layout_of(classifier.model)):
+        return None
+    screening = ScreeningClassifier(classifier.model, layout, packed)
+    if not all((screening.errors(_tokens(classifier, texts)) < 0.1).all() for texts in PROBES):
+        return None
+    return SharedModel(screening, shareable=True, cache_size=CACHED_LOGITS)
 
 
 def _declarations_behind(defence: Wrapper, wrapped: Classifier, inner: Scores) -> Declarations:

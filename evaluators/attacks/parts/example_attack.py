@@ -186,6 +186,8 @@ class ExampleAttack:
             return self._ending(probe, None, False, False)
         threat.list_candidates(victim.words_read(threat.text, self._original.words))
         estimates = None
+        if exhaust and setting(self._attack, "screening"):
+            probe.screening = victim.screened()
         if not exhaust and probe.queries < probe.budget:
             probe.queries += 1  # the backward pass
             estimates = first_order_effects(threat, victim, probe.label)

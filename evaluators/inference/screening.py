@@ -1,0 +1,54 @@
+"""Scoring many candidates in bfloat16, and again in float32 where the decision is close."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from evaluators.inference.layouts import Layout
+from evaluators.inference.linear import HAS_ONEDNN
+from evaluators.inference.packed import PackedClassifier, Tokens
+
+ALLOWANCE = 0.1
+"""How far rounding is taken to move a margin at most, as a share of the largest that the head could
+make of that text's features. A share, so that scaled logits need no other allowance."""
+NARROWEST = 256
+"""In narrower models too little of the time goes into matrix products."""
+
+
+def screening_pays(model: Any) -> bool:
+    """Whether this is a wide model on a CPU that multiplies in bfloat16 itself."""
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    is_native = HAS_ONEDNN and model.device.type == "cpu" and capabilities.get("avx512_bf16")
+    return bool(is_native) and model.config.hidden_size >= NARROWEST
+
+
+class ScreeningClassifier:
+    """Gives the predictions of `exact`, with scores that are rough far from a decision."""
+
+    def __init__(
+        self, model: Any, layout: Layout, exact: Callable[[Sequence[Tokens]], np.ndarray]
+    ) -> None:
+        self._rough, self._exact = PackedClassifier(model, layout, torch.bfloat16), exact
+        weight = model.get_submodule(layout.classifier_parts[1]).weight.detach()
+        self._widest = float(torch.cdist(weight, weight).max())
+
+    def __call__(self, texts: Sequence[Tokens]) -> np.ndarray:
+        logits, allowances = self.rough(texts)
+        second, first = np.sort(logits)[:, -2:].T
+        # Written so that a NaN counts as close.
+        if len(close := np.flatnonzero(~(first - second > allowances))):
+            logits[close] = self._exact([texts[index] for index in close])
+        return logits
+
+    def rough(self, texts: Sequence[Tokens]) -> tuple[np.ndarray, np.ndarray]:
+        """Each text's logits in bfloat16, and how far a difference between two may be off."""
+        features = self._rough.features(texts)
+        lengths = features[: len(texts)].norm(dim=1).cpu().numpy()
+        return self._rough.logits(features)[: len(texts)], ALLOWANCE * self._widest * lengths
+
+    def errors(self, texts: Sequence[Tokens]) -> np.ndarray:
+        """For each text, the share of its allowance that rounding used."""
+        logits, allowances = self.rough(texts)
+        return np.ptp(logits - self._exact(texts), axis=1) / allowances
