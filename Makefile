@@ -5,7 +5,7 @@ SHARED := --numprocesses 2 --dist loadscope --no-loadscope-reorder --durations 1
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest $(SHARED)
 QUICK := --ignore tests/end_to_end -m 'not slow'
 
-.PHONY: install quickstart test test-quick test-transformers5 gpu-check lint schema
+.PHONY: install quickstart test test-quick test-transformers5 gpu-check lint docs schema
 
 install: .venv/installed
 
@@ -35,6 +35,10 @@ test-transformers5: install
 # Needs only torch, transformers, peft and pydantic, so it does not install.
 gpu-check:
 	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check
+
+# Fails on a broken link, or a page that mkdocs.yml does not list.
+docs: install
+	$(BIN)/mkdocs build --quiet
 
 schema: install
 	$(BIN)/orchestrator schema > orchestrator/grid/grid.schema.json

@@ -11,6 +11,15 @@ SUMMARIES_VERSION = 1
 
 
 def classify(classifier: Classifier | Victim, examples: Sequence[Example]) -> list[Record]:
+    """One record for each example, with its `id`, `label`, `prediction` and `logits`.
+
+    Examples:
+        >>> class Keyword:
+        ...     def logits(self, texts):
+        ...         return [[0.5, text.count("fine")] for text in texts]
+        >>> classify(Keyword(), [Example("a", "a fine film", 1)])
+        [{'id': 'a', 'label': 1, 'prediction': 1, 'logits': [0.5, 1.0]}]
+    """
     victim = Victim.of(classifier)
     logits = victim.logits([example.text for example in examples])
     return [
@@ -25,6 +34,7 @@ def classify(classifier: Classifier | Victim, examples: Sequence[Example]) -> li
 
 
 def summarise(summariser: Summariser, documents: Sequence[Document]) -> list[Record]:
+    """One record for each document, with its `summary`, and ROUGE against its `target`."""
     summaries = summariser.summarise([document.text for document in documents])
     return [
         {

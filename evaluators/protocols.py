@@ -8,6 +8,7 @@ from torch import Tensor
 
 Text = str | tuple[str, str]
 Record = dict[str, Any]
+"""What was found for one example, as a dictionary that JSON can hold."""
 Gives = Literal["gradients", "scores", "labels"]
 ACCESS: tuple[Gives, ...] = ("labels", "scores", "gradients")
 """What a victim can give an attack. Each includes those before it."""
@@ -21,6 +22,8 @@ def satisfies(gives: Gives, needs: Gives) -> bool:
 
 
 class Example(NamedTuple):
+    """A text, or a pair of texts, to classify, with the index of its true class."""
+
     id: str
     """Seeds whatever is random about this example."""
     text: Text
@@ -28,13 +31,18 @@ class Example(NamedTuple):
 
 
 class Document(NamedTuple):
+    """A text to summarise, with its reference summary."""
+
     id: str
     text: str
     target: str
 
 
 class Summariser(Protocol):
-    def summarise(self, texts: Sequence[str]) -> list[str]: ...
+    """Anything with these two methods can be scored as a summariser."""
+
+    def summarise(self, texts: Sequence[str]) -> list[str]:
+        """One summary for each text."""
 
     def is_truncated(self, text: str) -> bool:
         """Whether the model reads only a part of it."""

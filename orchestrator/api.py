@@ -109,6 +109,14 @@ def attack(
     scikit-learn classifier, or a function from a list of texts to scores or labels. `labels` names
     the class of each output. `data` is a preset or path, a DataFrame, or (text, label) pairs.
     `table.attrs` has the `verdict`, the `flags` and the `broken` examples. No file is left behind.
+
+    Examples:
+        >>> def keyword(texts):
+        ...     return [[0.5, text.count("splendid")] for text in texts]
+        >>> rows = [("a splendid film", "good"), ("a dull film", "bad")]
+        >>> table = attack(keyword, rows, labels=["bad", "good"], quiet=True)
+        >>> table.loc[["clean", "audited"], "accuracy"].tolist()
+        [1.0, 0.5]
     """
     if labels is None and hasattr(model, "classes_"):
         labels = [str(label) for label in model.classes_]

@@ -38,10 +38,11 @@ DEFAULT_SPACES: dict[str, dict[str, Range]] = {
     "cert_ed": {"rate": Range(low=0.5, high=0.95)},
     "label_smoothing": {"smoothing": _log(0.01, 0.5)},
 }
+"""For each method of the two papers, the ranges that a search tunes by default."""
 
 
 def default_space(method: str, fixed: Mapping[str, Any]) -> dict[str, Range]:
-    """Without the settings that the method's entry has fixed."""
+    """A built-in method's ranges, without the settings that its entry has fixed."""
     space = DEFAULT_SPACES.get(method, {})
     if method == "dsrm" and fixed.get("rule") == "algorithm1":
         space = {"eta": _log(1, 1e5)}

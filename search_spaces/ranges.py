@@ -97,6 +97,7 @@ def split_ranges(
 
 
 def with_value(settings: Mapping[str, Any], path: Path, value: Any) -> dict[str, Any]:
+    """A copy of the settings, with `value` at the end of this path of names."""
     name, *rest = path
     inner = with_value(settings.get(name) or {}, tuple(rest), value) if rest else value
     return {**settings, name: inner}

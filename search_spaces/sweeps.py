@@ -12,6 +12,8 @@ MAX_POINTS = 100_000
 
 
 class SweepError(ValueError):
+    """A list of values cannot be swept. `path` leads to the setting."""
+
     def __init__(self, path: tuple[str, ...], message: str) -> None:
         super().__init__(message)
         self.path = path

@@ -15,17 +15,23 @@ DIGITS = 3  # so that a winner can be copied from a table into a grid, and find 
 
 
 class Result(NamedTuple):
+    """A trial's score on the objective."""
+
     value: float
     shortfall: float = 0.0
     """Above 0, the trial may not win."""
 
 
 class NoResult(Enum):
+    """Why a trial has no score."""
+
     PENDING = "pending"
     FAILED = "failed"
 
 
 class Trial(NamedTuple):
+    """One point of a search: its number, its settings and its result."""
+
     number: int
     values: dict[str, Any]
     result: Result | NoResult
@@ -65,8 +71,18 @@ def tune(
     sampler: str = "tpe",
     seed: int = 0,
 ) -> Tuning:
-    """Stops at the first batch with a pending trial. The same results give the same suggestions,
-    and a larger `trials` only adds to them."""
+    """Run a search over `space`, as far as `result_of(number, values)` has results.
+
+    It stops at the first batch with a pending trial. The same results give the same suggestions,
+    and a larger `trials` only adds to them.
+
+    Examples:
+        >>> space = {"steps": Range(choices=[1, 2, 3])}
+        >>> def result_of(number, values):
+        ...     return Result(-abs(values["steps"] - 2))
+        >>> tune(space, result_of, trials=8, direction="maximize").best.values
+        {'steps': 2}
+    """
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)

@@ -11,6 +11,8 @@ Text = str | tuple[str, str]
 
 
 class Example(NamedTuple):
+    """A text, or a pair of texts, to train on, with its class or its summary."""
+
     text: Text
     label: int | str
     """The class's index, or the target text."""

@@ -36,6 +36,8 @@ INITIAL_FILE = "initial.safetensors"
 
 @dataclass(frozen=True)
 class TrainingResult:
+    """What `train` returns: where the weights are, and what was measured on the way."""
+
     checkpoints: list[Path]
     """The kept epochs' folders, best first."""
     seconds: float
@@ -84,6 +86,17 @@ def train(
     team, only the leader writes, but each worker reads the snapshot in its own `folder`.
     `tools` has what `method.tools()` asks for, loaded. Examples that are a `trainers.lazy.Lazy` are
     tokenised to a file, which is kept in `token_cache` for runs that tokenise alike.
+
+    Examples:
+        >>> from tempfile import TemporaryDirectory
+        >>> from trainers import METHODS, ClassificationTask
+        >>> rows = [Example("a dull film", 0), Example("a fine film", 1)]
+        >>> settings, model = TrainingSettings(epochs=2), "google/bert_uncased_L-2_H-128_A-2"
+        >>> task = ClassificationTask.load(model, ["negative", "positive"], settings)
+        >>> with TemporaryDirectory() as folder:
+        ...     result = train(task, METHODS["finetune"](), settings, rows, rows, folder)
+        >>> len(result.epochs), len(result.checkpoints)
+        (2, 1)
     """
     settings = settings.for_task(task.name)
     stages = plan_stages(examples, settings)

@@ -8,7 +8,10 @@ from torch import Tensor, nn
 
 
 class Posterior:
-    """`prior` has a value for every parameter that was trained; the others stay as they are."""
+    """A trained model with Gaussian noise on its weights, as the PAC-Bayes certificate needs it.
+
+    `prior` has a value for every parameter that was trained; the others stay as they are.
+    """
 
     def __init__(self, model: nn.Module, prior: Mapping[str, Tensor]) -> None:
         named = dict(model.named_parameters())

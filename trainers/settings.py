@@ -32,6 +32,8 @@ class Settings(BaseModel):
 
 
 class Lora(Settings):
+    """Low-rank adapters, which are trained in place of the model's own weights."""
+
     rank: int = Field(default=16, ge=1)
     alpha: float | None = Field(default=None, gt=0, description="Twice the rank if not set.")
     dropout: float = Field(default=0.0, ge=0, lt=1)
@@ -41,6 +43,8 @@ class Lora(Settings):
 
 
 class TrainingSettings(Settings):
+    """The settings of the training loop. They are the keys under `training` in a grid."""
+
     not_in_key = frozenset({"gradient_checkpointing", "checkpoint_seconds"})
     not_in_key_at: ClassVar[dict[str, object]] = {
         "max_target_length": 128,

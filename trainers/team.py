@@ -13,7 +13,10 @@ BUCKET_ENTRIES = 2**23
 
 @dataclass(frozen=True)
 class Team:
-    """By default one worker, for which nothing is sent. All workers must make the same calls."""
+    """The workers that train one model together. They must all make the same calls.
+
+    By default there is one worker, and nothing is sent.
+    """
 
     rank: int = 0
     size: int = 1

@@ -15,7 +15,7 @@ Entry = str | Mapping[str, Any]
 
 
 class Tool(NamedTuple):
-    """A request for a tool."""
+    """A perturbation, a source of synonyms or an attack that a method asks to borrow."""
 
     kind: Literal["perturbation", "synonyms", "attack"]
     entry: Entry | None = None

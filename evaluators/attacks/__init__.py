@@ -22,6 +22,7 @@ ATTACKS: dict[str, type[Attack]] = {
         *(Charmer, A2T, BAE, HardLabel, TextAttackRecipe),
     )
 }
+"""Each built-in attack's class, by the name that a grid gives it."""
 
 __all__ = [
     "A2T",

@@ -24,7 +24,18 @@ def undecided_record(example: Example, outcome: Outcome, error: str) -> Record:
 
 
 class Attacker:
-    """Holds the resources. Keep one for many victims: they share its models' caches."""
+    """Runs attacks. Keep one for many victims, since it holds the resources and their caches.
+
+    Examples:
+        >>> from evaluators.attacks import DeepWordBug
+        >>> class Keyword:
+        ...     def logits(self, texts):
+        ...         return [[0.5, text.count("splendid")] for text in texts]
+        >>> examples = [Example("a", "a splendid film", 1)]
+        >>> (record,) = Attacker().attack(Keyword(), DeepWordBug(max_edits=1), examples)
+        >>> record["outcome"], record["words_changed"]
+        ('succeeded', 1)
+    """
 
     def __init__(self, resources: Resources | None = None, device: str = "cpu") -> None:
         from evaluators.attacks.parts.toolkit import Toolkit
@@ -35,7 +46,7 @@ class Attacker:
     def attack(
         self, classifier: Classifier | Victim, attack: Attack, examples: Sequence[Example]
     ) -> list[Record]:
-        """One record per example, in their order."""
+        """One record per example, in their order, with its `outcome` and `perturbed_text`."""
         records = dict(self.attack_all(classifier, [(attack, example) for example in examples]))
         return [records[index] for index in range(len(examples))]
 

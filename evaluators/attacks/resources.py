@@ -17,6 +17,8 @@ class ResourceError(RuntimeError):
 
 @dataclass(frozen=True)
 class Resources:
+    """The word lists and models that attacks draw on, as under `evaluation` in a grid."""
+
     synonyms: str = COUNTER_FITTED
     """`counter-fitted`, `wordnet`, or a JSON file of word → neighbours."""
     tagger: Literal["nltk", "textblob"] = "nltk"

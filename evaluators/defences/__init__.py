@@ -5,5 +5,6 @@ from evaluators.defences.cert_ed import DeletionVote
 from evaluators.defences.ranmask import MaskVote
 
 DEFENCES: dict[str, type[Defence]] = {defence.name: defence for defence in (MaskVote, DeletionVote)}
+"""Each built-in defence's class, by the name that a grid gives it."""
 
 __all__ = ["DEFENCES", "Defence", "DeletionVote", "MaskVote"]

@@ -109,6 +109,8 @@ class EndpointClassifier(ChatModel):
 
 
 class EndpointSummariser(ChatModel):
+    """Summarises by sending each text to an endpoint, in place of `{text}` in the prompt."""
+
     def __init__(
         self,
         endpoint: Endpoint,

@@ -11,6 +11,7 @@ PERTURBATIONS: dict[str, type[Perturbation]] = {
     perturbation.name: perturbation
     for perturbation in (Typo, Misspelling, Synonym, Paraphrase, Mask, Delete)
 }
+"""Each built-in perturbation's class, by the name that a grid gives it."""
 
 __all__ = [
     "PERTURBATIONS",

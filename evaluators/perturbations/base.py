@@ -49,7 +49,14 @@ class Perturbation(Named):
 
 
 class Perturber:
-    """Holds the paraphraser, which is loaded when first needed."""
+    """Applies perturbations. It holds the paraphraser, which is loaded when first needed.
+
+    Examples:
+        >>> from evaluators import PERTURBATIONS
+        >>> typo = PERTURBATIONS["typo"](swap=1, delete=0)
+        >>> Perturber().perturb(typo, "a rather wonderful film", seed="0")
+        'XXX'
+    """
 
     def __init__(self, paraphraser: str = PARAPHRASER, device: str = "cpu") -> None:
         self._source, self._device = paraphraser, device

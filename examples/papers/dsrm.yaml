@@ -1,4 +1,5 @@
-# Table 1 of the DSRM paper (Gao et al., 2023): 96 cells, for a GPU cluster. Try --smoke first.
+# Table 1 of the DSRM paper (Gao et al., 2023), for a GPU cluster. Try --smoke first.
+# docs/results.md lists where this differs from the paper's own scripts.
 # The paper gives no settings for its baselines, so they have those of their reference code. It
 # lists four values of ε and no rule to choose one; `search:` would do that on validation.
 name: dsrm-paper
@@ -14,7 +15,13 @@ methods:
   - flooding_x
   - {name: dsrm, epsilon: 1.0}
 seeds: [0, 1, 2]
-training: {epochs: 8, keep_best: 3, learning_rate: 2e-5, batch_size: 16, max_length: 128}
+training:
+  epochs: 8
+  select: last         # an early epoch has not yet reached Flooding's or DSRM's level
+  max_grad_norm: null  # the authors do not clip
+  learning_rate: 2e-5
+  batch_size: 16
+  max_length: 128
 evaluation:
   examples: 1000
   attacks: [textfooler, bert_attack, textbugger]
@@ -22,6 +29,15 @@ evaluation:
   audit: true   # not in the paper
 resources: {cpus: 2, gpus: 1, evaluation: {cpus: 2, gpus: 0.5}}
 overrides:
-  - {where: {dataset: sst2}, evaluation: {examples: 1821}}  # the whole test split
-  - {where: {dataset: imdb}, training: {batch_size: 8, max_length: 256}}
+  # DSRM holds a tenth of the training rows out, so the others train on nine tenths too.
+  # SST-2 is attacked whole: GLUE publishes the labels of 872 sentences.
+  - {where: {dataset: sst2}, training: {max_examples: 54550}, evaluation: {examples: 872}}
+  - {where: {dataset: qnli}, training: {max_examples: 84840}}
+  - {where: {dataset: imdb}, training: {max_examples: 20250, batch_size: 8, max_length: 256}}
+  - {where: {dataset: ag_news}, training: {max_examples: 97200}}
+  - {where: {method: dsrm}, training: {max_examples: null}}
+  # The levels of Flooding-X's own scripts.
+  - {where: {dataset: sst2, method: flooding_x}, method: {level: [0.1, 0.2]}}
+  - {where: {dataset: qnli, method: flooding_x}, method: {level: 0.036}}
+  - {where: {dataset: imdb, method: flooding_x}, method: {level: 0.02}}
   - {where: {dataset: imdb, method: freelb++}, method: {steps: 10}}

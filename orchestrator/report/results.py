@@ -37,6 +37,8 @@ OnExamples = Callable[[PlannedCell, Evaluation, list[Record]], None]
 
 
 class Results:
+    """What `run` and `rebuild` return: a study's numbers, and whether all went well."""
+
     def __init__(
         self,
         study: Study,
@@ -70,6 +72,7 @@ class Results:
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
+        """The rows of `results.csv`, as dictionaries."""
         return [row for scores in self.cells for row in _rows(scores, metric_groups(scores))]
 
     @cached_property
@@ -133,6 +136,7 @@ class Results:
 
     @property
     def ok(self) -> bool:
+        """Whether all the work has finished. `summary` has the failures."""
         return all(scores.is_complete for scores in self.cells)
 
 

@@ -13,6 +13,7 @@ from evaluators.inference import victim as victims
 from evaluators.inference.layouts import layout_of
 from evaluators.inference.packed import PackedClassifier
 from trainers import Classifier
+from trainers.hardware import cpu_has_bf16
 
 
 @pytest.fixture
@@ -63,6 +64,7 @@ def test_a_model_that_rounding_moves_too_much_is_not_screened(victim, forced, mo
     assert exact.screened() is exact
 
 
+@pytest.mark.skipif(not cpu_has_bf16(), reason="only oneDNN's own bf16 kernels promise it")
 def test_rough_scores_do_not_depend_on_the_batch(victim, reviews, forced):
     texts = [example.text for example in reviews[:40]]
     alone = Victim(victim).screened()

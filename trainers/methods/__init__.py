@@ -43,6 +43,7 @@ METHODS: dict[str, type[Method]] = {
         NoTraining,
     )
 }
+"""Each built-in training method's class, by the name that a grid gives it."""
 
 __all__ = [
     "ASCC",

@@ -32,6 +32,8 @@ class DropoutReplay:
 
 
 class StepContext:
+    """What a method's `step` works with: the task, the optimiser, its state and its tools."""
+
     def __init__(
         self,
         task: Task,

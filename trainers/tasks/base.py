@@ -39,6 +39,7 @@ class Batch:
         return self.inputs["input_ids"]
 
     def select(self, rows: Tensor) -> "Batch":
+        """A batch of the rows that these indices, or this mask, pick."""
         inputs = {name: values[rows] for name, values in self.inputs.items()}
         segments = None if self.segments is None else self.segments[rows]
         kept = torch.arange(len(self), device=self.labels.device)[rows].tolist()
@@ -88,6 +89,8 @@ class Output:
 
 
 class Task(ABC):
+    """A model and its tokenizer as a method sees them: it makes batches, and their losses."""
+
     name: ClassVar[str]
 
     def __init__(self, model: Any, tokenizer: Any, fresh: Collection[str], bf16: bool) -> None:
@@ -115,10 +118,12 @@ class Task(ABC):
         return self.model.config.get_text_config().hidden_size
 
     def trainable(self) -> dict[str, nn.Parameter]:
+        """The parameters that training changes, by name."""
         return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
 
     @contextmanager
     def without_dropout(self) -> Iterator[None]:
+        """Within the block, the model is in evaluation mode."""
         was_training = self.model.training
         self.model.eval()
         try:
@@ -176,4 +181,5 @@ class Task(ABC):
         return {}
 
     @abstractmethod
-    def save(self, folder: Path) -> None: ...
+    def save(self, folder: Path) -> None:
+        """Write the model, or its adapters, as a Hugging Face folder."""

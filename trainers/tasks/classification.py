@@ -49,6 +49,8 @@ def load_with_head(
 
 
 class ClassificationTask(Task):
+    """A model with a classification head, ready for `train`. Make one with `load`."""
+
     name = CLASSIFICATION
 
     def __init__(
@@ -72,7 +74,10 @@ class ClassificationTask(Task):
         allow_pickle: bool = False,
         trust_remote_code: bool = False,
     ) -> Self:
-        """Load a folder or Hub id. The seed draws the head and the adapters."""
+        """Load a folder or Hub id, with one output for each of the class names in `labels`.
+
+        The seed draws the head and the adapters.
+        """
         from transformers import AutoConfig
 
         torch.manual_seed(seed)

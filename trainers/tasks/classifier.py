@@ -110,6 +110,7 @@ class Classifier:
 
     @torch.no_grad()
     def logits(self, texts: Sequence[Text]) -> Tensor:
+        """A tensor with one row for each text or pair, and one column for each class."""
         rows = self.tokenise(texts)
         logits = torch.empty(len(rows), self.model.config.num_labels)
         with _without_dropout(self.model):

@@ -49,6 +49,8 @@ def load_generator(
 
 
 class SummarisationTask(Task):
+    """An encoder-decoder or decoder-only model, ready for `train`. Make one with `load`."""
+
     name = SUMMARISATION
 
     def __init__(

@@ -67,6 +67,7 @@ class Summariser:
         return cls(model.to(device), prompter, decoding or Decoding(), bf16)
 
     def is_truncated(self, text: str) -> bool:
+        """Whether the model reads only a part of the text."""
         return self.prompter.prompt(text).truncated
 
     def tokens_read(self, text: str) -> list[int]:
@@ -100,11 +101,13 @@ class Summariser:
         return tokens, maps.mean((0, 1)).sum(0).tolist()
 
     def with_decoding(self, decoding: Decoding) -> Self:
+        """The same model with other decoding settings."""
         other = copy.copy(self)
         other.decoding = decoding
         return other
 
     def summarise(self, texts: Sequence[str]) -> list[str]:
+        """One summary for each text."""
         prompts = [self.prompter.prompt(text).ids for text in texts]
         order = sorted(range(len(texts)), key=lambda index: -len(prompts[index]))
         summaries: dict[int, str] = {}

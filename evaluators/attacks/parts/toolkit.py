@@ -25,7 +25,11 @@ Loaded = TypeVar("Loaded")
 
 
 class Toolkit:
-    """Each resource is loaded once, when first asked for. The parts around it are cheap."""
+    """Makes TextAttack's transformations and constraints from the study's resources.
+
+    An attack's `recipe` gets one. Each resource is loaded once, when first asked for, and the
+    attack must list it in `uses`.
+    """
 
     def __init__(self, resources: Resources, device: str) -> None:
         self._resources, self._device = resources, device
@@ -48,12 +52,15 @@ class Toolkit:
         return {name: loaded.model.seconds for name, loaded in models.items() if loaded}
 
     def stopwords(self, source: Literal["nltk", "textfooler"] = "nltk") -> StopwordModification:
+        """A constraint that leaves stopwords alone. It needs no resource."""
         return StopwordModification(stopwords.read(source))
 
     def homoglyph_swap(self) -> swaps.HomoglyphSwap:
+        """A transformation that swaps a character for one that looks like it."""
         return swaps.HomoglyphSwap()
 
     def synonym_swap(self, candidates: int) -> Any:
+        """A transformation that offers a word's nearest `candidates` in `synonyms`."""
         source = self._resources.synonyms
         if source == COUNTER_FITTED:
             return WordSwapEmbedding(candidates, self._load("synonyms", synonyms.counter_fitted))
@@ -81,31 +88,35 @@ class Toolkit:
         return lambda word: word.lower() in common or wordnet.morphy(word.lower()) is not None
 
     def wordnet_swap(self) -> swaps.WordNetSwap:
+        """A transformation that offers a word's synonyms in `wordnet`."""
         return swaps.WordNetSwap(self._load("wordnet", synonyms.wordnet))
 
     def masked_lm_swap(self, candidates: int) -> MaskedLMSwap:
-        """BERT-Attack's: the model sees the word that it replaces."""
+        """BERT-Attack's transformation: `masked_lm` sees the word that it replaces."""
         return MaskedLMSwap(self._masked_lm(), candidates)
 
     def masked_swap(self, candidates: int, min_confidence: float = 0) -> MaskedSwap:
-        """BAE's: the model sees a mask."""
+        """BAE's transformation: `masked_lm` sees a mask."""
         return MaskedSwap(self.mask_filler(candidates, min_confidence))
 
     def mask_filler(self, candidates: int, min_confidence: float = 0) -> MaskFiller:
+        """The words that `masked_lm` proposes for a mask, for an attack that lists its edits."""
         return MaskFiller(self._masked_lm(), candidates, min_confidence)
 
     def tagger(self) -> Tagger:
+        """The part-of-speech `tagger`."""
         return self._load("tagger", lambda: load_tagger(self._resources.tagger))
 
     def part_of_speech(self, allow_verb_noun_swap: bool = True) -> SamePartOfSpeech:
+        """A constraint that keeps a word's part of speech, by the `tagger`."""
         return SamePartOfSpeech(self.tagger(), allow_verb_noun_swap)
 
     def polarity(self) -> SamePolarity:
-        """Forbids antonyms, and adding or removing a negation."""
+        """A constraint against antonyms in `wordnet`, and against changes of negation."""
         return SamePolarity(self._load("wordnet", synonyms.wordnet))
 
     def similarity(self, threshold: float, **options: Any) -> Similarity:
-        """Takes the options of TextAttack's `SentenceEncoder`."""
+        """A constraint on similarity by the `encoder`. The options are `SentenceEncoder`'s."""
         return Similarity(self._embedder(), threshold=threshold, **options)
 
     def recorded_similarity(

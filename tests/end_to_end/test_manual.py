@@ -1,0 +1,56 @@
+"""The walk-throughs run as they are written, on a sample of their data."""
+
+import re
+import shlex
+from contextlib import chdir
+
+import pytest
+
+from tests.end_to_end.processes import command_here
+from tests.helpers import ROOT, movie_reviews, write_jsonl
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
+SAMPLE = ["--set", "datasets=[{name: movie_reviews, path: sample}]"]
+SMALLER = [*SAMPLE, "--set", "evaluation.examples=4"]
+FURTHER = {"attack": SMALLER, "plan": SMALLER, "run": [*SMALLER, "--no-ray"], "export": []}
+
+
+def follow(page, folder, capsys):
+    """Save each block that starts with a file's name, and run the others. Returns what printed."""
+    for split, rows in {"train": 1200, "validation": 50, "test": 100}.items():
+        sample = [{"text": row.text, "label": row.label} for row in movie_reviews(split, rows)]
+        (folder / "sample").mkdir(exist_ok=True)
+        write_jsonl(folder / "sample" / f"{split}.jsonl", sample)
+    text, names, printed = (ROOT / "docs" / "walkthroughs" / page).read_text(), {}, ""
+    for language, code in re.findall(r"```(python|yaml|sh)\n(.*?)```", text, re.S):
+        if file := re.match(r"# (\w+\.\w+)\n", code):
+            (folder / file[1]).write_text(code)
+        elif language == "python":
+            with chdir(folder):
+                exec(code, names)
+            printed += capsys.readouterr().out
+        else:
+            _, *arguments = shlex.split(code)
+            ended = command_here(*arguments, *FURTHER[arguments[0]], cwd=folder)
+            assert ended.returncode == 0, ended.stderr
+            printed += ended.stdout
+    return printed
+
+
+@pytest.mark.parametrize(
+    ("page", "words", "files"),
+    [
+        ("test-a-model.md", ["audited", "counts"], ["runs/models/report.html"]),
+        (
+            "compare-defences.md",
+            ["flooding_x", "audited"],
+            ["runs/typos/references.bib", "runs/typos/statistics.csv", "robust-model/config.json"],
+        ),
+        ("write-a-defence.md", ["shortening", "filtered"], ["runs/mine/results.csv"]),
+        ("notebook.md", ["1\n", "film"], ["checkpoints/initial.safetensors"]),
+    ],
+)
+def test_a_walkthrough(page, words, files, tmp_path, capsys):
+    printed = follow(page, tmp_path, capsys)
+    assert [word for word in words if word not in printed] == []
+    assert [file for file in files if not (tmp_path / file).exists()] == []
