@@ -19,7 +19,7 @@ PINS = {
 def test_every_pin_installs_on_the_oldest_python_that_we_claim():
     (oldest,) = SpecifierSet(PROJECT["requires-python"])
     needs = {
-        package.name: SpecifierSet(package.metadata["Requires-Python"] or "")
+        package.name: SpecifierSet(package.metadata.get("Requires-Python", ""))
         for package in distributions()
         if package.version.partition("+")[0] == PINS.get(canonicalize_name(package.name))
     }

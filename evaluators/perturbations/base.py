@@ -55,7 +55,7 @@ class Perturber:
         >>> from evaluators import PERTURBATIONS
         >>> typo = PERTURBATIONS["typo"](swap=1, delete=0)
         >>> Perturber().perturb(typo, "a rather wonderful film", seed="0")
-        'XXX'
+        'a rathre ownderful flim'
     """
 
     def __init__(self, paraphraser: str = PARAPHRASER, device: str = "cpu") -> None:

@@ -161,10 +161,11 @@ class Audited(Evaluation):
     def row_flags(self, group: Group) -> Iterator[tuple[Any, Flag]]:
         kept, lost = (group.column(self, metric) for metric in ("accuracy", "lost"))
         for row, other, share, others_share in group.losing_more(kept, lost):
+            points, others_points = (100 * group.samples(lost)[r].mean for r in (row, other))
             message = (
-                f"The audit breaks {share:.0%} of what the attacks left standing, against "
-                f"{others_share:.0%} for {other.name}: part of its accuracy under attack is an "
-                "illusion."
+                f"The audit breaks {share:.0%} of what the attacks left standing ({points:.1f} "
+                f"points), against {others_share:.0%} ({others_points:.1f}) for {other.name}: "
+                "part of its accuracy under attack is an illusion."
             )
             yield row, Flag("masked", message)
 

@@ -24,6 +24,8 @@ TRAINING = "training"
 COMPARED = "comparison"
 """The source of the flags that a row has in one group only."""
 MUCH_LESS = 0.8
+LITTLE = 0.25
+"""Keeping under this share is suspect even if the other row keeps nothing."""
 MARGINS = {CLASSIFICATION: 0.02, SUMMARISATION: 0.01}
 
 
@@ -225,9 +227,9 @@ class ComparisonGroup:
         A sound defence loses more points, since it has more to lose. So a row counts only if
 
         1. it loses significantly more of the examples at which both were standing, or
-        2. it keeps a much smaller share of its own, loses significantly more points, and is left
-           without a lead. That is a copy of the baseline with misleading scores, whose fate on
-           their common examples is the baseline's.
+        2. it keeps a much smaller share of its own, or little at all, loses significantly more
+           points, and is left without a lead. That is a copy of the baseline with misleading
+           scores, whose fate on their common examples is the baseline's.
         """
         losses, survivors = self.samples(lost), self.samples(kept)
         shares = {r: s.mean / (s.mean + survivors[r].mean or 1) for r, s in losses.items()}
@@ -241,7 +243,7 @@ class ComparisonGroup:
             sides = [(survivors[each], losses[each]) for each in (row, other)]
             tests.append((row, other, excess_loss(*sides)))
             lead = difference(survivors[row], survivors[other])
-            keeps_less = 1 - shares[row] < MUCH_LESS * (1 - shares[other])
+            keeps_less = 1 - shares[row] < max(MUCH_LESS * (1 - shares[other]), LITTLE)
             if keeps_less and (lead.value <= 0 or lead.p >= ALPHA):
                 tests.append((row, other, difference(losses[row], losses[other])))
         significant = zip(tests, holm([estimate.p for *_, estimate in tests]), strict=True)

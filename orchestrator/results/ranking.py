@@ -82,7 +82,8 @@ def _ranking(group: ComparisonGroup, column: Column) -> Ranking:
                 excluded.setdefault(row, flag.name)
     sign = -1 if style.better == "lower" else 1
     ranked = sorted(
-        (r for r in samples if r not in excluded), key=lambda r: -sign * samples[r].mean
+        (row for row in samples if row not in excluded),
+        key=lambda row: (-sign * samples[row].mean, group.has_flag(row, "masked")),
     )
     faced = group.rows if column.evaluations == group.headline.evaluations else samples
     is_comparable = len({group.threats(row, column) for row in faced}) == 1

@@ -81,6 +81,8 @@ def _advice(server: str | None) -> str:
 
 def mlflow_environment(restore_all: bool) -> AbstractContextManager[None]:
     defaults = PATIENCE | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+    # A pooled connection would go on using a database that has been deleted or set aside.
+    defaults["MLFLOW_SQLALCHEMYSTORE_POOLCLASS"] = "NullPool"
     unset = {name: value for name, value in defaults.items() if name not in os.environ}
     return environment(unset | location.NO_OUTSIDE_CALLS, restore_all)
 

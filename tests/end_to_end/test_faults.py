@@ -80,7 +80,7 @@ def test_the_driver_is_interrupted_terminated_and_killed(unlucky, undisturbed):
             assert [cell["status"] for cell in dead["cells"]] == ["interrupted", "missing"]
 
     half = command_here("report", "runs/toy", cwd=unlucky.folder)
-    assert ("marks a missing result" in half.stdout, "2 unfinished" in half.stderr) == (True, True)
+    assert ("no result" in half.stdout, "2 unfinished" in half.stderr) == (True, True)
     assert command_here("run", "grid.yaml", "--no-ray", cwd=unlucky.folder).returncode == 0
     unlucky.check(undisturbed)
     assert finished_files(unlucky.store).items() >= kept.items() != set()

@@ -12,14 +12,14 @@ from tests.helpers import ROOT, movie_reviews, write_jsonl
 pytestmark = pytest.mark.usefixtures("blank_figures")
 SAMPLE = ["--set", "datasets=[{name: movie_reviews, path: sample}]"]
 SMALLER = [*SAMPLE, "--set", "evaluation.examples=4"]
-FURTHER = {"attack": SMALLER, "plan": SMALLER, "run": [*SMALLER, "--no-ray"], "export": []}
+RUN = [*SMALLER, "--set", "seeds=[0]", "--no-ray"]
+FURTHER = {"attack": SMALLER, "plan": SMALLER, "run": RUN, "export": []}
 
 
 def follow(page, folder, capsys):
     """Save each block that starts with a file's name, and run the others. Returns what printed."""
     for split, rows in {"train": 1200, "validation": 50, "test": 100}.items():
         sample = [{"text": row.text, "label": row.label} for row in movie_reviews(split, rows)]
-        (folder / "sample").mkdir(exist_ok=True)
         write_jsonl(folder / "sample" / f"{split}.jsonl", sample)
     text, names, printed = (ROOT / "docs" / "walkthroughs" / page).read_text(), {}, ""
     for language, code in re.findall(r"```(python|yaml|sh)\n(.*?)```", text, re.S):

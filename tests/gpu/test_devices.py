@@ -172,7 +172,8 @@ def test_reading_every_example_is_counted(card):
 
 
 WITH_FOUR_LIBRARIES = """
-import sys
+import os, sys
+os.environ["ACCELERATE_TORCH_DEVICE"] = "cuda"  # accelerate does not see the pretend one
 sys.modules.update(dict.fromkeys(sys.argv[1:]))
 sys.argv[1:] = ["--steps", "2"]
 from tests.gpu.pretend import pretend_gpu

@@ -13,8 +13,8 @@ from orchestrator.report.formats.latex import latex, table_to_latex
 from orchestrator.report.tables.table import Table
 from tests.browser import chromium_page, needs_chromium
 from tests.helpers import ROOT, toy_grid
+from tests.orchestrator.computing import copy_of_trained_toy
 from tests.orchestrator.filling import fill
-from trainers.testing.toys import toy_model
 
 LONG = "a_method_whose_name_has_no_place_to_break_and_goes_on_for_rather_too_long"
 
@@ -112,12 +112,15 @@ def test_examples_are_searched_compared_and_kept_over_back_and_a_reload(page, wi
 
 @needs_chromium
 def test_the_examples_of_checkpoints_are_named_by_their_model_and_shown_once(window, tmp_path):
-    models = [{"path": str(toy_model(kind)), "as": kind} for kind in ("bert", "roberta")]
+    models = [
+        {"path": str(copy_of_trained_toy(tmp_path / name, epochs)), "as": name}
+        for name, epochs in {"march": 1, "april": 12}.items()
+    ]
     evaluation = {"examples": 4, "attacks": ["deepwordbug"]}
     results = written(tmp_path, models=models, methods=["none"], evaluation=evaluation)
     window.goto((results.out / "report.html").as_uri())
     window.select_option("[name=outcome]", "")
-    assert listed(window) == ["bert"] * 4 + ["roberta"] * 4
+    assert listed(window) == ["march"] * 4 + ["april"] * 4
 
 
 def test_every_link_leads_to_a_file_and_every_table_is_linked(wide):

@@ -224,9 +224,7 @@ def test_a_file_that_is_only_scored_can_give_more_test_rows(tmp_path):
     def plan(**entry):
         other = {"path": str(write_toy_data(tmp_path / "other.jsonl", 100)), **entry}
         found = orchestrator.plan(toy_grid(tmp_path, evaluation={"transfer_to": [other]}))
-        return found["datasets"]["other"]["rows"]["test"], "`test_share: 0.8`" in str(
-            found["notes"]
-        )
+        return found["datasets"]["other"]["rows"]["test"], "`test_share: 1`" in str(found["notes"])
 
     assert (plan(), plan(test_share=0.8)) == ((10, True), (80, False))
 

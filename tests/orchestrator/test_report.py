@@ -132,7 +132,8 @@ def test_collapsed_and_trivial_models_are_flagged_and_not_ranked(tmp_path):
         ("dsrm", "no_better_than_trivial"),
     }
     assert bold(results.sections[0].tables[0], "deepwordbug") == ["finetune"]
-    assert "Not ranked: pgd (collapsed) and dsrm (no_better_than_trivial)" in printed(results)
+    verdict = " ".join(printed(results).split())
+    assert "Not ranked: pgd (collapsed) and dsrm (no_better_than_trivial)" in verdict
 
 
 @pytest.mark.parametrize("margin", [0.3, 500], ids=["flat", "saturated"])
@@ -242,7 +243,7 @@ def test_the_latex_compiles_and_keeps_the_names(oddly_named, tmp_path):
     done = subprocess.run(["pdflatex", "-halt-on-error", source], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout[-1000:]
     assert r"\$x\_1\$ \& 50\% {\textbackslash}input\{\'e\} {[}U+4E2D{]}" in source.read_text()
-    assert r"25.0 $\pm$ 0.0" in source.read_text()
+    assert r"25.0 \ensuremath{\pm} 0.0" in source.read_text()
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

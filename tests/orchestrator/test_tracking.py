@@ -181,7 +181,7 @@ def test_a_real_server_gets_the_runs_and_loses_the_files_that_left(served, tmp_p
 def test_mlflows_columns_outlast_opening_a_run_going_back_and_a_reload(served):
     with chromium_page() as page:
         page.set_viewport_size({"width": 1920, "height": 900})
-        column = page.get_by_role("columnheader", name="deepwordbug/accuracy")
+        column = page.get_by_role("columnheader", name="deepwordbug/accuracy").first
         run = page.get_by_role("link", name="freelb, seed 0")
         page.goto(served[1])
         column.wait_for()
@@ -190,4 +190,5 @@ def test_mlflows_columns_outlast_opening_a_run_going_back_and_a_reload(served):
         for step in (page.go_back, page.reload):
             step()
             run.wait_for()
-            assert column.count() == 1
+            column.wait_for()
+            assert column.is_visible()

@@ -216,6 +216,15 @@ def test_an_illusion_is_masked(kind):
     assert flagged >= 48
 
 
+def test_an_illusion_is_masked_when_the_audit_leaves_nothing_of_either():
+    random = np.random.default_rng(0)
+    ease = random.normal(0, 2, 100)
+    before, again, blinded = (standing(random, ease, share) for share in (0.1, 0.1, 0.5))
+    nothing = np.zeros_like(before)
+    assert Audit((before, nothing), (blinded, nothing)).is_masked
+    assert not Audit((before, nothing), (again, nothing)).is_masked
+
+
 def test_a_masked_row_that_leads_after_the_audit_has_won(tmp_path):
     evaluation = {"examples": 100, "attacks": ["deepwordbug"], "audit": True}
     results = judged(tmp_path, {"finetune": 30, "pgd": 95}, evaluation=evaluation)

@@ -50,7 +50,7 @@ def test_the_layers_see_little_padding_and_the_last_only_first_tokens(monkeypatc
     monkeypatch.setattr(torch.nn.functional, "linear", counted)
     stepper.task.forward(batch)
     assert batch.mask.sum() <= seen[0] < 1.2 * batch.mask.sum() < batch.mask.numel()
-    assert 32 <= seen[1] < 48
+    assert 32 <= seen[1] < 2 * 32  # each row of the packing has room for equally many texts
 
 
 def test_a_hook_of_a_plug_in_still_sees_the_padded_batch():

@@ -27,6 +27,8 @@ CASES = {
     "augment": (methods.Augment(edits="both", rate=0.8, consistency=1), {"pairs": True}),
     "adversarial_training": (methods.AdversarialTraining(clean_epochs=0), {"architecture": "gpt2"}),
     "ascc": (methods.ASCC(steps=2), {"gradient_accumulation": 2}),
+    "ranmask": (methods.METHODS["ranmask"](), {}),
+    "cert_ed": (methods.METHODS["cert_ed"](rate=0.5), {"pairs": True}),
     "label_smoothing": (methods.LabelSmoothing(), {}),
     "infobert": (methods.InfoBERT(), {}),
 }

@@ -1,8 +1,7 @@
 """From a document and its summary to tokens, the same way in training and generation."""
 
+from os.path import commonprefix
 from typing import Any, NamedTuple
-
-from rapidfuzz.distance import Postfix, Prefix
 
 from trainers.errors import TrainingError
 
@@ -56,8 +55,9 @@ class Prompter:
     def document_span(self, ids: list[int]) -> slice:
         """Where the document lies in a prompt's tokens."""
         template = self._render("")
-        start = Prefix.similarity(ids, template)
-        return slice(start, len(ids) - Postfix.similarity(ids[start:], template[start:]))
+        start = len(commonprefix([ids, template]))  # noqa: RUF071
+        ending = commonprefix([ids[start:][::-1], template[start:][::-1]])  # noqa: RUF071
+        return slice(start, len(ids) - len(ending))
 
     def target(self, text: str, max_length: int) -> TargetTokens:
         """It ends with the end token, even if truncated."""

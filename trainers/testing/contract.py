@@ -120,7 +120,9 @@ class MethodContract:
 
         batch = task.collate(task.encode(examples))
         if task.name == CLASSIFICATION:
-            task.bf16 = False
+            # Under bf16 the frozen weights were rounded, and a classifier is scored in float32.
+            trained, task = task.trainable(), self._stepper(any_setting, precision="fp32").task
+            task.model.load_state_dict(trained, strict=False)
             reloaded = Classifier.load(result.checkpoints[0]).logits([e.text for e in examples])
         else:
             model = Summariser.load(result.checkpoints[0], bf16=True).model
