@@ -7,11 +7,13 @@ fi
 root=$(cd "$(dirname "$0")/../.." && pwd)
 work=$(mktemp -d)
 trap 'status=$?; ((status)) && echo "The logs are in $work." >&2 || rm -rf "$work"' EXIT
+trap 'exit 130' INT TERM
 ip link set lo up
 
 # With this file in HOME, Ray does not ask the clouds' metadata addresses where it is.
 printf 'provider:\n  type: local\n' >"$work/ray_bootstrap_config.yaml"
 export HOME=$work RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+unset RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER # at 0, Ray refuses a second node
 export AWS_EC2_METADATA_DISABLED=true HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1
 
 # Writes a toy model, its data and grid.yaml into the folder, and a local run's results beside them.

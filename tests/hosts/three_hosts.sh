@@ -3,7 +3,6 @@
 # study's folder. During the run the third is cut off, and the second gets a slow link.
 # It needs root, iproute2, minio and the active environment.
 source "$(dirname "$0")/common.sh"
-unset RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER # these hosts must listen beyond loopback
 write_study "$work/private" 12
 
 mount -t tmpfs none /run

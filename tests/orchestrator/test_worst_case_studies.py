@@ -135,6 +135,7 @@ def test_an_attack_that_never_edits_is_flagged(make_grid, tmp_path, settings, sy
     results = compute(make_grid([TEXTFOOLER | settings]), tmp_path / "out")
     (flag,) = [flag for flag in results.summary["flags"] if flag["flag"] == "attack_missed"]
     assert cause in flag["message"]
+    assert "never edited" in results.sections[0].verdict
 
 
 def test_planning_refuses_an_attack_that_needs_more_than_the_victim_gives(make_grid, tmp_path):

@@ -52,6 +52,8 @@ def _sentences(group: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
             f"With one seed no method can be named the winner: their {measure_of(group)} is "
             f"{min(means):.1f} to {max(means):.1f}%. Run at least three seeds."
         )
+    if missed := [row.name for row in ranking.ranked if group.has_flag(row, "attack_missed")]:
+        yield f"An attack never edited many examples of {listed(missed)}, so that may be too high."
     if ranking.excluded:
         barred = [f"{row.name} ({flag})" for row, flag in ranking.excluded.items()]
         yield f"Not ranked: {listed(barred)}."
