@@ -3,6 +3,7 @@
 import runpy
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,6 +17,7 @@ from orchestrator.sources.base import Finder, Label, Loading, ModelSource, Name
 
 SMALLEST_PROBABILITY = 1e-30
 SUM_TOLERANCE = 1e-3
+TRIAL_TEXTS = ("It is.", "a good and great day", "Why was the train so late, and so bad?")
 
 
 class FunctionSource(ModelSource):
@@ -123,6 +125,7 @@ class FunctionClassifier:
     def __init__(self, predict: Callable[..., Any], gives: Gives, source: FunctionSource) -> None:
         self._predict, self.gives, self.classes = predict, gives, source.labels
         self.deterministic = source.deterministic
+        self._always_probabilities = cache(self._try_other_texts)
 
     def logits(self, texts: Sequence[Text]) -> Any:
         answers = _array(self._predict(list(texts)))
@@ -130,9 +133,23 @@ class FunctionClassifier:
             # A number is a class's name where one is named so, and otherwise its position.
             return [str(a) if str(a) in self.classes else a for a in answers.tolist()]
         scores = answers.astype(float)
-        sums_to_one = np.abs(scores.sum(-1, keepdims=True) - 1) < SUM_TOLERANCE
-        is_probability = sums_to_one & (scores >= 0).all(-1, keepdims=True)
+        is_probability = _are_probabilities(scores)
+        if is_probability.any() and not self._always_probabilities(isinstance(texts[0], str)):
+            return scores
         return np.where(is_probability, np.log(scores.clip(SMALLEST_PROBABILITY)), scores)
+
+    def _try_other_texts(self, is_single: bool) -> bool:
+        """Logits can add up to 1 by chance. Fixed texts decide, so that no batch or order does."""
+        texts = [text if is_single else (text, text) for text in TRIAL_TEXTS]
+        try:
+            return bool(_are_probabilities(_array(self._predict(texts)).astype(float)).all())
+        except Exception:  # it may know only the study's own texts
+            return True
+
+
+def _are_probabilities(scores: np.ndarray) -> np.ndarray:
+    sums_to_one = np.abs(scores.sum(-1, keepdims=True) - 1) < SUM_TOLERANCE
+    return sums_to_one & (scores >= 0).all(-1, keepdims=True)
 
 
 def _array(answers: Any) -> np.ndarray:

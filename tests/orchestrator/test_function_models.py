@@ -12,6 +12,7 @@ from orchestrator.grid.resolved import resolved_yaml
 from orchestrator.models.loading import LoadedTargets
 from orchestrator.models.shipping import ship
 from orchestrator.report.outputs import write_outputs
+from orchestrator.sources.function import FunctionClassifier, FunctionSource
 from tests.helpers import toy_grid, write_grid
 from tests.orchestrator.computing import compute, values
 
@@ -122,3 +123,17 @@ def test_its_code_and_files_are_in_its_key_and_reach_other_nodes(grid, tmp_path)
 def test_faults_are_found_at_planning(grid, tmp_path, function, changes, message):
     with pytest.raises(InputError, match=message):
         prepare(grid(function, **changes), tmp_path / "out")
+
+
+def test_logits_that_add_up_to_one_by_chance_stay_logits():
+    source = FunctionSource(function="model.py:predict", labels=["no", "yes"])
+
+    def counts(texts):
+        return [[text.count("no"), text.count("yes")] for text in texts]
+
+    def shares(texts):
+        return [[0.25, 0.75] for _ in texts]
+
+    assert FunctionClassifier(counts, "scores", source).logits(["yes"]).tolist() == [[0, 1]]
+    (logits,) = FunctionClassifier(shares, "scores", source).logits(["yes"])
+    assert logits == pytest.approx([math.log(0.25), math.log(0.75)])
