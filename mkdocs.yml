@@ -10,11 +10,13 @@ plugins:
       handlers:
         python:
           options:
+            filters: ["!^_"]
             heading_level: 2
             members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true
+            show_root_toc_entry: false
             show_signature_annotations: true
             show_source: false
 nav:
