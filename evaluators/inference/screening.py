@@ -19,7 +19,7 @@ NARROWEST = 256
 
 def screening_pays(model: Any) -> bool:
     """Whether this is a wide model on a CPU that multiplies in bfloat16 itself."""
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     is_native = HAS_ONEDNN and model.device.type == "cpu" and capabilities.get("avx512_bf16")
     return bool(is_native) and model.config.hidden_size >= NARROWEST
 
@@ -38,7 +38,7 @@ class ScreeningClassifier:
         logits, allowances = self.rough(texts)
         second, first = np.sort(logits)[:, -2:].T
         # Written so that a NaN counts as close.
-        if len(close := np.flatnonzero(~(first - second > allowances))):
+        if close := np.flatnonzero(~(first - second > allowances)).tolist():
             logits[close] = self._exact([texts[index] for index in close])
         return logits
 

@@ -37,7 +37,7 @@ def read_separated(source: str, text: str, entry: DatasetEntry) -> Table:
     try:
         records, note = _records(source, body, start, separator, entry.quotes)
     except InputError:
-        if header is None or not lines[start].rstrip().endswith(separator):
+        if not lines[start].rstrip().endswith(separator):
             raise
         records, note = _rejoined(source, body, start, separator, entry.quotes is not False)
     above: Records = [(n + 1, [lines[n]]) for n in peeked[: header or 0]]
@@ -106,7 +106,7 @@ def _records(
 def _rejoined(
     source: str, body: str, offset: int, separator: str, quoted: bool
 ) -> tuple[Records, str]:
-    """For a header that ends in unnamed columns, into which some texts have spilled."""
+    """For a first line that ends in unnamed columns, into which some texts have spilled."""
     records = _parse(source, body, offset, separator, quoted, may_spill=True)
     last = len(records[0][1]) - 1
     spilled = [line for line, fields in records if fields[last + 1 :]]

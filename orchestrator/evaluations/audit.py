@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any, ClassVar, Self
 
 from evaluators import Metric
@@ -114,8 +115,10 @@ class Audited(Evaluation):
             attack = evaluation.attack.instance
             broken = [trusted(attack, r) if r.get("attack") == attack.name else r for r in broken]
         metrics, survived = all_attacks_metrics(everything), survival(everything)
-        # An example that killed its actor has no temperature in its record.
-        metrics["temperature"] = next((r["temperature"] for r in records if "temperature" in r), 1)
+        if job.target.gives != "labels":
+            # An example that killed its actor has no temperature in its record.
+            fitted = (record["temperature"] for record in records if "temperature" in record)
+            metrics["temperature"] = next(fitted, 1)
         for way in WAYS:
             metrics[f"lost_to_{way}"] = sum(r["way"] == way for r in broken) / len(job.ids)
         values = {"accuracy": survived, "lost": survival(before) - survived}
@@ -161,7 +164,10 @@ class Audited(Evaluation):
     def row_flags(self, group: Group) -> Iterator[tuple[Any, Flag]]:
         kept, lost = (group.column(self, metric) for metric in ("accuracy", "lost"))
         for row, other, share, others_share in group.losing_more(kept, lost):
-            points, others_points = (100 * group.samples(lost)[r].mean for r in (row, other))
+            points, others_points = (
+                100 * fmean(seed.mean() for seed in group.per_checkpoint(each, lost))
+                for each in (row, other)
+            )
             message = (
                 f"The audit breaks {share:.0%} of what the attacks left standing ({points:.1f} "
                 f"points), against {others_share:.0%} ({others_points:.1f}) for {other.name}: "

@@ -79,7 +79,8 @@ class CleanEvaluation(OnCleanText):
     def score(self, job: Job, read: Reader) -> Score:
         records = read(job)
         metrics = classification_metrics(records, job.target.no_answer)
-        metrics |= calibration_metrics(records)
+        if job.target.gives != "labels":  # without scores there is no confidence to judge
+            metrics |= calibration_metrics(records)
         flags = [*_class_flags(records, job.target.labels, metrics), *self.leakage()]
         values = {"accuracy": correctness(records), "prediction": column(records, "prediction")}
         return Score(metrics, values, flags)
@@ -186,7 +187,7 @@ def _class_flags(
             "answering the commonest class.",
             unranks=True,
         )
-    error, saturated = metrics["calibration_error"], metrics["saturated"]
+    error, saturated = metrics.get("calibration_error", 0), metrics.get("saturated", 0)
     # A sample shows some calibration error even where there is none.
     if error > MAX_CALIBRATION_ERROR + 0.5 / math.sqrt(count) or saturated > MAX_SATURATED:
         yield Flag(

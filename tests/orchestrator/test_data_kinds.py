@@ -153,6 +153,8 @@ def test_texts_that_spill_into_unnamed_columns(tmp_path, encoding, end):
     content = end.join(["v1,v2,,,", *lines("{},{},,")]).encode(encoding)
     dataset = read(tmp_path / "data.csv", content, text="V2", label="v1")
     assert sorted((t.replace(",", ", ").replace("  ", " "), y) for t, y in rows_of(dataset)) == ROWS
+    with pytest.raises(InputError, match="name the columns with `text` and `label`"):
+        read(tmp_path / "data.csv", content)
     with pytest.raises(InputError, match="its label may have moved"):
         read(tmp_path / "data.csv", end.join(["text,label,,", *lines("{1},{0},")]).encode(encoding))
 

@@ -83,6 +83,8 @@ def test_labels_by_name_or_by_position(grid, tmp_path):
     results = compute(grid("names", "indices"), tmp_path / "out")
     assert [cell.untrained.gives for cell in results.study.cells] == ["labels"] * 2
     assert values(results, "clean", by="model") == {"model.names": 1, "model.indices": 1}
+    assert values(results, "clean", "calibration_error", by="model") == {}
+    assert "miscalibrated" not in {flag["flag"] for flag in results.summary["flags"]}
 
 
 def test_its_code_and_files_are_in_its_key_and_reach_other_nodes(grid, tmp_path):
