@@ -3,7 +3,7 @@ import json
 import pytest
 
 import orchestrator
-from orchestrator import InputError, api
+from orchestrator import InputError, running
 from orchestrator.diagnosis import try_node
 from orchestrator.execution import in_process
 from orchestrator.execution.capacity import Capacity, ResourceRequest
@@ -55,8 +55,8 @@ def test_two_gpus_for_one_worker_are_refused(tmp_path, monkeypatch):
 def test_a_gpu_that_torch_cannot_use_is_named_before_training(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(in_process, "has_any_gpu", lambda: True)
     monkeypatch.setattr(Devices, "here", lambda: Devices(problem="the driver is too old"))
-    monkeypatch.setattr(api, "write_outputs", api.Results)
-    monkeypatch.setattr(api, "publish", lambda *_: None)
+    monkeypatch.setattr(running, "write_outputs", running.Results)
+    monkeypatch.setattr(running, "publish", lambda *_: None)
     assert orchestrator.run(toy_grid(tmp_path), tmp_path / "out", ray=False).ok
     said = capsys.readouterr().err
     assert said.index("the driver is too old. The CPUs do the work") < said.index(": training")

@@ -5,7 +5,7 @@ from functools import cache
 from unittest import mock
 
 import orchestrator
-from orchestrator import api
+from orchestrator import running
 from orchestrator.report.results import Results
 from trainers import ClassificationTask, TrainingSettings, train
 from trainers.methods import FineTune
@@ -13,7 +13,7 @@ from trainers.testing.toys import LABELS, toy_examples, toy_model
 
 
 def without_outputs():
-    return mock.patch.object(api, "_report", lambda study, trained, *_: Results(study, trained))
+    return mock.patch.object(running, "write_report", lambda study, new, *_: Results(study, new))
 
 
 def compute(grid, out, **options):

@@ -14,7 +14,7 @@ import pytest
 
 import orchestrator
 from evaluators.attacks import downloads
-from orchestrator import InputError, api
+from orchestrator import InputError, api, running
 from orchestrator.common.code import code_key
 from orchestrator.common.progress import Progress
 from orchestrator.execution.in_process import InProcessExecutor
@@ -56,7 +56,7 @@ def keys(grid, out, **options):
     """The first cell's key, and those of its evaluations, as a run would record them."""
     study = api.prepare(grid, out, **options)
     study.store.create()
-    api.save_record(study)
+    running.save_record(study)
     cell = study.cells[0]
     return [cell.key, *(job.key for job in cell.jobs(cell.untrained))]
 

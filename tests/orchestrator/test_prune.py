@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 import orchestrator
-from orchestrator import InputError, api, pruning
+from orchestrator import InputError, api, pruning, running
 from orchestrator.cli import app
 from orchestrator.planning.holding import hold_cells
 from orchestrator.planning.pending import PendingWork
@@ -32,7 +32,7 @@ def with_weights(store):
 def recorded(study):
     """As a run leaves it, with a file for the weights of each cell that was filled by hand."""
     study.store.create()
-    api._fill_store(study, api.Progress(quiet=True))
+    running._fill_store(study, api.Progress(quiet=True))
     save_record(study)
     hold_cells(study)
     store = study.out.parent / study.store.root
