@@ -15,10 +15,13 @@ from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.estimates import example_passes
 from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.study import Study
+from trainers.hardware import cpu_has_bf16
+from trainers.settings import CLASSIFICATION, SUMMARISATION
 
 TOKENS_PER_WORD = 1.3
 PADDING = 1.8
 """A batch's longest text, against its mean."""
+BF16_GAIN = 2
 QUERIES_PER_WORD = 6
 SECONDS_PER_QUERY = 4e-4
 """What a search spends on a candidate besides the model."""
@@ -89,15 +92,18 @@ def duration(seconds: float) -> str:
 
 
 def training_seconds(cell: PlannedCell) -> float:
-    shape, training = Shape.of(cell.untrained.model.config), cell.cell.training
-    words = cell.dataset.splits["train"].mean_words
-    tokens = min(training.max_length, PADDING * TOKENS_PER_WORD * words)
+    config, training = cell.untrained.model.config, cell.cell.training
+    shape, words = Shape.of(config), cell.dataset.splits["train"].mean_words
+    task = CLASSIFICATION if cell.dataset.labels else SUMMARISATION
+    padding = 1 if training.group_by_length or training.packs(task, config) else PADDING
+    tokens = min(training.max_length, padding * TOKENS_PER_WORD * words)
+    rate = BF16_GAIN if cpu_has_bf16() and training.uses_bf16("cpu", config) else 1
     passes = example_passes(cell) * cell.cell.resources.workers
     steps = passes / cell.cell.method.value.instance.cost() / training.batch_size
     updates = 0 if training.lora else steps * shape.weights * _update_seconds()
     # A backward pass costs two forward ones.
     validation = training.epochs * len(cell.dataset.splits["validation"])
-    return (3 * passes + validation) * tokens * shape.seconds_per_token + updates
+    return (3 * passes + validation) * tokens * shape.seconds_per_token / rate + updates
 
 
 def _job_seconds(cell: PlannedCell, job: Job, examples: int) -> float:
