@@ -109,6 +109,8 @@ def save_toy(kind: str, task: str, folder: Path) -> None:
     else:
         default = transformers.AutoConfig.for_model(kind).to_dict()
         settings = toy_settings(default, tokenizer) | particular
+        if default.get("is_encoder_decoder"):  # transformers 5 has no default for T5's
+            settings.setdefault("decoder_start_token_id", 2)
     config = transformers.AutoConfig.for_model(kind, **settings)
     head = "SequenceClassification" if task == CLASSIFICATION else "Seq2SeqLM"
     auto = getattr(transformers, f"AutoModelFor{head}")

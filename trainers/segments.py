@@ -52,7 +52,7 @@ class ModelSegmenter:
 
         self.tokenizer = AutoTokenizer.from_pretrained(path)
         self.model = AutoModelForTextEncoding.from_pretrained(
-            path, dtype=torch.float32, use_safetensors=True
+            path, dtype=torch.float32, use_safetensors=True, use_kernels=False
         )
         self.model.to(device).eval()
 

@@ -40,7 +40,11 @@ class MaskedLM:
 
         self.tokenizer = AutoTokenizer.from_pretrained(source)
         model, report = AutoModelForMaskedLM.from_pretrained(
-            source, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+            source,
+            use_kernels=False,
+            dtype=torch.float32,
+            use_safetensors=True,
+            output_loading_info=True,
         )
         layout = layout_of(model.to(device).requires_grad_(False))
         if layout is None or model.config.model_type not in WORD_PIECE_STYLES:

@@ -13,7 +13,9 @@ class Paraphraser:
         from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
         self._tokenizer = AutoTokenizer.from_pretrained(source)
-        self._model = AutoModelForSeq2SeqLM.from_pretrained(source, dtype=torch.float32)
+        self._model = AutoModelForSeq2SeqLM.from_pretrained(
+            source, dtype=torch.float32, use_kernels=False
+        )
         self._model.to(device).eval()
 
     @torch.no_grad()

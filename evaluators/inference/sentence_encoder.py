@@ -41,7 +41,8 @@ class SentenceEmbedder:
     def _load_transformer(self, source: str, device: str) -> Callable[[Any], np.ndarray]:
         from sentence_transformers import SentenceTransformer
 
-        library = SentenceTransformer(source, device=device, model_kwargs={"use_safetensors": True})
+        loading = {"use_safetensors": True, "use_kernels": False}
+        library = SentenceTransformer(source, device=device, model_kwargs=loading)
 
         def tokenise(texts: Sequence[str]) -> list[Tokens]:
             encoded = library.tokenizer(

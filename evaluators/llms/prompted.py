@@ -75,6 +75,7 @@ class PromptedClassifier:
         model, report = getattr(transformers, kind).from_pretrained(
             path,
             dtype=torch.bfloat16 if bf16 else torch.float32,
+            use_kernels=False,
             use_safetensors=None if allow_pickle else True,
             output_loading_info=True,
             **trust,

@@ -77,6 +77,7 @@ class BertScore:
             # The library's default is the slow tokenizer, whose files some models lack.
             use_fast_tokenizer=_has_only_fast_tokenizer(Path(source)),
         )
+        self._scorer._model.use_kernels = False
         tokenizer = self._scorer._tokenizer
         if isinstance(tokenizer, RobertaTokenizer | GPT2Tokenizer) and tokenizer.is_fast:
             # bert-score asks these for a leading space in a way that transformers 5 ignores.

@@ -160,7 +160,12 @@ def _listing(name: str, commit: str) -> list[str]:
 def _ask_for_listing(name: str, commit: str) -> list[str]:
     from huggingface_hub import HfApi
 
-    described = HfApi().model_info(name, revision=commit, timeout=TIMEOUT_SECONDS)
+    try:
+        described = HfApi().model_info(name, revision=commit, timeout=TIMEOUT_SECONDS)
+    except HUB_ERRORS:
+        raise
+    except Exception as error:  # newer clients raise the errors of whichever HTTP library they use
+        raise ConnectionError(first_line(error)) from error
     return [file.rfilename for file in described.siblings or ()]
 
 

@@ -103,6 +103,10 @@ def test_a_class_of_ones_own_is_scored_if_its_code_comes_along(tmp_path):
 
 @pytest.mark.parametrize(("kind", "limit"), [("longformer", 62), ("led", 64)])
 def test_a_length_past_the_positions(tmp_path, kind, limit):
+    from transformers.models.auto import modeling_auto
+
+    if kind not in modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES:
+        pytest.skip("this release of transformers has no such classifier")
     save_toy(kind, "classification", tmp_path / "model")
     planned(tmp_path, methods=["finetune"], training={"max_length": limit})
     with pytest.raises(InputError, match=f"at most {limit} tokens"):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 import orchestrator
@@ -106,7 +106,8 @@ def test_a_cache_that_another_program_filled_serves_if_no_shard_is_missing(serve
     model = transformers.AutoModel.from_pretrained(toy_model("bert"))
     model.save_pretrained(tmp_path / "shards", max_shard_size="2KB")
     commit = server.publish(NAME, tmp_path / "shards")
-    cached = Path(snapshot_download(NAME, revision=commit))
+    files = (file.name for file in (tmp_path / "shards").iterdir())
+    (cached,) = {Path(hf_hub_download(NAME, file, revision=commit)).parent for file in files}
     server.refuse = lambda path: 503
     assert download(commit) == cached
     next(cached.glob("model-*.safetensors")).unlink()

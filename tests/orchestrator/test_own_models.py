@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import pytest
 import torch
@@ -124,7 +125,8 @@ def test_a_gated_or_misspelt_model_is_named(tmp_path, monkeypatch, error):
     from huggingface_hub import errors
 
     def refuse(*_, **__):
-        raise getattr(errors, error)("401 Client Error")
+        response = mock.Mock(headers={}, status_code=401)
+        raise getattr(errors, error)("401 Client Error", response=response)
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(InputError, match=r"models\[0\]: owner/modle .*spelling.*gated"):

@@ -31,6 +31,8 @@ def load_with_head(
 
     model, report = AutoModelForSequenceClassification.from_pretrained(
         path,
+        # On a GPU, transformers 5 would download kernels that no key records, and swap them in.
+        use_kernels=False,
         id2label=dict(enumerate(labels)),
         label2id={label: index for index, label in enumerate(labels)},
         pad_token_id=pad_id,

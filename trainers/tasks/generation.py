@@ -25,8 +25,9 @@ def keep_cache_in_bf16(model: Any, arguments: Any, options: dict[str, Any]) -> N
     """A forward pre-hook. Rotating the keys makes them float32, and the values follow, though
     autocast rounds both for attention. A model with another kind of cache keeps it."""
     plain, rounding = _caches()
-    if type(held := options.get("past_key_values")) is plain:
-        held.__class__ = rounding
+    for value in options.values():  # the cache's name differs between releases
+        if type(value) is plain:
+            value.__class__ = rounding
 
 
 @cache

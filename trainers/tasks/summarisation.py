@@ -36,6 +36,7 @@ def load_generator(
     ).from_pretrained(
         path,
         dtype=torch.bfloat16 if bf16_weights else torch.float32,
+        use_kernels=False,
         use_safetensors=None if allow_pickle else True,
         trust_remote_code=trust_remote_code,
         output_loading_info=True,
