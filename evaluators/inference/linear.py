@@ -27,7 +27,8 @@ def onednn_works(dtype: torch.dtype = torch.float32) -> bool:
         reordered = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
         result = torch.ops.mkldnn._linear_pointwise(rows, reordered, bias, "gelu", [], "none")
         expected = functional.gelu(functional.linear(rows, weight, bias))
-        return torch.allclose(result, expected, atol=100 * torch.finfo(dtype).eps)
+        tolerance = 1e-5 if dtype == torch.float32 else 100 * torch.finfo(dtype).eps
+        return torch.allclose(result, expected, atol=tolerance)
     except (AttributeError, RuntimeError, TypeError):
         return False
 

@@ -1,6 +1,5 @@
 """What an output folder settles once, so that later runs give the same keys."""
 
-import copy
 import json
 import re
 import uuid
@@ -22,7 +21,7 @@ class Pins:
     def __init__(self, out: Path, refresh: bool = False) -> None:
         self._path = out / PINS_FILE
         fresh = {"revisions": {}, "files": {}, "packing": True}
-        self._data: dict[str, Any] = {"study": uuid.uuid4().hex} | copy.deepcopy(fresh)
+        self._data: dict[str, Any] = {"study": uuid.uuid4().hex} | fresh
         if self._path.exists():
             try:
                 saved = json.loads(self._path.read_bytes())

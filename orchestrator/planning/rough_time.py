@@ -16,7 +16,6 @@ from orchestrator.planning.estimates import example_passes
 from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.study import Study
 from trainers.hardware import cpu_has_bf16
-from trainers.settings import CLASSIFICATION, SUMMARISATION
 
 TOKENS_PER_WORD = 1.3
 PADDING = 1.8
@@ -94,8 +93,8 @@ def duration(seconds: float) -> str:
 def training_seconds(cell: PlannedCell) -> float:
     config, training = cell.untrained.model.config, cell.cell.training
     shape, words = Shape.of(config), cell.dataset.splits["train"].mean_words
-    task = CLASSIFICATION if cell.dataset.labels else SUMMARISATION
-    padding = 1 if training.group_by_length or training.packs(task, config) else PADDING
+    is_tight = training.group_by_length or training.packs(cell.dataset.task, config)
+    padding = 1 if is_tight else PADDING
     tokens = min(training.max_length, padding * TOKENS_PER_WORD * words)
     rate = BF16_GAIN if cpu_has_bf16() and training.uses_bf16("cpu", config) else 1
     passes = example_passes(cell) * cell.cell.resources.workers

@@ -94,12 +94,11 @@ class ClassificationTask(Task):
             if not n.startswith(f"{model.base_model_prefix}.")
         }
         model, fresh = made_trainable(model, settings, fresh, head)
-        if bf16 := settings.uses_bf16(device, config.to_dict()):
+        described = config.to_dict()
+        if bf16 := settings.uses_bf16(device, described):
             store_frozen_in_bf16(model)
         task = cls(model.to(device).train(), tokenizer, settings.max_length, fresh, bf16)
-        if settings.packs(CLASSIFICATION, config.to_dict()) and (
-            layout := layout_of(config.to_dict())
-        ):
+        if settings.packs(CLASSIFICATION, described) and (layout := layout_of(described)):
             task._packed = PackedPass(model, layout)
         return task
 
