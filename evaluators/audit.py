@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from evaluators.attacks import Attack, Attacker, Outcome
+from evaluators.attacks import Attack, Attacker, Charmer, HardLabel, Outcome
 from evaluators.attacks.base import setting
 from evaluators.attacks.outcome import SURVIVED, UNDECIDED
 from evaluators.inference.victim import Victim
@@ -31,8 +31,7 @@ def attack_again(
     """
     victim = Victim.of(classifier)
     calibrated = victim.at_temperature(temperature)
-    # The other searches steer by the logit margin, whose order no temperature changes.
-    tries = [("temperature", calibrated, a) for a in attacks if setting(a, "search") == "own"]
+    tries = [("temperature", calibrated, a) for a in attacks if _may_end_otherwise(a, victim)]
     for attack in attacks:
         budget = {"query_budget": attack.query_budget or LABEL_ONLY_BUDGET}
         tries.append(("labels_only", victim, attack.model_copy(update=budget)))
@@ -46,6 +45,15 @@ def attack_again(
                 records[record["id"]] = record | {"way": way, "attack": attack.name}
         standing = [e for e in standing if records[e.id]["outcome"] in SURVIVED | UNDECIDED]
     return [records[example.id] for example in examples]
+
+
+def _may_end_otherwise(attack: Attack, victim: Victim) -> bool:
+    """Whether its search is worth repeating at another temperature, which changes neither a label
+    nor the order of logit margins."""
+    if setting(attack, "search") != "own":
+        return False
+    same_steps = type(attack) in (Charmer, HardLabel)  # a subclass may steer by something else
+    return not (same_steps and victim.deterministic)
 
 
 def search_worst_case(

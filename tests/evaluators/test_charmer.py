@@ -10,6 +10,8 @@ from evaluators import Example
 from evaluators.attacks import Charmer
 from evaluators.attacks.downloads import wordnet_root
 from evaluators.attacks.edits import apply_edits
+from evaluators.audit import attack_again
+from evaluators.inference.victim import Victim
 
 ALPHABET = " aeost-"
 
@@ -61,6 +63,25 @@ def test_it_needs_as_many_edits_as_the_papers_algorithm(attacker, victim, correc
     for record in (record for record in records if record["outcome"] == "succeeded"):
         assert Levenshtein.distance(record["text"], record["perturbed_text"]) <= record["edits"]
         assert margins(victim, [record["perturbed_text"]], record["label"]) < 0
+
+
+def test_the_audit_does_not_repeat_it_since_no_temperature_changes_its_steps(
+    attacker, victim, correct
+):
+    class Subclass(Charmer):
+        pass
+
+    settings = {"alphabet": ALPHABET, "positions": 1, "max_edits": 2}
+    records = attacker.attack(victim, Charmer(**settings), correct)
+    for temperature in (0.01, 100):
+        scaled = Victim.of(victim).at_temperature(temperature)
+        assert attacker.attack(scaled, Charmer(**settings), correct) == records
+
+    def ways(attack):
+        return {record["way"] for record in attack_again(attacker, victim, [attack], correct, 2)}
+
+    assert ways(Charmer(**settings)) == {"labels_only"}
+    assert "temperature" in ways(Subclass(**settings))
 
 
 def test_one_run_gives_the_accuracies_of_runs_with_lower_limits(attacker, victim, correct):
