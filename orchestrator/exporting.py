@@ -187,7 +187,7 @@ def _set_decoding(model: Any, decoding: Decoding, instruction: str, kind: str) -
         "num_beams": decoding.beams,
         "max_new_tokens": decoding.max_new_tokens,
         "min_new_tokens": decoding.min_new_tokens,
-        "length_penalty": decoding.length_penalty,
+        **decoding.beam_settings(),
     }
     if model.config.is_encoder_decoder:
         settings["no_repeat_ngram_size"] = decoding.no_repeat_ngram

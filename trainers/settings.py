@@ -165,6 +165,7 @@ class Decoding(Settings):
     """How summaries are generated. A checkpoint's own generation settings are ignored."""
 
     not_in_key = frozenset({"batch_size"})
+    not_in_key_at: ClassVar[dict[str, object]] = {"early_stopping": False}
 
     beams: int = Field(default=1, ge=1, description="1 is greedy.")
     max_new_tokens: int = Field(default=128, ge=1)
@@ -172,11 +173,19 @@ class Decoding(Settings):
     no_repeat_ngram: int = Field(default=0, ge=0, description="0 allows any repetition.")
     length_penalty: float = Field(default=1.0, description="For beams: above 0 favours length.")
     batch_size: int = Field(default=16, ge=1, description="Halved when memory runs out.")
+    early_stopping: bool = Field(
+        default=False, description="For beams: stop once as many summaries as beams have ended."
+    )
 
     @model_validator(mode="after")
     def _check_effect(self) -> Self:
         if self.min_new_tokens > self.max_new_tokens:
             raise ValueError("min_new_tokens is above max_new_tokens")
-        if self.beams == 1 and self.length_penalty != 1:
-            raise ValueError("length_penalty has no effect with one beam")
+        for name, value in self.beam_settings().items():
+            if self.beams == 1 and value != type(self).model_fields[name].default:
+                raise ValueError(f"{name} has no effect with one beam")
         return self
+
+    def beam_settings(self) -> dict[str, Any]:
+        """Those that only a beam search reads, under transformers' names."""
+        return {"length_penalty": self.length_penalty, "early_stopping": self.early_stopping}

@@ -7,7 +7,7 @@ from typing import ClassVar
 import pytest
 
 from orchestrator.api import prepare
-from orchestrator.common.keys import key_of
+from orchestrator.common.keys import key_of, keyed_settings
 from tests.helpers import (
     ROOT,
     read_jsonl,
@@ -16,6 +16,7 @@ from tests.helpers import (
     write_jsonl,
     write_toy_data,
 )
+from trainers import Decoding
 from trainers.methods import FineTune
 from trainers.testing import toy_model
 
@@ -137,6 +138,8 @@ def test_what_bears_on_summaries(tmp_path):
 
     assert changed(training={"select": "last"}, decoding={"batch_size": 2}) == [False, False]
     assert changed(decoding={"beams": 2}) == [False, True]
+    assert key_of(d=Decoding(beams=2, early_stopping=True)) != key_of(d=Decoding(beams=2))
+    assert "early_stopping" not in keyed_settings(Decoding(beams=2))  # as in release 0.1
     assert changed(training={"max_target_length": 9}) == [True, False]
     assert changed(training={"instruction": "TL;DR: {text}"}) == [True, True]
 

@@ -174,6 +174,21 @@ def test_a_padded_batch_gives_what_transformers_generates_for_each_text_alone(mo
     assert summariser.summarise(texts) == expected
 
 
+def test_early_stopping_ends_a_beam_search_before_longer_summaries_overtake():
+    settings = {"beams": 2, "max_new_tokens": 40, "length_penalty": 3}
+    patient = Summariser.load(T5, decoding=Decoding(**settings))
+    early = patient.with_decoding(Decoding(**settings, early_stopping=True))
+    ids = torch.tensor([patient.prompter.prompt(ARTICLE).ids])
+    generated = patient.model.generate(
+        ids, num_beams=2, max_new_tokens=40, length_penalty=3.0, early_stopping=True
+    )
+    expected = patient.prompter.tokenizer.decode(generated[0], skip_special_tokens=True)
+    assert early.summarise([ARTICLE]) == [expected]
+    assert len(patient.summarise([ARTICLE])[0]) > len(expected)
+    with pytest.raises(ValueError, match="early_stopping has no effect with one beam"):
+        Decoding(early_stopping=True)
+
+
 def test_only_the_given_decoding_applies_and_only_to_the_summary(tmp_path):
     summariser = Summariser.load(
         toy_model("gpt2", "summarisation"), decoding=Decoding(min_new_tokens=20, max_new_tokens=20)

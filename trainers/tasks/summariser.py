@@ -143,7 +143,7 @@ class Summariser:
                 max_new_tokens=decoding.max_new_tokens,
                 min_new_tokens=decoding.min_new_tokens,
                 logits_processor=self._no_repeats(start),
-                **({"length_penalty": decoding.length_penalty} if decoding.beams > 1 else {}),
+                **(decoding.beam_settings() if decoding.beams > 1 else {}),
             )
         texts = tokenizer.batch_decode(
             generated[:, start:], skip_special_tokens=True, clean_up_tokenization_spaces=False
