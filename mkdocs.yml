@@ -35,5 +35,5 @@ nav:
       - reference/trainers.md
       - reference/evaluators.md
       - reference/search_spaces.md
-  - Evidence: [results.md, benchmarks.md, citations.md]
+  - Evidence: [results.md, agreement.md, benchmarks.md, citations.md]
   - architecture.md
