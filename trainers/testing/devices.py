@@ -99,7 +99,8 @@ def check_generation(device: str = "cuda") -> None:
 
 
 def toy_summariser(architecture: str, device: str, bf16: bool = False, **more: Any) -> Summariser:
-    decoding = Decoding(**{"max_new_tokens": 6, "min_new_tokens": 6, "no_repeat_ngram": 2} | more)
+    short: dict[str, Any] = {"max_new_tokens": 6, "min_new_tokens": 6, "no_repeat_ngram": 2}
+    decoding = Decoding(**short | more)
     path = toy_model(architecture, "summarisation")
     return Summariser.load(path, decoding=decoding, bf16=bf16, device=device)
 
