@@ -66,9 +66,11 @@ class Progress:
             self.note(f"{name}: {'resuming' if resumed else 'training'}")
 
     def training_advanced(self, name: str, done: int, total: int) -> None:
+        # Validation, or a method's own attack, can take minutes in which no step is made.
+        between = "working between steps, after " if self.running.get(name) == [done, total] else ""
         self.running[name] = [done, total]
         self._show(f"  {name}", done, total)
-        self._now_and_then(f"{name}: step {done} of {total}")
+        self._now_and_then(f"{name}: {between}step {done} of {total}")
 
     def training_ended(self, name: str, outcome: str) -> None:
         self.running.pop(name, None)
