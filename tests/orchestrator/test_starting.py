@@ -30,7 +30,8 @@ SHOWN = {
 }
 SHOWN |= {
     str(path.relative_to(ROOT)): path.read_text()
-    for path in sorted((ROOT / "examples").rglob("*.yaml"))
+    for folder in ("examples", "docs/studies")
+    for path in sorted((ROOT / folder).rglob("*.yaml"))
     if path.parent.name != "cluster"
 }
 

@@ -1,0 +1,112 @@
+"""The figures in docs/results.md are those of the studies whose outputs are in docs/studies."""
+
+import csv
+import json
+import re
+from collections import defaultdict
+from statistics import fmean
+
+import pytest
+
+from tests.helpers import ROOT
+
+STUDIES = ROOT / "docs" / "studies"
+PAGE = (ROOT / "docs" / "results.md").read_text()
+INTERVAL = r"[+−]\d+\.\d+ \[[+−]\d+\.\d+, [+−]\d+\.\d+\]"
+# A column's heading: its evaluation, its metric, and the factor that it is shown with.
+COLUMNS = {
+    "Clean": ("clean", "accuracy", 100),
+    "TextFooler": ("textfooler", "accuracy", 100),
+    "Charmer": ("charmer", "accuracy", 100),
+    "PWWS": ("pwws", "accuracy", 100),
+    "BERT-Attack": ("bert_attack", "accuracy", 100),
+    "DeepWordBug": ("deepwordbug", "accuracy", 100),
+    "Audited": ("audited", "accuracy", 100),
+    "Proven": ("audited", "proven", 100),
+    "Active": ("training", "active", 100),
+    "Loss": ("training", "plain_loss", 1),
+    "Minutes": ("training", "seconds", 1 / 60),
+}
+
+
+def rows_of(studies, file):
+    return [
+        row
+        for study in studies
+        for row in csv.DictReader((STUDIES / study / file).read_text().splitlines())
+    ]
+
+
+def means(studies):
+    by_seed = defaultdict(dict)
+    for row in rows_of(studies, "results.csv"):
+        by_seed[row["method"], row["evaluation"], row["metric"]][row["seed"]] = float(row["value"])
+    return {key: fmean(values.values()) for key, values in by_seed.items()}
+
+
+def gains(studies):
+    def written(row):
+        ends = (100 * float(row["difference" + end]) for end in ("", "_low", "_high"))
+        return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*ends).replace("-", "−")
+
+    rows = (row for row in rows_of(studies, "statistics.csv") if row["difference"])
+    return {
+        (row["method"].split()[0], row["evaluation"], row["metric"]): written(row) for row in rows
+    }
+
+
+def studies_in(text):
+    return sorted(set(re.findall(r"studies/(\w+)/", text)))
+
+
+def wrong_figures(section):
+    """Pairs of what is printed and what should be. `Gain` belongs to the column before it."""
+    studies = studies_in(section)
+    mean, gain, wrong = means(studies), gains(studies), []
+    for table in re.findall(r"^\| Method .*\n(?:\|.*\n)+", section, re.M):
+        header, _, *rows = ([c.strip() for c in r.split("|")[1:-1]] for r in table.splitlines())
+        for name, *cells in rows:
+            method = re.match(r"`(\w+)`", name)[1]
+            for before, heading, cell in zip(header[:-1], header[1:], cells, strict=True):
+                *column, factor = COLUMNS[before if heading == "Gain" else heading]
+                key, expected = (method, *column), ""
+                if heading == "Gain":
+                    expected = gain.get(key, "")
+                elif key in mean:
+                    expected = f"{factor * mean[key]:.{len(cell.partition('.')[2])}f}"
+                if cell != expected:
+                    wrong.append((cell, expected))
+    stray = set(re.findall(INTERVAL, section)) - set(gain.values())
+    return wrong + [(interval, None) for interval in sorted(stray)]
+
+
+SECTIONS = {
+    s.partition("\n")[0]: s for s in re.split(r"^## ", PAGE, flags=re.M)[1:] if studies_in(s)
+}
+
+
+@pytest.mark.parametrize("title", SECTIONS)
+def test_a_section_has_the_figures_of_its_studies(title):
+    assert "| Method |" in SECTIONS[title]
+    assert wrong_figures(SECTIONS[title]) == []
+
+
+def test_a_changed_mean_or_interval_is_noticed():
+    section = next(iter(SECTIONS.values()))
+    assert (
+        len(wrong_figures(re.sub(r"(`finetune` \| )[\d.]+", r"\g<1>12.3", section, count=1))) == 1
+    )
+    assert wrong_figures(section + "+1.0 [+0.9, +1.1]") == [("+1.0 [+0.9, +1.1]", None)]
+
+
+def test_the_readme_repeats_only_intervals_of_the_page():
+    prose = re.sub(r"```.*?```", "", (ROOT / "README.md").read_text(), flags=re.S)
+    assert [interval for interval in re.findall(INTERVAL, prose) if interval not in PAGE] == []
+
+
+@pytest.mark.parametrize("study", sorted(path.name for path in STUDIES.iterdir()))
+def test_a_stored_study_is_whole_and_on_the_page(study):
+    summary = json.loads((STUDIES / study / "summary.json").read_text())
+    assert (summary["failed"], summary["unfinished"]) == (0, 0)
+    assert study in studies_in(PAGE)
+    assert (STUDIES / study / "grid.yaml").is_file()
