@@ -83,13 +83,7 @@ def estimate(study: Study, pending: PendingWork) -> dict[str, Any]:
         timed = (getattr(costs, table).get(kind) for kind in kinds for costs in (measured, smoke))
         return next((amount / count for amount, count in filter(None, timed)), None)
 
-    counts = dict.fromkeys(pending.untrained, 1)
-    firsts = {search.template: search for search in study.searches}
-    for cell in study.cells:
-        if cell.cell.awaits_search:  # the open batch is in the pending already
-            search = firsts.get(cell.cell)
-            counts[cell] = 1 + (cell.cell.trials - len(search.trials) if search else 0)
-
+    counts = dict.fromkeys(pending.untrained, 1) | study.awaited_runs
     totals = {"training_seconds": 0.0, "evaluation_seconds": 0.0, "bytes": 0.0}
     unknown, shared = set(), set()
     jobs = dict(pending.unevaluated)

@@ -33,6 +33,8 @@ class Shape(NamedTuple):
     width: int
     layers: int
     vocabulary: int
+    reading_share: float
+    """Of the layers, that a prompt's tokens pass through: an encoder-decoder has two stacks."""
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Shape":
@@ -41,9 +43,8 @@ class Shape(NamedTuple):
 
         layers = first("num_hidden_layers", "num_layers", "n_layers", "n_layer", "encoder_layers")
         width = first("hidden_size", "d_model", "dim", "n_embd")
-        return cls(
-            width, layers * (1 + bool(config.get("is_encoder_decoder"))), first("vocab_size")
-        )
+        stacks = 2 if config.get("is_encoder_decoder") else 1
+        return cls(width, layers * stacks, first("vocab_size"), 1 / stacks)
 
     @property
     def weights(self) -> int:
@@ -58,22 +59,20 @@ class Shape(NamedTuple):
 
 def rough_seconds(study: Study, pending: PendingWork) -> float | None:
     """On one core. None where a GPU will do the work, or a model's size is unknown."""
-    awaited = [cell for cell in study.cells if cell.cell.awaits_search]
+    awaited = study.awaited_runs
     cells = [*pending.cells, *awaited]
     has_gpu = torch.cuda.is_available()
     if any(c.cell.resources.gpus or (has_gpu and c.cell.resources.gpus is None) for c in cells):
         return None
     if not all(Shape.of(cell.untrained.model.config).width for cell in cells):
         return None
-    # A search's trials are spread over the seeds that wait for it.
-    repeats = {c: 1 + c.cell.trials / len(study.grid.file.seeds) for c in awaited}
     total, trained = 0.0, set()
     for cell in [*pending.untrained, *awaited]:
         seconds = sum(_job_seconds(cell, job, len(job.ids)) for job in cell.jobs(cell.untrained))
-        if cell.training and (cell in repeats or cell.key not in trained):
+        if cell.training and (cell in awaited or cell.key not in trained):
             seconds += training_seconds(cell)
             trained.add(cell.key)
-        total += seconds * repeats.get(cell, 1)
+        total += seconds * awaited.get(cell, 1)
     for cell, jobs in pending.unevaluated.items():
         total += sum(_job_seconds(cell, job, len(positions)) for job, positions in jobs)
     return total
@@ -95,14 +94,17 @@ def training_seconds(cell: PlannedCell) -> float:
     shape, words = Shape.of(config), cell.dataset.splits["train"].mean_words
     is_tight = training.group_by_length or training.packs(cell.dataset.task, config)
     padding = 1 if is_tight else PADDING
-    tokens = min(training.max_length, padding * TOKENS_PER_WORD * words)
+    tokens = shape.reading_share * min(training.max_length, padding * TOKENS_PER_WORD * words)
+    if not cell.dataset.labels:
+        tokens += training.max_target_length / 2
     rate = BF16_GAIN if cpu_has_bf16() and training.uses_bf16("cpu", config) else 1
     passes = example_passes(cell) * cell.cell.resources.workers
     steps = passes / cell.cell.method.value.instance.cost() / training.batch_size
     updates = 0 if training.lora else steps * shape.weights * _update_seconds()
-    # A backward pass costs two forward ones.
+    # A backward pass costs two forward ones, or one where the weights are frozen.
+    forwards = passes * (2 if training.lora else 3)
     validation = training.epochs * len(cell.dataset.splits["validation"])
-    return (3 * passes + validation) * tokens * shape.seconds_per_token / rate + updates
+    return (forwards + validation) * tokens * shape.seconds_per_token / rate + updates
 
 
 def _job_seconds(cell: PlannedCell, job: Job, examples: int) -> float:
@@ -110,7 +112,7 @@ def _job_seconds(cell: PlannedCell, job: Job, examples: int) -> float:
     if not job.target.model.source or evaluation.is_late:
         return 0
     words = job.part.rows.mean_words
-    tokens = min(job.target.max_length, TOKENS_PER_WORD * words + 2)
+    tokens = shape.reading_share * min(job.target.max_length, TOKENS_PER_WORD * words + 2)
     if not cell.dataset.labels:
         tokens += WEIGHTS_AS_TOKENS * cell.cell.scoring.settings.decoding.max_new_tokens / 2
     if not evaluation.runs_attacks:

@@ -72,6 +72,16 @@ class Study:
     def open_trials(self) -> list[PlannedCell]:
         return [cell for search in self.searches for cell in search.open_cells]
 
+    @property
+    def awaited_runs(self) -> dict[PlannedCell, int]:
+        """The cells that wait for a search. Each counts for itself, and one of a search's cells
+        also for its trials after the open batch."""
+        runs = {cell: 1 for cell in self.cells if cell.cell.awaits_search}
+        for search in self.searches:
+            if (first := self.cells_of(search)[0]) in runs:
+                runs[first] += search.settings.trials - len(search.trials)
+        return runs
+
     def cells_of(self, search: Search) -> list[PlannedCell]:
         """Those that take their settings from it, one for each seed."""
         return self._by_template[search.template.apart_from_seed]

@@ -42,6 +42,19 @@ def run_trials(study, batches=100):
     return study, ran
 
 
+@pytest.mark.parametrize("selection", [{}, {"training_seed": 9}])
+def test_the_time_counts_each_trial_once(tmp_path, selection):
+    def seconds(name, **changes):
+        grid = grid_of(tmp_path, resources={"gpus": 0}, **changes)
+        return orchestrator.plan(grid, tmp_path / name)["estimate"]["rough_seconds"]
+
+    search = {"trials": 6, "objective": "clean/accuracy", "min_clean": 0} | selection
+    costly = {"training": {"epochs": 500}, "evaluation": {}}
+    searched = seconds("searched", search=search, **costly)
+    fixed = seconds("fixed", search=None, methods=["dsrm"], seeds=[3], **costly)
+    assert searched / fixed == pytest.approx(6 + 2, rel=0.01)
+
+
 def test_the_winner_keeps_the_floor_and_goes_to_every_seed(tmp_path):
     study, _ = run_trials(prepare(grid_of(tmp_path, 24), tmp_path / "out"))
     (search,) = study.searches
@@ -157,8 +170,10 @@ def dsrm(**span):
         (
             {"search": {"objective": "deepwordbug/acuracy"}},
             "objective:",
-            "mean 'deepwordbug/accuracy'",
+            "mean 'accuracy'",
         ),
+        ({"search": {"objective": "deepwordbug/f"}}, "objective:", "Choose from: accuracy, "),
+        ({"search": {"objective": "deepword/accuracy"}}, "objective:", "'deepwordbug/accuracy'"),
         ({"search": {"objective": "textfooler/accuracy"}}, "objective:", "is no objective"),
         (
             {"evaluation": {"attacks": [{"name": "deepwordbug", "query_budget": [5, 9]}]}},
