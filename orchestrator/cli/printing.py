@@ -154,12 +154,12 @@ def _detectable(table: dict[str, Any]) -> str:
 
 
 def _estimate(estimate: dict[str, Any]) -> Iterator[str]:
-    if estimate["bytes"] or estimate["evaluation_seconds"]:
-        yield (
-            f"On one worker, about {duration(estimate['training_seconds'])} of training and "
-            f"{duration(estimate['evaluation_seconds'])} of evaluation, and "
-            f"{decimal(estimate['bytes'])} of disk."
-        )
+    timed = {kind: estimate[f"{kind}_seconds"] for kind in ("training", "evaluation")}
+    needs = [f"{duration(seconds)} of {kind}" for kind, seconds in timed.items() if seconds]
+    needs += [f"{decimal(estimate['bytes'])} of disk"] if estimate["bytes"] else []
+    if needs:
+        part = ", for the work that has been timed" if estimate["untimed_cells"] else ""
+        yield f"On one worker, about {' and '.join(needs)}{part}."
     if count := estimate["untimed_cells"]:
         if seconds := estimate.get("rough_seconds"):
             yield f"{rough_sentence(seconds)} `run --smoke` gives a closer estimate."
@@ -173,9 +173,10 @@ def _totals(cells: list[dict[str, Any]], statuses: dict[str, str]) -> str:
 
 
 def _print_seeds(cells: list[dict[str, Any]], statuses: dict[str, str], console: Console) -> None:
-    # Settings that all cells share would only widen the table.
+    # Settings that all trained cells share would only widen the table.
     spellings = [spelt(cell["settings"]) for cell in cells]
-    shared = set(spellings[0]).intersection(*spellings)
+    trained = [spelt(cell["settings"]) for cell in cells if cell["method"] != "none"] or spellings
+    shared = set(trained[0]).intersection(*trained)
     groups: dict[tuple[str, ...], dict[str, list[str]]] = {}
     for cell, settings in zip(cells, spellings, strict=True):
         own = [s.removeprefix("training.") for s in settings if s not in shared]

@@ -97,3 +97,12 @@ def test_the_segment_loss_is_drawn_unsmoothed_for_the_rows_that_have_it(tmp_path
     commit(study, study.cells[1], [], [{"step": n, "segment_loss": n % 2} for n in range(100)])
     (line,) = charts_in(study)["segment-loss"].panels[0].series
     assert (line.label, line.y) == ("s2r2", [0, 1] * 50)
+
+
+@pytest.mark.parametrize("same_scale", [False, True])
+def test_panels_share_their_limits_only_when_asked(same_scale):
+    panels = [Panel("x", "y", [Series("", "black", [n, n + 1], [n, n + 1])]) for n in (1, 5)]
+    first, second = figure_of(Chart("", panels, same_scale=same_scale)).axes
+    assert (first.viewLim.bounds == second.viewLim.bounds) == same_scale
+    assert first.viewLim.contains(1, 1)
+    assert second.viewLim.contains(6, 6)

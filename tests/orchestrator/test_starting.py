@@ -164,6 +164,16 @@ def test_plan_shows_what_was_read(tmp_path, capsys):
     )
 
 
+def test_plan_leaves_out_shared_settings_and_times_that_it_does_not_know(tmp_path, capsys):
+    plan = orchestrator.plan(toy_grid(tmp_path, training={"epochs": 7}), tmp_path / "out")
+    plan["cells"].append(plan["cells"][0] | {"method": "none", "settings": {}})
+    plan["estimate"] |= {"training_seconds": 600, "bytes": 5000}
+    print_plan(plan, Console(width=200))
+    printed = capsys.readouterr().out
+    assert "epochs" not in printed
+    assert "about 10.0 min of training and 5.0 kB of disk, for the work that has been" in printed
+
+
 def test_init_writes_a_grid_that_plans_and_overwrites_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_toy_data(tmp_path / "data: #1.jsonl")

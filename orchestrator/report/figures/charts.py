@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import cycle
 
 from orchestrator.report.figures.drawing import Chart, Kind, Panel, Series
@@ -41,7 +42,7 @@ def charts_of(group: ComparisonGroup, colours: Mapping[str, str]) -> Iterator[tu
     ]
     for name, chart in charts:
         if any(panel.series or panel.heat for panel in chart.panels):
-            yield name, Chart(f"{group.title}: {chart.title}", chart.panels, chart.caption)
+            yield name, replace(chart, title=f"{group.title}: {chart.title}")
 
 
 def _trade_off(group: ComparisonGroup, styles: Styles) -> Chart:
@@ -99,7 +100,7 @@ def _trials(group: ComparisonGroup, styles: Styles) -> Chart:
     caption += " The star is the winner." if _has("star", panels) else ""
     caption += " The dotted line is the least clean score allowed." if _has("floor", panels) else ""
     caption += " Hollow trials could not win." if _has("hollow", panels) else ""
-    return Chart("the search's trials", panels, caption)
+    return Chart("the search's trials", panels, caption, same_scale=True)
 
 
 def _has(kind: Kind, panels: Iterable[Panel]) -> bool:

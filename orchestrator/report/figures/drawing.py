@@ -62,6 +62,8 @@ class Chart:
     title: str
     panels: Sequence[Panel]
     caption: str = ""
+    same_scale: bool = False
+    """For panels that show the same quantities, and are meant to be compared."""
 
 
 def write_charts(folder: Path, charts: dict[str, Chart]) -> dict[str, str]:
@@ -114,6 +116,8 @@ def figure_of(chart: Chart) -> Any:
     figure, handles = Figure(layout="constrained", dpi=DPI), dict[str, Any]()
     for number, panel in enumerate(chart.panels, 1):
         handles |= _draw_panel(figure.add_subplot(rows, columns, number), panel)
+    if chart.same_scale:
+        _match_scales(figure.axes)
     if (more := len(handles) - MAX_LEGEND) > 0:
         handles = dict(list(handles.items())[:MAX_LEGEND])
         handles[f"and {more} more"] = Line2D([], [], linestyle="")
@@ -131,6 +135,13 @@ def figure_of(chart: Chart) -> Any:
         figure.legend(list(handles.values()), labels, loc="outside right center")
     figure.suptitle(title, fontsize=10)
     return figure
+
+
+def _match_scales(panels: Sequence[Any]) -> None:
+    xs = [end for axes in panels for end in axes.get_xlim()]
+    ys = [end for axes in panels for end in axes.get_ylim()]
+    for axes in panels:
+        axes.set(xlim=(min(xs), max(xs)), ylim=(min(ys), max(ys)))
 
 
 def _wrapped(text: str, characters: float) -> str:
