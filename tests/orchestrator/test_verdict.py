@@ -103,6 +103,23 @@ def test_no_row_is_best_while_a_lower_one_is_not_separated_from_it(tmp_path):
     assert "is not separated from freelb." in results.sections[0].verdict
 
 
+@pytest.mark.parametrize(
+    ("counts", "close", "then"),
+    [
+        ((30, 36, 30, 30), "is not separated from freelb and dsrm.", "pgd is better than finetune"),
+        ((36, 30, 36, 36), "is not separated from freelb and dsrm.", "pgd is worse than finetune"),
+        ((36, 30, 30, 30), "does not survive the correction over all pairs.", "dsrm are worse"),
+    ],
+)
+def test_no_pair_is_called_both_different_and_not_separated(tmp_path, counts, close, then):
+    # Six of 100 examples give p = 0.014: enough for three comparisons, but not for six pairs.
+    methods = zip(("finetune", "pgd", "freelb", "dsrm"), counts, strict=True)
+    results = judged(tmp_path, {name: (count,) * 3 for name, count in methods})
+    assert winners(results) == []
+    assert close in results.sections[0].verdict
+    assert then in results.sections[0].verdict
+
+
 @pytest.mark.parametrize(("allowed", "winner"), [(None, "freelb"), (0.25, "pgd")])
 def test_robustness_that_costs_too_much_accuracy_cannot_win(tmp_path, allowed, winner):
     options = {"pgd": {"right": lambda n: n % 5, "margin": 2}}

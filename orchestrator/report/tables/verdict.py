@@ -39,9 +39,7 @@ def _sentences(group: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
         if ranking.winner:
             yield f"{best.name} is best, with {_score(group, best)}."
         else:
-            rivals = [row.name for row in ranking.top if row is not best]
-            close = f", and is not separated from {listed(rivals)}" if rivals else ""
-            yield f"No single winner: {best.name} has {_score(group, best)}{close}."
+            yield f"No single winner: {best.name} has {_score(group, best)}{_close(ranking, best)}."
         yield from _gains(group, ranking, best)
         yield from _open_questions(group, ranking)
         if group.hardest.steers_by_scores and group.has_flag(best, "miscalibrated"):
@@ -59,6 +57,20 @@ def _sentences(group: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
         yield f"Not ranked: {listed(barred)}."
     if masked := [row.name for row in group.rows if group.has_flag(row, "masked")]:
         yield f"The audit found that {listed(masked)} looked more robust than is so."
+
+
+def _close(ranking: Ranking, best: GroupRow) -> str:
+    """The test against the baseline is milder than that over all pairs. A pair that it separates
+    is not also called unseparated."""
+    separated = [
+        {row, versus.against}
+        for row, versus in ranking.differences.items()
+        if versus.outcome in ("better", "worse")
+    ]
+    rivals = [row for row in ranking.top if row is not best]
+    if names := [row.name for row in rivals if {row, best} not in separated]:
+        return f", and is not separated from {listed(names)}"
+    return ", but its lead does not survive the correction over all pairs" if rivals else ""
 
 
 def _gains(group: ComparisonGroup, ranking: Ranking, best: GroupRow) -> Iterator[str]:
