@@ -25,3 +25,4 @@ evaluation:
   paraphraser: google/flan-t5-small
   bertscore_model: distilbert/distilbert-base-uncased
   bounds: [s2r2]
+  transfer_to: [cnn_dailymail]
