@@ -7,6 +7,7 @@ methods:
   - finetune
   - {name: r3f, sigma: 5.03}
   - {name: s2r2, eta: 17.6}
+  - {name: s2r2, eta: 1.78, as: s2r2_mild}  # the next trial below the winner
   - {name: augment, edits: both, synonyms: wordnet, worst_of: 1, consistency: 1}
   - none
 seeds: [0, 1, 2]
