@@ -11,6 +11,7 @@ import pytest
 from tests.helpers import ROOT
 
 STUDIES = ROOT / "docs" / "studies"
+SEARCHES = {path.parent.name for path in STUDIES.glob("*/trials.csv")}
 PAGE = (ROOT / "docs" / "results.md").read_text()
 INTERVAL = r"[+−]\d+\.\d+ \[[+−]\d+\.\d+, [+−]\d+\.\d+\]"
 # A column's heading: its evaluation, its metric, and the factor that it is shown with.
@@ -26,7 +27,15 @@ COLUMNS = {
     "Active": ("training", "active", 100),
     "Loss": ("training", "plain_loss", 1),
     "Minutes": ("training", "seconds", 1 / 60),
+    "ROUGE-L": ("clean", "rouge_l", 100),
+    "Perturbed": ("all perturbations", "rouge_l", 100),
+    "1−SB": ("avg", "unlikeness", 100),
+    "Δed": ("avg", "edit_rate", 100),
+    "E-risk": ("s2r2", "empirical_risk", 100),
+    "KL": ("s2r2", "kl", 1),
+    "PAC-B": ("s2r2", "bound", 100),
 }
+GREEK = {"sigma": "σ", "eta": "η"}
 
 
 def rows_of(studies, file):
@@ -37,46 +46,66 @@ def rows_of(studies, file):
     ]
 
 
-def means(studies):
+def statistics(studies, transfer):
+    rows = rows_of(studies, "statistics.csv")
+    return {
+        (row["method"].split()[0], row["evaluation"], row["metric"]): row
+        for row in rows
+        if ("→" in row["section"]) == transfer
+    }
+
+
+def means(studies, transfer):
+    """Averages over several perturbations are only in `statistics.csv`."""
     by_seed = defaultdict(dict)
     for row in rows_of(studies, "results.csv"):
-        by_seed[row["method"], row["evaluation"], row["metric"]][row["seed"]] = float(row["value"])
-    return {key: fmean(values.values()) for key, values in by_seed.items()}
+        if (row["eval_dataset"] != row["dataset"]) == transfer:
+            key = row["method"], row["evaluation"], row["metric"]
+            by_seed[key][row["seed"]] = float(row["value"])
+    averaged = {key: float(row["mean"]) for key, row in statistics(studies, transfer).items()}
+    return averaged | {key: fmean(values.values()) for key, values in by_seed.items()}
 
 
-def gains(studies):
+def gains(studies, transfer):
     def written(row):
         ends = (100 * float(row["difference" + end]) for end in ("", "_low", "_high"))
         return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*ends).replace("-", "−")
 
-    rows = (row for row in rows_of(studies, "statistics.csv") if row["difference"])
-    return {
-        (row["method"].split()[0], row["evaluation"], row["metric"]): written(row) for row in rows
-    }
+    rows = statistics(studies, transfer).items()
+    return {key: written(row) for key, row in rows if row["difference"]}
 
 
 def studies_in(text):
     return sorted(set(re.findall(r"studies/(\w+)/", text)))
 
 
+def cells_of(table):
+    header, _, *rows = ([c.strip() for c in r.split("|")[1:-1]] for r in table.splitlines())
+    return header, rows
+
+
 def wrong_figures(section):
-    """Pairs of what is printed and what should be. `Gain` belongs to the column before it."""
-    studies = studies_in(section)
-    mean, gain, wrong = means(studies), gains(studies), []
-    for table in re.findall(r"^\| Method .*\n(?:\|.*\n)+", section, re.M):
-        header, _, *rows = ([c.strip() for c in r.split("|")[1:-1]] for r in table.splitlines())
+    """Pairs of what is printed and what should be. `Gain` and `Change` belong to the column
+    before them, and a table that begins `Method, on` is of the dataset transferred to."""
+    studies, wrong = [s for s in studies_in(section) if s not in SEARCHES], []
+    for table in re.findall(r"^\| Method\b.*\n(?:\|.*\n)+", section, re.M):
+        header, rows = cells_of(table)
+        transfer = header[0].startswith("Method, on")
+        mean, gain = means(studies, transfer), gains(studies, transfer)
         for name, *cells in rows:
             method = re.match(r"`(\w+)`", name)[1]
             for before, heading, cell in zip(header[:-1], header[1:], cells, strict=True):
-                *column, factor = COLUMNS[before if heading == "Gain" else heading]
+                is_difference = heading in ("Gain", "Change")
+                *column, factor = COLUMNS[before if is_difference else heading]
                 key, expected = (method, *column), ""
-                if heading == "Gain":
+                if is_difference:
                     expected = gain.get(key, "")
                 elif key in mean:
                     expected = f"{factor * mean[key]:.{len(cell.partition('.')[2])}f}"
                 if cell != expected:
                     wrong.append((cell, expected))
-    stray = set(re.findall(INTERVAL, section)) - set(gain.values())
+    known = {*gains(studies, False).values(), *gains(studies, True).values()}
+    stray = set(re.findall(INTERVAL, section)) - known
     return wrong + [(interval, None) for interval in sorted(stray)]
 
 
@@ -89,6 +118,22 @@ SECTIONS = {
 def test_a_section_has_the_figures_of_its_studies(title):
     assert "| Method |" in SECTIONS[title]
     assert wrong_figures(SECTIONS[title]) == []
+
+
+def test_the_table_of_trials_has_every_trial_of_the_search():
+    trials = defaultdict(dict)
+    for row in rows_of(["xsum_search"], "trials.csv"):
+        settings = json.loads(row["settings"])
+        name = "`{}`".format(row["method"]) + "".join(
+            f", {letter} {settings[key]}" for key, letter in GREEK.items() if key in settings
+        )
+        trials[name][row["evaluation"], row["metric"]] = float(row["value"])
+    header, rows = cells_of(re.search(r"^\| Trial .*\n(?:\|.*\n)+", PAGE, re.M)[0])
+    columns = [COLUMNS[heading] for heading in header[1:]]
+    assert {name.strip("*"): cells for name, *cells in rows} == {
+        name: [f"{factor * scores[tuple(key)]:.1f}" for *key, factor in columns]
+        for name, scores in trials.items()
+    }
 
 
 def test_a_changed_mean_or_interval_is_noticed():
