@@ -175,8 +175,8 @@ def _totals(cells: list[dict[str, Any]], statuses: dict[str, str]) -> str:
 def _print_seeds(cells: list[dict[str, Any]], statuses: dict[str, str], console: Console) -> None:
     # Settings that all trained cells share would only widen the table.
     spellings = [spelt(cell["settings"]) for cell in cells]
-    trained = [spelt(cell["settings"]) for cell in cells if cell["method"] != "none"] or spellings
-    shared = set(trained[0]).intersection(*trained)
+    trained = [own for cell, own in zip(cells, spellings, strict=True) if cell["method"] != "none"]
+    shared = set.intersection(*map(set, trained or spellings))
     groups: dict[tuple[str, ...], dict[str, list[str]]] = {}
     for cell, settings in zip(cells, spellings, strict=True):
         own = [s.removeprefix("training.") for s in settings if s not in shared]
