@@ -1,7 +1,7 @@
 """The error for bad input, and help in wording it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class InputError(Exception):
@@ -12,12 +12,21 @@ class StorageError(OSError):
     """The output folder or the store cannot be written. What had been stored is safe."""
 
 
-def suggest(name: object, valid: Iterable[str]) -> str:
+def suggest(name: object, valid: Iterable[str], prefix: str = "") -> str:
     """A sentence with the nearest valid name, or with all of them if none is near."""
-    by_folded = {option.casefold(): option for option in valid}
+    by_folded = {option.casefold(): prefix + option for option in valid}
     if near := difflib.get_close_matches(str(name).casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[near[0]]!r}?"
     return f"Choose from: {', '.join(by_folded.values())}." if by_folded else "It takes none."
+
+
+def suggest_metric(name: str, valid: Collection[str]) -> str:
+    """For `evaluation/metric`. Where the evaluation is right, only the metrics are compared:
+    the shared prefix would make any of them seem near."""
+    evaluation, _, metric = name.rpartition("/")
+    prefix = f"{evaluation}/"
+    metrics = [option.removeprefix(prefix) for option in valid if option.startswith(prefix)]
+    return suggest(metric, metrics, prefix) if metrics else suggest(name, valid)
 
 
 def first_line(error: BaseException) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from orchestrator.common.errors import InputError, suggest
+from orchestrator.common.errors import InputError, suggest, suggest_metric
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import Check
@@ -29,7 +29,7 @@ def _validate(check: Check, cells: Sequence[PlannedCell]) -> None:
     evaluations = {sampled.evaluation for planned in covered for sampled in planned.evaluations}
     known = {f"{e.name}/{metric}": e for e in evaluations for metric in e.declared}
     if check.metric not in known:
-        hint = suggest(check.metric, sorted(known))
+        hint = suggest_metric(check.metric, sorted(known))
         raise InputError(f"no cell that it covers has the metric {check.metric!r}. {hint}")
     if not (name := check.no_worse_than):
         return

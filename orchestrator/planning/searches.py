@@ -1,13 +1,13 @@
 """Each method's search, replayed against the store as far as its trials have ended."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.common.errors import InputError, suggest
+from orchestrator.common.errors import InputError, suggest_metric
 from orchestrator.evaluations.base import Sampled
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.components import Component
@@ -78,13 +78,6 @@ class Search:
         return next((scores.metrics.get(e, {}).get(self.settings.metric) for e, _ in aims), None)
 
 
-def _objective_hint(settings: SearchSettings, valid: Collection[str]) -> str:
-    """Where the evaluation is right, the shared prefix would make any of its metrics seem near."""
-    prefix = f"{settings.evaluation}/"
-    metrics = [name.removeprefix(prefix) for name in valid if name.startswith(prefix)]
-    return suggest(settings.metric, metrics) if metrics else suggest(settings.objective, valid)
-
-
 def _aims(cell: PlannedCell, settings: SearchSettings) -> list[Sampled]:
     """The evaluations that the objective names."""
     return [
@@ -115,7 +108,7 @@ class SearchPlanner:
         )
         aims = _aims(cell, settings)
         if not aims:
-            hint = _objective_hint(settings, valid)
+            hint = suggest_metric(settings.objective, valid)
             raise InputError(f"{settings.objective!r} is no objective for {where}. {hint}")
         if len(aims) > 1:
             raise InputError(

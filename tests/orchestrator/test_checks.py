@@ -83,6 +83,7 @@ def test_the_exit_status(grid, tmp_path, month, status, word):
     ("check", "message"),
     [
         ({"metric": "clean/acuracy", "at_least": 0.5}, "Did you mean 'clean/accuracy'"),
+        ({"metric": "clean/auc", "at_least": 0.5}, "Choose from: clean/accuracy, "),
         ({"metric": "clean/accuracy"}, "give `at_least`"),
         (NO_WORSE | {"no_worse_than": "marc"}, "Did you mean 'march'"),
         (NO_WORSE | {"metric": "clean/macro_f1"}, "a score for each example"),

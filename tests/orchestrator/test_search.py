@@ -170,9 +170,9 @@ def dsrm(**span):
         (
             {"search": {"objective": "deepwordbug/acuracy"}},
             "objective:",
-            "mean 'accuracy'",
+            "mean 'deepwordbug/accuracy'",
         ),
-        ({"search": {"objective": "deepwordbug/f"}}, "objective:", "Choose from: accuracy, "),
+        ({"search": {"objective": "deepwordbug/f"}}, "objective:", "from: deepwordbug/accuracy, "),
         ({"search": {"objective": "deepword/accuracy"}}, "objective:", "'deepwordbug/accuracy'"),
         ({"search": {"objective": "textfooler/accuracy"}}, "objective:", "is no objective"),
         (
