@@ -175,7 +175,7 @@ def _totals(cells: list[dict[str, Any]], statuses: dict[str, str]) -> str:
 def _print_seeds(cells: list[dict[str, Any]], statuses: dict[str, str], console: Console) -> None:
     # Settings that all trained cells share would only widen the table.
     spellings = [spelt(cell["settings"]) for cell in cells]
-    trained = [own for cell, own in zip(cells, spellings, strict=True) if cell["method"] != "none"]
+    trained = [own for cell, own in zip(cells, spellings, strict=True) if cell["trains"]]
     shared = set.intersection(*map(set, trained or spellings))
     groups: dict[tuple[str, ...], dict[str, list[str]]] = {}
     for cell, settings in zip(cells, spellings, strict=True):

@@ -27,6 +27,7 @@ def describe_plan(study: Study) -> dict[str, Any]:
         "cells": [
             planned.cell.columns
             | {"settings": planned.cell.settings, "status": states.get(planned, "done")}
+            | {"trains": planned.cell.trains}
             | {"cell": None if planned.cell.awaits_search else planned.key}
             for planned in study.cells
         ],

@@ -34,7 +34,7 @@ def describe_status(results: Results) -> dict[str, Any]:
         "seconds_since_heard": round(time.time() - activity["time"]) if activity else None,
         "cells": [
             {"name": names[scores.planned], **scores.planned.cell.columns, "status": state(scores)}
-            | {"settings": scores.planned.cell.settings}
+            | {"settings": scores.planned.cell.settings, "trains": scores.planned.cell.trains}
             for scores in results.cells
         ],
         "training": training,

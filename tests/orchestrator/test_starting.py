@@ -166,7 +166,8 @@ def test_plan_shows_what_was_read(tmp_path, capsys):
 
 def test_plan_leaves_out_shared_settings_and_times_that_it_does_not_know(tmp_path, capsys):
     plan = orchestrator.plan(toy_grid(tmp_path, training={"epochs": 7}), tmp_path / "out")
-    plan["cells"].append(plan["cells"][0] | {"method": "none", "settings": {}})
+    assert plan["cells"][0]["trains"]
+    plan["cells"].append(plan["cells"][0] | {"method": "as_is", "settings": {}, "trains": False})
     plan["estimate"] |= {"training_seconds": 600, "bytes": 5000}
     print_plan(plan, Console(width=200))
     printed = capsys.readouterr().out
