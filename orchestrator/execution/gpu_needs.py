@@ -9,7 +9,7 @@ from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.sourced import Model
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.pending import PendingWork
-from orchestrator.planning.rough_time import Shape
+from orchestrator.planning.shape import Shape
 
 ACTOR_OVERHEAD = 3 * 2**30
 """CUDA's context, the largest batch's activations, and the small victims that an actor holds."""

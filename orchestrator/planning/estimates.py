@@ -12,6 +12,7 @@ from orchestrator.evaluations.base import Evaluation, Item
 from orchestrator.models.units import NO_MODEL, ModelRef
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.pending import OpenJob, PendingWork
+from orchestrator.planning.shape import Shape
 from orchestrator.planning.study import Study
 from trainers.stages import stage_sizes
 
@@ -30,15 +31,9 @@ def example_passes(cell: PlannedCell) -> float:
 
 def training_work(cell: PlannedCell) -> float:
     """In no unit: it only orders the cells, before any has been timed."""
-    config = cell.untrained.model.config
-
-    def first(*names: str) -> int:
-        return next((config[name] for name in names if isinstance(config.get(name), int)), 1)
-
-    width = first("hidden_size", "d_model", "dim", "n_embd")
-    layers = first("num_hidden_layers", "num_layers", "n_layers", "n_layer", "encoder_layers")
+    shape = Shape.of(cell.untrained.model.config)
     tokens = min(cell.cell.training.max_length, cell.dataset.splits["train"].mean_words)
-    return example_passes(cell) * tokens * layers * width**2
+    return example_passes(cell) * tokens * max(shape.layers, 1) * max(shape.width, 1) ** 2
 
 
 @dataclass

@@ -4,9 +4,8 @@ It times one transformer layer of each model's size, so it needs no download and
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
 
 import torch
 
@@ -14,6 +13,7 @@ from orchestrator.evaluations.base import Job
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.estimates import example_passes
 from orchestrator.planning.pending import PendingWork
+from orchestrator.planning.shape import Shape
 from orchestrator.planning.study import Study
 from trainers.hardware import cpu_has_bf16
 
@@ -29,32 +29,10 @@ WEIGHTS_AS_TOKENS = 12
 TIMED_TOKENS, WIDEST_TIMED, TIMED_WEIGHTS = (4, 32), 768, 1_000_000
 
 
-class Shape(NamedTuple):
-    width: int
-    layers: int
-    vocabulary: int
-    reading_share: float
-    """Of the layers, that a prompt's tokens pass through: an encoder-decoder has two stacks."""
-
-    @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "Shape":
-        def first(*names: str) -> int:
-            return next((config[name] for name in names if isinstance(config.get(name), int)), 0)
-
-        layers = first("num_hidden_layers", "num_layers", "n_layers", "n_layer", "encoder_layers")
-        width = first("hidden_size", "d_model", "dim", "n_embd")
-        stacks = 2 if config.get("is_encoder_decoder") else 1
-        return cls(width, layers * stacks, first("vocab_size"), 1 / stacks)
-
-    @property
-    def weights(self) -> int:
-        return self.width * (12 * self.width * self.layers + self.vocabulary)
-
-    @property
-    def seconds_per_token(self) -> float:
-        """Of a forward pass, on one core."""
-        timed = min(self.width, WIDEST_TIMED)
-        return self.layers * _layer_seconds(timed) * (self.width / timed) ** 2
+def _seconds_per_token(shape: Shape) -> float:
+    """Of a forward pass, on one core."""
+    timed = min(shape.width, WIDEST_TIMED)
+    return shape.layers * _layer_seconds(timed) * (shape.width / timed) ** 2
 
 
 def rough_seconds(study: Study, pending: PendingWork) -> float | None:
@@ -104,7 +82,7 @@ def training_seconds(cell: PlannedCell) -> float:
     # A backward pass costs two forward ones, or one where the weights are frozen.
     forwards = passes * (2 if training.lora else 3)
     validation = training.epochs * len(cell.dataset.splits["validation"])
-    return (forwards + validation) * tokens * shape.seconds_per_token / rate + updates
+    return (forwards + validation) * tokens * _seconds_per_token(shape) / rate + updates
 
 
 def _job_seconds(cell: PlannedCell, job: Job, examples: int) -> float:
@@ -116,9 +94,9 @@ def _job_seconds(cell: PlannedCell, job: Job, examples: int) -> float:
     if not cell.dataset.labels:
         tokens += WEIGHTS_AS_TOKENS * cell.cell.scoring.settings.decoding.max_new_tokens / 2
     if not evaluation.runs_attacks:
-        return examples * tokens * shape.seconds_per_token
+        return examples * tokens * _seconds_per_token(shape)
     queries = min(QUERIES_PER_WORD * words, evaluation.described.get("query_budget") or 1e9)
-    return examples * queries * (tokens * shape.seconds_per_token + SECONDS_PER_QUERY)
+    return examples * queries * (tokens * _seconds_per_token(shape) + SECONDS_PER_QUERY)
 
 
 @cache
