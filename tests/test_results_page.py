@@ -14,6 +14,7 @@ STUDIES = ROOT / "docs" / "studies"
 SEARCHES = {path.parent.name for path in STUDIES.glob("*/trials.csv")}
 PAGE = (ROOT / "docs" / "results.md").read_text()
 INTERVAL = r"[+−]\d+\.\d+ \[[+−]\d+\.\d+, [+−]\d+\.\d+\]"
+P_VALUE = r"\bp [=<] \d\.\d+"
 # A column's heading: its evaluation, its metric, and the factor that it is shown with.
 COLUMNS = {
     "Clean": ("clean", "accuracy", 100),
@@ -75,6 +76,11 @@ def gains(studies, transfer):
     return {key: written(row) for key, row in rows if row["difference"]}
 
 
+def p_values(studies):
+    found = (float(row["p_holm"]) for row in rows_of(studies, "statistics.csv") if row["p_holm"])
+    return {"p < 0.001" if p < 0.001 else f"p = {p:.3f}" for p in found}
+
+
 def studies_in(text):
     return sorted(set(re.findall(r"studies/(\w+)/", text)))
 
@@ -105,8 +111,8 @@ def wrong_figures(section):
                 if cell != expected:
                     wrong.append((cell, expected))
     known = {*gains(studies, False).values(), *gains(studies, True).values()}
-    stray = set(re.findall(INTERVAL, section)) - known
-    return wrong + [(interval, None) for interval in sorted(stray)]
+    stray = set(re.findall(f"{INTERVAL}|{P_VALUE}", section)) - known - p_values(studies)
+    return wrong + [(figure, None) for figure in sorted(stray)]
 
 
 SECTIONS = {
@@ -136,12 +142,13 @@ def test_the_table_of_trials_has_every_trial_of_the_search():
     }
 
 
-def test_a_changed_mean_or_interval_is_noticed():
+def test_a_changed_mean_interval_or_p_value_is_noticed():
     section = next(iter(SECTIONS.values()))
     assert (
         len(wrong_figures(re.sub(r"(`finetune` \| )[\d.]+", r"\g<1>12.3", section, count=1))) == 1
     )
-    assert wrong_figures(section + "+1.0 [+0.9, +1.1]") == [("+1.0 [+0.9, +1.1]", None)]
+    for invented in ("+1.0 [+0.9, +1.1]", "p = 1.234"):
+        assert wrong_figures(f"{section} {invented}") == [(invented, None)]
 
 
 def test_the_readme_repeats_only_intervals_of_the_page():
