@@ -12,6 +12,7 @@ from tests.gpu.pretend import pretend_gpu
 from tests.helpers import ROOT
 from tests.orchestrator.computing import copy_of_trained_toy
 from trainers import Classifier, methods
+from trainers.methods import meta_gradient
 from trainers.methods.context import DropoutReplay
 from trainers.tasks import classification
 from trainers.tasks.generation import without_repeats
@@ -39,6 +40,29 @@ def card():
 def test_a_method_gives_the_cpus_gradient_with_few_syncs(gpu, method):
     assert devices.check_method(method) <= devices.TOLERANCE
     assert 0 < devices.syncs_per_step(method) < MAX_SYNCS
+
+
+def test_dsrm_steps_parameters_in_groups_as_it_would_one_by_one(gpu, monkeypatch):
+    def third_step(entries):
+        monkeypatch.setattr(meta_gradient, "GPU_GROUP", entries)
+        method = methods.DSRM(epsilon=3.0)
+        stepper = toy_stepper(method, device="cuda", precision="fp32", weight_decay=0.5)
+        with stepper.task.without_dropout():
+            for start in (0, 8):  # so that AdamW has moments
+                stepper.step(stepper.rows[start : start + 8])
+            sizes.clear()
+            return gradients_of(stepper).cpu(), len(sizes)
+
+    sizes, step = [], meta_gradient.virtual_step
+    monkeypatch.setattr(
+        meta_gradient,
+        "virtual_step",
+        lambda s, g, rate: sizes.append(g.numel()) or step(s, g, rate),
+    )
+    (alone, many), (some, fewer), (whole, fewest) = map(third_step, (0, 3000, 2**24))
+    assert many > fewer > fewest == 2  # with weight decay, and without
+    for grouped in (some, whole):
+        assert (grouped - alone).norm() <= devices.TOLERANCE * alone.norm()
 
 
 def test_every_method_is_tried():

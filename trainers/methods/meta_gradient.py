@@ -10,6 +10,7 @@ G is linear in w, so one double backward pass gives all the inner products.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,9 @@ from trainers.optimiser import ParameterState
 from trainers.tasks.base import Batch
 
 CPU_CHUNK = 2**15  # entries; a dozen passes over this many stay in the cache
+GPU_GROUP = 2**24  # entries; launching a kernel for each parameter takes longer than running it
+Pair = tuple[ParameterState, Tensor]
+"""A parameter's state and its gradient."""
 
 
 class RepeatableLosses:
@@ -87,12 +91,50 @@ def _held_out_direction(
     if team.size > 1:
         gradient = [part.detach().clone() for part in gradient]
         team.add_up(gradient)
-    steps = [virtual_step(s, g, rate) for s, g in zip(context.optimiser, gradient, strict=True)]
+    pairs = list(zip(context.optimiser, gradient, strict=True))
+    steps = [step for group in _groups(pairs) for step in _joint_step(group, rate)]
     with _values_replaced(parameters, [stepped for stepped, _ in steps]):
         losses = (context.task.forward(batch).losses for batch in held_out)
         u = _mean_gradient(losses, sum(team.gather(sum(map(len, held_out)))), parameters)
     team.add_up(u)
     return [slope.mul_(part) for (_, slope), part in zip(steps, u, strict=True)]
+
+
+def _groups(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
+    """Runs of neighbours that can take one step together. On a CPU that gains nothing."""
+
+    def rule(pair: Pair) -> object:
+        state, gradient = pair
+        return state.step, state.betas, state.stabiliser, state.weight_decay, gradient.dtype
+
+    for _, alike in groupby(pairs, rule):
+        group: list[Pair] = []
+        entries = 0
+        for state, gradient in alike:
+            if group and (gradient.is_cpu or entries + gradient.numel() > GPU_GROUP):
+                yield group
+                group, entries = [], 0
+            group.append((state, gradient))
+            entries += gradient.numel()
+        yield group
+
+
+@torch.no_grad()
+def _joint_step(group: Sequence[Pair], rate: float) -> list[tuple[Tensor, Tensor]]:
+    """θ′ and D for each parameter, from one step of all their entries laid end to end."""
+    if len(group) == 1:
+        return [virtual_step(*group[0], rate)]
+    columns = zip(
+        *((s.parameter, s.first_moment, s.second_moment, g) for s, g in group), strict=True
+    )
+    theta, m, v, gradient = (torch.cat([t.flatten() for t in column]) for column in columns)
+    state = group[0][0]._replace(parameter=nn.Parameter(theta), first_moment=m, second_moment=v)
+    sizes = [g.numel() for _, g in group]
+    stepped, slopes = (whole.split(sizes) for whole in virtual_step(state, gradient, rate))
+    return [
+        (part.view_as(g), slope.view_as(g))
+        for (_, g), part, slope in zip(group, stepped, slopes, strict=True)
+    ]
 
 
 @torch.no_grad()
