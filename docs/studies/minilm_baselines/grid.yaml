@@ -1,0 +1,16 @@
+# Label smoothing on MiniLM, under synonym edits and the audit; see docs/results.md.
+name: minilm-baselines
+models: [{path: sentence-transformers/all-MiniLM-L6-v2, as: minilm}]
+datasets: [sst2]
+methods:
+  - finetune
+  - label_smoothing
+seeds: [0, 1, 2]
+training: {epochs: 3, learning_rate: 1e-4, batch_size: 32, max_length: 64, select: last}
+evaluation:
+  examples: 200
+  attacks: [{name: textfooler, max_words_changed: 0.1}]
+  synonyms: synonyms.json
+  tagger: textblob
+  audit: true
+  audit_queries: 500
