@@ -19,9 +19,10 @@ BRACKET_TERMS = (
     "did; this is the accuracy in the other tables. Where the two are equal, it is exact."
 )
 VALIDITY_TERMS = (
-    "Means over an attack's successes: the words that differ from the original, and the cosine "
-    "between the two texts' embeddings. Neither shows that a reader would keep the label."
+    "These are means over an attack's successes, and do not show that a reader would keep the "
+    "label. Words is the number that differ from the original."
 )
+SIMILARITY_TERMS = "Similarity is the cosine between the two texts' embeddings."
 PROVEN = Metric("proven", "higher")
 VALIDITY = {
     "words_changed": Metric("words", format=".1f"),
@@ -49,7 +50,8 @@ def unprovable_notes(group: Group, evaluation: Evaluation) -> Iterator[str]:
 def validity_table(group: Group, evaluation: Evaluation, metrics: Mapping[str, Metric]) -> Layout:
     name = group.name(evaluation)
     columns = [group.column(evaluation, m, s.label, name, False) for m, s in metrics.items()]
-    return Layout("What the successes changed", columns, notes=[VALIDITY_TERMS])
+    notes = [VALIDITY_TERMS, SIMILARITY_TERMS] if "similarity" in metrics else [VALIDITY_TERMS]
+    return Layout("What the successes changed", columns, notes=notes)
 
 
 def stale_similarity_notes(group: Group, evaluation: Evaluation) -> Iterator[str]:

@@ -75,7 +75,8 @@ def test_a_judge_scores_the_stored_successes(tmp_path, judge, monkeypatch):
             assert values(results, "deepwordbug", metric) == {"none": pytest.approx(expected)}
         assert "judge_not_independent" not in [flag["flag"] for flag in results.summary["flags"]]
     tables = [table for section in results.sections for table in section.tables]
-    assert any({"words", "judge keeps"} <= set(table.header) for table in tables)
+    [changes] = [table for table in tables if {"words", "judge keeps"} <= set(table.header)]
+    assert "cosine" not in " ".join(changes.notes)  # DeepWordBug has no similarity to explain
 
 
 def test_a_model_that_judges_itself_is_flagged(tmp_path):

@@ -40,6 +40,9 @@ def test_their_outcomes_stay_and_their_similarity_is_shown_nowhere(tmp_path, mon
     assert shown(grid, tmp_path / "old") == ({None}, True)
 
     assert 0 < values(new, "textfooler", "similarity")["none"] < 1
+    tables = [table for section in new.sections for table in section.tables]
+    [changes] = [table for table in tables if "similarity" in table.header]
+    assert "cosine" in " ".join(changes.notes)
     similarities, has_note = shown(grid, tmp_path / "new")
     assert max(similarities) < 1
     assert not has_note
