@@ -101,6 +101,8 @@ def _train(
             "tools": {name: tool.key for name, tool in unit.tools.items()},
             "device": hardware(device),
             "workers": team.size,
+            "cpus": demand.cpus,
+            "gpus": demand.gpus,
             "versions": versions(LIBRARIES),
         }
         checkpoints = {path.name: _weights_hash(path) for path in result.checkpoints}

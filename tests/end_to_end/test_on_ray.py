@@ -156,7 +156,8 @@ def test_two_workers_train_one_cell_and_resume_together(shared_ray, unlucky, tmp
     assert whole.ok, whole.summary["failures"]
     assert [worker["workers"] for worker in unlucky.workers] == [2, 2]
     assert len(unlucky.steps) == 2 * 54  # the batches are shared, not doubled
-    assert whole.cells[0].trained.provenance["workers"] == 2
+    provenance = whole.cells[0].trained.provenance
+    assert [provenance[key] for key in ("workers", "cpus", "gpus")] == [2, 1, 0]
 
     unlucky.order("step-14", "kill")
     resumed = orchestrator.run(grid, unlucky.out)

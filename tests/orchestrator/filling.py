@@ -12,15 +12,18 @@ from orchestrator.report.formats.text import print_sections
 from orchestrator.store.store import TrainedCell
 
 
-def fill(study, planned, *outcomes, right=lambda position: True, constant=False, margin=5):
-    """One checkpoint for each list of outcomes, which every attack gets."""
+def fill(study, planned, *outcomes, right=lambda position: True, constant=False, margin=5, on=()):
+    """One checkpoint for each list of outcomes, which every attack gets.
+
+    `on` is the hardware that the cell was trained on.
+    """
     checkpoints = {f"epoch-{n + 1}": f"{planned.key}{n}" for n in range(len(outcomes))}
     steps = [{"step": 1, "loss": 0.9}, {"step": 2, "loss": 0.7, "Aua% #1": 1}]
     epoch = {"validation_accuracy": 1, "validation_loss": 0.5, "active": 1}
     epochs = [epoch | {"epoch": n + 1} for n in range(len(outcomes))]
     if planned.training:
         with tempfile.TemporaryDirectory() as empty:
-            trained = TrainedCell(checkpoints, 3, 0.5, epochs, steps, {}, [], {})
+            trained = TrainedCell(checkpoints, 3, 0.5, epochs, steps, {}, [], dict(on))
             study.store.commit_cell(planned.key, Path(empty), trained)
     names = planned.untrained.labels
 

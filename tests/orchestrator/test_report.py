@@ -94,6 +94,37 @@ def test_bold_beats_the_baseline_and_the_verdict_says_by_how_much(tmp_path):
     )
 
 
+ONE_CORE = {"device": "EPYC", "workers": 1, "cpus": 1, "gpus": 0}
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"device": "H100"}, "device: EPYC for finetune, pgd and H100 for freelb"),
+        ({"workers": 4}, "workers: 1 for finetune, pgd and 4 for freelb"),
+        ({"cpus": 0.66}, "CPUs per worker: 1 for finetune, pgd and 0.66 for freelb"),
+        ({"gpus": 0.5}, "GPUs per worker: 0 for finetune, pgd and 0.5 for freelb"),
+    ],
+)
+def test_training_times_on_different_hardware_are_not_compared(tmp_path, change, said):
+    on = {
+        "finetune": {"on": ONE_CORE},
+        "pgd": {"on": ONE_CORE},
+        "freelb": {"on": ONE_CORE | change},
+    }
+    results = compared(tmp_path, {"finetune": 20, "pgd": 21, "freelb": 50}, **on)
+    assert "points of clean accuracy." in results.sections[0].verdict
+    assert f"because the rows had different hardware ({said})." in printed(results, width=300)
+
+
+@pytest.mark.parametrize("other", [ONE_CORE | {"cpus": 1.0}, {"device": "EPYC"}, {}])
+def test_equal_or_unrecorded_hardware_leaves_the_times_compared(tmp_path, other):
+    on = {"finetune": {"on": ONE_CORE}, "freelb": {"on": other}}
+    results = compared(tmp_path, {"finetune": 20, "freelb": 50}, **on)
+    assert "1.0 times the training time" in results.sections[0].verdict
+    assert "different hardware" not in printed(results, width=300)
+
+
 def test_one_seed_names_no_winner(tmp_path):
     results = compared(tmp_path, {"finetune": 5, "freelb": 95}, seeds=[0])
     assert not any(table.bold for table in results.sections[0].tables)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from orchestrator.report.tables.hardware import hardware_notes
 from orchestrator.report.tables.overlap import overlap_notes
 from orchestrator.results.groups import ComparisonGroup
 from orchestrator.results.ranking import rank
@@ -17,6 +18,7 @@ def group_notes(group: ComparisonGroup) -> Iterator[str]:
             yield f"! The rows face different attacks, so their {column.label} are not comparable."
     yield from overlap_notes(group)
     yield from dict.fromkeys(_training_counts(group))
+    yield from hardware_notes(group)
     yield from _flags(group)
 
 

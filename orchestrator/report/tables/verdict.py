@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from orchestrator.report.tables.comparisons import interval_of, p_value, points
+from orchestrator.report.tables.hardware import hardware_differences
 from orchestrator.report.tables.training import SECONDS
 from orchestrator.results.advice import what_would_decide
 from orchestrator.results.groups import ComparisonGroup, GroupRow
@@ -136,7 +137,7 @@ def _costs(group: ComparisonGroup, row: GroupRow, other: GroupRow) -> str:
         shown = points(clean.style, change.value, change.interval, signed=True)
         costs.append(f"{shown} points of clean {clean.style.label}")
     seconds = [group.numbers(each, SECONDS) for each in (row, other)]
-    if all(seconds) and fmean(seconds[1]):
+    if all(seconds) and fmean(seconds[1]) and not hardware_differences([row, other]):
         costs.append(f"{fmean(seconds[0]) / fmean(seconds[1]):.1f} times the training time")
     return f", with {' and '.join(costs)}" if costs else ""
 
