@@ -5,6 +5,7 @@ datasets: [sst2]
 methods:
   - finetune
   - label_smoothing
+  - {name: infobert, steps: 2, step_size: 0.08}
 seeds: [0, 1, 2]
 training: {epochs: 3, learning_rate: 1e-4, batch_size: 32, max_length: 64, select: last}
 evaluation:
