@@ -77,7 +77,7 @@ def score_cell(
             scores.flags.append(Flag("training", text, source=re.sub(r"\d+", "", text)))
         if (active := scores.training.get("active", 1)) < MIN_ACTIVE:
             message = (
-                f"Its defence acted on {active:.1%} of the batches up to the kept epoch, so this "
+                f"Its defence was only {active:.1%} active up to the kept epoch, so this "
                 "is little more than fine-tuning. Give it a stronger setting, or keep a later "
                 "epoch with `training.select: last`."
             )

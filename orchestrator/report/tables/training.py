@@ -25,7 +25,10 @@ NORMS = [
 ]
 MEANINGS = {
     KEPT_EPOCH: "kept epoch: the one that is scored, averaged over the seeds.",
-    ACTIVE: "active: the share of batches up to it on which a defence that switches on did so.",
+    ACTIVE: (
+        "active: how much the defence acted up to it, as the share of batches that it changed, "
+        "of texts that it edited, or of the adversarial texts it wanted that it found."
+    ),
     PLAIN_LOSS: "plain loss: the unweighted loss on training rows at it, without dropout.",
 }
 
