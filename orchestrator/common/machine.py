@@ -1,5 +1,6 @@
 """This machine: what results are computed with, and its memory."""
 
+import ctypes
 import gc
 import platform
 import re
@@ -38,6 +39,9 @@ def hardware(device: str) -> str:
 
 def free_memory() -> None:
     gc.collect()
+    # glibc keeps freed memory in an arena for each thread, and Tune gives each cell a new thread.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
     if torch.cuda.is_initialized():
         with suppress(RuntimeError):  # a GPU that has failed is dealt with where it was used
             torch.cuda.empty_cache()
