@@ -1,7 +1,9 @@
 """Passing Tune's events about trials on to the driver."""
 
+import pickle
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -49,7 +51,7 @@ class TuneCallback(tune.Callback):
 
     def on_trial_error(self, trial: Any, **_: Any) -> None:
         def report() -> None:
-            key, error = trial.config["key"], trial.get_error() or RuntimeError("no cause is known")
+            key, error = trial.config["key"], _last_error(trial)
             why = loss_of(error)
             if trial in self._silenced:
                 why = f"silent for {trial.config['silence']:g} s (resources.silence_seconds)."
@@ -77,3 +79,11 @@ class TuneCallback(tune.Callback):
             call(*arguments)
         except Exception as error:
             self.error = self.error or error
+
+
+def _last_error(trial: Any) -> Exception:
+    """`trial.get_error` reads a copy of this file, which Tune makes only when it ends."""
+    if not trial.pickled_error_file:
+        return RuntimeError("no cause is known")
+    error: Exception = pickle.loads(Path(trial.pickled_error_file).read_bytes())
+    return error

@@ -11,8 +11,11 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 from ray import tune
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.exceptions import NodeDiedError, OutOfMemoryError, RayActorError
 
 from orchestrator.common.global_state import environment
 from orchestrator.execution.capacity import Capacity, ResourceRequest
@@ -71,8 +74,13 @@ def _fit(
 
     callback = TuneCallback(listener, store)
     variables = TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(pending)}
-    # Tune's own files stay here. In a bucket it would need rights beyond the store's prefix.
-    with environment(variables), _silenced(), TemporaryDirectory(ignore_cleanup_errors=True) as own:
+    with (
+        environment(variables),
+        _silenced(),
+        _kills_as_losses(),
+        # Tune's own files stay here. In a bucket it would need rights beyond the store's prefix.
+        TemporaryDirectory(ignore_cleanup_errors=True) as own,
+    ):
         tune.Tuner(
             tune.with_resources(
                 tune.with_parameters(_trial, store=store, scratch=scratch), resources
@@ -141,6 +149,20 @@ def _trial(config: dict[str, Any], store: Store, scratch: str) -> None:
     job.evaluate_clean(store, on_step)
     gc.freeze()  # only libraries are alive now, and later collections need not visit them
     tune.report({"steps_done": 0, "failure": failure and asdict(failure)})
+
+
+@contextmanager
+def _kills_as_losses() -> Iterator[None]:
+    """Tune retries a lost worker, but ends every trial if Ray says that memory or a node failed."""
+    handle = RayActorManager._actor_task_failed
+
+    def handle_as_loss(manager: Any, tracked_actor_task: Any, exception: Exception) -> None:
+        if isinstance(exception, OutOfMemoryError | NodeDiedError):
+            exception = RayActorError(error_msg=str(exception))
+        handle(manager, tracked_actor_task, exception)
+
+    with patch.object(RayActorManager, "_actor_task_failed", handle_as_loss):
+        yield
 
 
 @contextmanager

@@ -39,6 +39,8 @@ DEAD_GPU = (
     "again without --no-ray, and only the unit at fault will."
 )
 OUT_OF_MEMORY_SIGNS = ("can't allocate memory", "out of memory", "low on memory", "OOM killer")
+# With these words, Ray lists the memory killer among its guesses for any worker that died.
+GUESS_SIGNS = ("some potential root causes", "some common causes include")
 FULL_DISK_SIGNS = ("No space left on device", "Disk quota exceeded")
 IN_PROCESS = ContextVar("in_process", default=False)
 """Whether units run in the caller's process, where a debugger may be in use."""
@@ -105,8 +107,7 @@ def loss_of(error: BaseException) -> str:
 
 def is_out_of_memory(error: BaseException) -> bool:
     signs = any(sign in str(error) for sign in OUT_OF_MEMORY_SIGNS)
-    # Ray lists its memory killer among the guesses for any worker that died.
-    is_guess = "some potential root causes" in str(error).lower()
+    is_guess = any(sign in str(error).lower() for sign in GUESS_SIGNS)
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (signs and not is_guess)
 
 

@@ -130,6 +130,39 @@ def test_trainers_and_actors_that_die_or_go_silent(
     assert survivors([psutil.Process(pid) for pid in pids if psutil.pid_exists(pid)]) == []
 
 
+def report_kills_as_the_memory_monitor_does(monkeypatch, ray):
+    """So that the machine's memory need not be filled."""
+
+    def get(*arguments, get=ray.get, **options):
+        try:
+            return get(*arguments, **options)
+        except ray.exceptions.RayActorError:
+            raise ray.exceptions.OutOfMemoryError("The node is low on memory.") from None
+
+    monkeypatch.setattr(ray, "get", get)
+
+
+@pytest.mark.parametrize(
+    ("accident", "is_for_memory", "cause"),
+    [
+        ("kill", True, "Out of memory. Lower training.batch_size"),
+        ("kill", False, "Its worker was lost 3 times: The actor died"),
+        ("device", False, "Its worker was lost 3 times: its GPU stopped working"),
+    ],
+)
+def test_a_cell_that_loses_every_worker_fails_with_the_cause(
+    shared_ray, unlucky, monkeypatch, accident, is_for_memory, cause
+):
+    if is_for_memory:
+        report_kills_as_the_memory_monitor_does(monkeypatch, shared_ray)
+    for step in (2, 3, 4):
+        unlucky.order(f"step-{step}", accident)
+    grid, no_snapshots = unlucky.grid(seeds=[0], evaluation={}), "training.checkpoint_seconds=600"
+    (failure,) = orchestrator.run(grid, unlucky.out, changes=[no_snapshots]).summary["failures"]
+    assert failure["cause"].startswith(cause)
+    assert len(unlucky.steps) == 2 + 3 + 4
+
+
 def test_a_study_that_joins_by_address_shares_its_store_with_another(
     shared_ray, unlucky, undisturbed
 ):
