@@ -57,12 +57,13 @@ def statistics(studies, transfer):
 
 
 def means(studies, transfer):
-    """Averages over several perturbations are only in `statistics.csv`."""
+    """Where two studies have a figure, such as a training time, the first by name counts.
+    Averages over several perturbations are only in `statistics.csv`."""
     by_seed = defaultdict(dict)
     for row in rows_of(studies, "results.csv"):
         if (row["eval_dataset"] != row["dataset"]) == transfer:
             key = row["method"], row["evaluation"], row["metric"]
-            by_seed[key][row["seed"]] = float(row["value"])
+            by_seed[key].setdefault(row["seed"], float(row["value"]))
     averaged = {key: float(row["mean"]) for key, row in statistics(studies, transfer).items()}
     return averaged | {key: fmean(values.values()) for key, values in by_seed.items()}
 
