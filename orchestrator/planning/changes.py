@@ -22,6 +22,7 @@ from orchestrator.planning.study import Study
 
 MAX_NAMED = 3
 PLACE = ("dataset", "model", "method", "seed")
+SCORE = ("eval_dataset", "split", "evaluation", "evaluation_settings")
 CORRECTED = "this release has corrected it"
 
 
@@ -40,10 +41,11 @@ def why_redone(study: Study, pending: PendingWork) -> list[str]:
                 causes = last.training_changes(stored.provenance, cell.training)
                 groups["Trained again", ", and ".join(causes) or CORRECTED].append(name)
         elif rows:
-            scored = {(row["evaluation"], row["evaluation_settings"]) for row in rows}
+            scored = {tuple(row[column] for column in SCORE) for row in rows}
             for job, positions in pending.unevaluated.get(cell, ()):
-                evaluation = job.evaluation
-                was_scored = (evaluation.name, settings_json(evaluation.settings)) in scored
+                evaluation, part = job.evaluation, job.evaluation.part
+                where = spreadsheet(part.dataset), part.split
+                was_scored = (*where, evaluation.name, settings_json(evaluation.settings)) in scored
                 if was_scored and len(positions) == len(job.ids) and not evaluation.is_late:
                     why = ", and ".join(last.evaluation_changes(job, study)) or CORRECTED
                     groups[f"Scored again by {evaluation.name}", why].append(name)

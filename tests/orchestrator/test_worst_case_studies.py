@@ -7,6 +7,7 @@ import random
 import pytest
 
 import orchestrator
+from orchestrator.report.outputs import write_outputs
 from tests.helpers import write_jsonl
 from tests.orchestrator.computing import compute, values
 
@@ -82,6 +83,12 @@ def brute_force(folder, edits):
 
 def number(results, evaluation, metric, model="sturdy"):
     return values(results, evaluation, metric, by="model")[model]
+
+
+def test_the_audits_first_look_at_validation_is_not_called_a_correction(make_grid, tmp_path):
+    attacks, out = [TEXTFOOLER | {"max_edits": 1}], tmp_path / "out"
+    write_outputs(compute(make_grid(attacks), out).study, ())
+    assert orchestrator.plan(make_grid(attacks, audit=True), out)["redone"] == []
 
 
 def test_the_audit_and_the_attack_both_equal_brute_force(make_grid, tmp_path):
