@@ -35,6 +35,7 @@ from textblob.en import parser
 from evaluators import Example, Record, Resources
 from evaluators.attacks.parts.constraints import UNIVERSAL_TAGS
 from evaluators.attacks.parts.synonyms import wordnet
+from evaluators.attacks.parts.toolkit import Toolkit
 
 RECIPES = {
     "textfooler": recipes.TextFoolerJin2019,
@@ -158,6 +159,10 @@ class StockAttack:
         def sentence_bert(model_name: str, **options: Any) -> UniversalSentenceEncoder:
             return UniversalSentenceEncoder(**options)
 
+        def converted(threshold: float, metric: str = "angular", **options: Any) -> Any:
+            threshold = Toolkit(resources, "cpu").converted(threshold, metric)
+            return UniversalSentenceEncoder(threshold=threshold, metric=metric, **options)
+
         def from_masked_lm(loader: Any) -> SimpleNamespace:
             return SimpleNamespace(
                 from_pretrained=lambda _: loader.from_pretrained(resources.masked_lm)
@@ -168,6 +173,7 @@ class StockAttack:
         downloaders = {
             "WordSwapMaskedLM": masked_lm_swap,
             "SBERT": sentence_bert,
+            "UniversalSentenceEncoder": converted,
             "transformers": SimpleNamespace(
                 AutoModelForCausalLM=from_masked_lm(transformers.AutoModelForMaskedLM),
                 AutoTokenizer=from_masked_lm(transformers.AutoTokenizer),

@@ -50,7 +50,7 @@ def rejections(regime: tuple[int, int, float, float], gain: float, runs: int) ->
     for _ in range(runs):
         first, second = simulated(random, 2, *regime, gain)
         terms = [first.seed_term, second.seed_term]
-        twice = _combined(first.per_example - second.per_example, terms)
+        twice = _combined(first.per_example - second.per_example, [first, second], terms)
         p_values.append([difference(first, second).p, twice.p])
     return list((np.array(p_values) < ALPHA).mean(0))
 

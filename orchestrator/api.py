@@ -8,7 +8,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.attacking import EXAMPLES, as_files, attack_grid, attack_table
+from orchestrator.attacking import (
+    EXAMPLES,
+    as_files,
+    attack_grid,
+    attack_table,
+    is_plain_wrapper,
+    with_suitable_search,
+)
 from orchestrator.common.errors import InputError
 from orchestrator.common.escaping import file_name
 from orchestrator.common.progress import Progress
@@ -93,13 +100,16 @@ def attack(
     """
     if labels is None and hasattr(model, "classes_"):
         labels = [str(label) for label in model.classes_]
+    if is_plain_wrapper(model) and hasattr(model, "max_length"):
+        changes = [f"training.max_length={model.max_length}", *changes]
     with (
         TemporaryDirectory() as scratch,
-        as_files(model, data, tokenizer, Path(scratch)) as (model_name, data_name),
+        as_files(model, data, tokenizer, labels, Path(scratch)) as (model_name, data_name),
         InProcessExecutor(None, Progress(quiet).note) as executor,
     ):
         grid = attack_grid(model_name, data_name, labels, examples, changes)
-        study = prepare(grid, Path(scratch, "out"), auto_precision=executor.auto_precision)
+        start = partial(prepare, out=Path(scratch, "out"), auto_precision=executor.auto_precision)
+        study = with_suitable_search(start, grid)
         progress = Progress(quiet, bars_allowed=False)
         return attack_table(complete(study, executor, progress, report=False))
 

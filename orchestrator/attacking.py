@@ -4,9 +4,13 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from evaluators import Record
+from evaluators.audit import WORST_CASE_QUERIES
+from evaluators.inference.declarations import has_plain_logits
 from orchestrator.common.errors import InputError
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
@@ -15,17 +19,14 @@ from orchestrator.grid.checker import Checker
 from orchestrator.grid.document import Document
 from orchestrator.grid.entries import dataset_entries
 from orchestrator.report.results import Results
+from trainers import Classifier
 
 if TYPE_CHECKING:
     import pandas
 
+Started = TypeVar("Started")
 EXAMPLES = 50
-EVALUATION = {
-    "attacks": [{"name": "deepwordbug", "max_edits": 2}],
-    "perturbations": ["typo"],
-    "audit": True,
-    "audit_queries": 100,
-}
+ATTACK = {"name": "deepwordbug", "max_edits": 2}
 """Two typos a text: it needs no word list or second model, and leaves the meaning alone."""
 TABLE_COLUMNS = ("accuracy", "proven", "success_rate", "queries", "examples")
 LIVE_FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -48,7 +49,7 @@ def attack_grid(
         "models": [entry | ({"labels": list(labels)} if labels else {})],
         "datasets": [{"path": data, "test_share": 1} if is_file else _spelt_out(data)],
         "methods": ["none"],
-        "evaluation": EVALUATION | {"examples": examples},
+        "evaluation": {"attacks": [ATTACK], "perturbations": ["typo"], "examples": examples},
         "resources": {"evaluation": {"cpus": allocated_cpus()}},
     }
     document = Document(grid, changes)
@@ -61,21 +62,51 @@ def attack_grid(
     return document.data
 
 
+def with_suitable_search(
+    start: Callable[[dict[str, Any]], Started], grid: dict[str, Any]
+) -> Started:
+    """A model that gives only labels gets a search that needs no scores, unless one was chosen."""
+    try:
+        return start(grid)
+    except InputError as error:
+        if "gives only labels" not in str(error) or grid["evaluation"]["attacks"] != [ATTACK]:
+            raise
+    attack = ATTACK | {"search": "worst_case", "query_budget": WORST_CASE_QUERIES}
+    return start(grid | {"evaluation": grid["evaluation"] | {"attacks": [attack]}})
+
+
+def is_plain_wrapper(model: Any) -> bool:
+    """Whether it answers just as the model inside it does. A user's own wrapper may not."""
+    kind = type(model)
+    if kind is Classifier:
+        return has_plain_logits(model)
+    return kind.__name__ == "TextClassificationPipeline" and kind.__module__.startswith(
+        "transformers."
+    )
+
+
 @contextmanager
-def as_files(model: Any, data: Any, tokenizer: Any, folder: Path) -> Iterator[tuple[str, str]]:
+def as_files(
+    model: Any, data: Any, tokenizer: Any, labels: Sequence[str] | None, folder: Path
+) -> Iterator[tuple[str, str]]:
     """Names for a model and data that may be in memory, so that they run like any others."""
     folder.mkdir(parents=True, exist_ok=True)
     key = uuid.uuid4().hex  # a function's state is unknown, so nothing stored for it is reused
-    if hasattr(model, "tokenizer") and hasattr(model, "model"):  # a pipeline, or our Classifier
+    if is_plain_wrapper(model):
         model, tokenizer = model.model, tokenizer or model.tokenizer
-    if hasattr(model, "save_pretrained"):
+    if hasattr(model, "save_pretrained") and not _answering_method(model):
         if tokenizer is None:
             raise InputError("A transformers model needs its `tokenizer` too.")
+        if _is_altered(model):
+            raise InputError(
+                "This model has hooks or code of its own, which its saved weights would lack. "
+                "Give a function from a list of texts to its scores, with `labels`."
+            )
         for part in (model, tokenizer):
             part.save_pretrained(folder / "model")
         model = folder / "model"
     elif not isinstance(model, str | Path):
-        LIVE_FUNCTIONS[key] = _function_of(model)
+        LIVE_FUNCTIONS[key] = _function_of(model, labels or ())
         source = f"from {__name__} import LIVE_FUNCTIONS\n\npredict = LIVE_FUNCTIONS[{key!r}]\n"
         (folder / "model.py").write_text(source, encoding="utf-8")
         model = f"{folder / 'model.py'}:predict"
@@ -134,14 +165,41 @@ def _read(document: Document) -> Dataset:
     return load_dataset(entries[0].value, document.path, Pins(document.folder / "no-study"))
 
 
-def _function_of(model: Any) -> Callable[..., Any]:
+def _is_altered(model: Any) -> bool:
+    if not hasattr(model, "modules"):  # a pipeline of another kind
+        return True
+    hooked = (m._forward_hooks or m._forward_pre_hooks for m in model.modules())
+    return any(hooked) or "forward" in vars(model)
+
+
+def _answering_method(model: Any) -> Callable[..., Any] | None:
+    if hasattr(model, "postprocess"):  # a pipeline's `predict` gives dictionaries
+        return None
     methods = (getattr(model, name, None) for name in ("logits", "predict_proba", "predict"))
-    if function := next(filter(callable, (*methods, model)), None):
+    return next(filter(callable, methods), None)
+
+
+def _function_of(model: Any, labels: Sequence[str]) -> Callable[..., Any]:
+    if not callable(function := _answering_method(model) or model):
+        raise InputError(
+            f"Cannot attack a {type(model).__name__}. Give a transformers model or pipeline, an "
+            "object with `logits`, `predict_proba` or `predict`, or a function of a list of texts."
+        )
+    if not callable(predict := getattr(model, "predict", None)) or predict == function:
         return function
-    raise InputError(
-        f"Cannot attack a {type(model).__name__}. Give a transformers model or pipeline, an object "
-        "with `logits`, `predict_proba` or `predict`, or a function of a list of texts."
-    )
+    places = {str(place): place for place in range(len(labels))}
+    places |= {label: place for place, label in enumerate(labels)}
+
+    def following_predict(texts: list[Any]) -> np.ndarray:
+        """A threshold in `predict` may choose another class than the highest score."""
+        scores = np.array([list(map(float, row)) for row in function(texts)])
+        answers = predict(texts)
+        for row, answer in zip(scores, getattr(answers, "tolist", lambda: answers)(), strict=True):
+            if (place := places.get(str(answer))) is not None:
+                row[[place, row.argmax()]] = row[[row.argmax(), place]]
+        return scores
+
+    return following_predict
 
 
 def _frame_of(data: Any) -> "pandas.DataFrame":

@@ -12,6 +12,7 @@ from orchestrator.grid.cells import settings_json
 from orchestrator.models.defended import write_defences
 from orchestrator.models.loading import LoadedTargets
 from orchestrator.models.pretrained import Pretrained
+from orchestrator.planning.lengths import decoding_of
 from orchestrator.planning.names import cell_names, method_names
 from orchestrator.report.formats.text import table_lines
 from orchestrator.report.results import Results, metric_groups
@@ -99,7 +100,7 @@ def export_cell(results: Results, scores: CellScores, how: str, destination: Pat
             model.config.problem_type = "single_label_classification"
             usage = "It is a `text-classification` pipeline; pass `truncation=True`."
         else:
-            decoding = scores.planned.cell.scoring.settings.decoding
+            decoding = decoding_of(scores.planned.cell, scores.planned.dataset, target.model.config)
             summariser = targets.summariser(target, decoding)
             model, prompter = _merged(summariser.model), summariser.prompter
             tokenizer = prompter.tokenizer
@@ -185,7 +186,7 @@ def _set_decoding(model: Any, decoding: Decoding, instruction: str, kind: str) -
         "do_sample": False,
         "temperature": 1.0,
         "num_beams": decoding.beams,
-        "max_new_tokens": decoding.max_new_tokens,
+        "max_new_tokens": decoding.longest,
         "min_new_tokens": decoding.min_new_tokens,
         **decoding.beam_settings(),
     }

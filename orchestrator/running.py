@@ -21,6 +21,9 @@ from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.models.hub import quiet_downloads
+from orchestrator.models.replies import StoredReplies
+from orchestrator.models.sourced import SourcedModel
+from orchestrator.models.witness import store_witness
 from orchestrator.planning.changes import why_redone
 from orchestrator.planning.estimates import SMOKE_FOLDER
 from orchestrator.planning.holding import hold_cells
@@ -75,6 +78,7 @@ def complete(
     """The work of `run`, on a prepared study."""
     for note in study.notes:
         progress.note(note)
+    _recheck_servers(study, progress)
     pending, newly_trained = PendingWork.of(study), set[str]()
     with quiet_downloads(not progress.is_live):
         downloads_of([*study.cells, *pending.cells] if pending else [], fetch=True)
@@ -111,6 +115,16 @@ def complete(
         return write_report(study, newly_trained, progress)
 
 
+def _recheck_servers(study: Study, progress: Progress) -> None:
+    served = (m for m in study.models.values() if isinstance(m, SourcedModel))
+    for server, model in {model.entry.server: model for model in served}.items():
+        replies = (
+            StoredReplies(study.store, server.replies) if server and study.store.exists else {}
+        )
+        if replies and (note := model.entry.recheck(replies, model.secret)):
+            progress.note(note)
+
+
 def _starting_line(study: Study, pending: PendingWork) -> str:
     # By key, since all of a grid's searches may share one untuned baseline.
     untrained, unscored = (len({c.key for c in own}) for own in (pending.untrained, pending.cells))
@@ -127,6 +141,9 @@ def _fill_store(study: Study, progress: Progress) -> None:
         raise InputError(
             f"Cannot write to the store {store.shown}: {first_line(error)} Choose another --store."
         ) from None
+    for model in study.models.values():
+        if isinstance(model, SourcedModel) and model.witness:
+            store_witness(store, model.declared, model.witness)
     for dataset in study.datasets.values():
         add_dataset(store, dataset)
         for rows in dataset.splits.values():

@@ -34,14 +34,14 @@ def read_jsonl(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def write_toy_data(path, count=90, pairs=False):
+def write_toy_data(path, count=90, pairs=False, seed=0):
     def record(example):
         texts = example.text if pairs else [example.text]
         return dict(zip(("text", "text_pair"), texts, strict=False)) | {
             "label": LABELS[example.label]
         }
 
-    return write_jsonl(path, map(record, toy_examples(count, pairs)))
+    return write_jsonl(path, map(record, toy_examples(count, pairs, seed)))
 
 
 def toy_grid(folder, **changes):
@@ -67,6 +67,44 @@ def toy_summaries_grid(folder, **changes):
         "training": {"epochs": 2, "learning_rate": 0.02, "batch_size": 8, "lora": {"rank": 2}},
         "evaluation": {"decoding": {"max_new_tokens": 12}},
     } | changes
+
+
+OLD_DEFAULTS = {
+    **{name: {"step_size": 0.03} for name in ("pgd", "freelb", "freelb++")},
+    "tavat": {"step_size": 0.05},
+    "infobert": {"step_size": 0.04},
+    "flooding_x": {"level": 0.025},
+    "dsrm": {"epsilon": 1.0, "held_out": 0.1},
+    "r3f": {"sigma": 1e-5},
+    "s2r2": {"eta": None},
+    "textfooler": {"min_similarity": 0.840845057},
+    "textbugger": {"min_similarity": 0.8},
+    "bert_attack": {"min_similarity": 0.2},
+}
+
+
+def with_old_defaults(grid, summarises=False):
+    """The grid after CHANGELOG.md's steps for finding what an earlier release has stored."""
+
+    def spelt_out(entry):
+        entry = {"name": entry} if isinstance(entry, str) else entry
+        old = OLD_DEFAULTS.get(entry["name"], {})
+        is_searched = "search" in grid and "min_similarity" not in old
+        return {k: v for k, v in old.items() if not is_searched or k == "held_out"} | entry
+
+    training = {"max_target_length": 128} if summarises else {"select": "accuracy"}
+    evaluation = {"audit": False} | grid.get("evaluation", {})
+    return grid | {
+        "methods": [*map(spelt_out, grid["methods"])],
+        "training": {"max_length": 128} | training | grid.get("training", {}),
+        "evaluation": evaluation | {"attacks": [*map(spelt_out, evaluation.get("attacks", []))]},
+        **({"search": {"training_seed": None} | grid["search"]} if "search" in grid else {}),
+    }
+
+
+def spell_out_old_defaults(path):
+    grid = YAML(typ="safe").load(path)
+    return write_grid(path, with_old_defaults(grid, path.stem == "summaries"))
 
 
 def write_grid(path, grid):

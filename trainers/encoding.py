@@ -46,7 +46,7 @@ class Encoder:
     def __call__(self, examples: Sequence[Example]) -> Sequence[Encoded]:
         if not isinstance(examples, Lazy):
             return [row for piece in self._pieces(examples) for row in piece]
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(f"{self.task.max_length} {self.task.max_target_length}".encode())
         for index, (text, label, cuts) in enumerate(examples):
             digest.update(f"{derive_seed(text, label, cuts)} ".encode())
             if index % PIECE == 0:

@@ -4,16 +4,18 @@ import math
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import torch
 from safetensors.torch import save_file
 
 from trainers.curves import StepCurves
-from trainers.encoding import Encoder
+from trainers.encoding import Encoder, column
 from trainers.errors import TrainingError
 from trainers.examples import Example, derive_seed, split_off
 from trainers.lazy import selected
@@ -30,7 +32,7 @@ from trainers.validation import measure, rank
 
 LOOP_VERSION = 1
 """Raise it when the same settings start to give other weights."""
-TRAIN_LOSS_SAMPLE = 1000
+TRAIN_LOSS_SAMPLE = LENGTH_SAMPLE = 1000
 INITIAL_FILE = "initial.safetensors"
 
 
@@ -50,7 +52,8 @@ class TrainingResult:
     step_means: dict[str, float]
     warnings: list[str]
     metrics: dict[str, float]
-    """The adapters' norms over the kept epochs, and the task's counts of unusual examples."""
+    """The adapters' norms over the kept epochs, the task's counts of unusual examples, and
+    `passes`: how often the training set's tokens went through the model, forward or backward."""
 
 
 @dataclass
@@ -59,6 +62,7 @@ class History:
 
     steps: int = 0
     seconds: float = 0.0
+    token_passes: int = 0
     epochs: list[dict[str, float]] = field(default_factory=list)
     kept: list[dict[str, float]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -104,6 +108,7 @@ def train(
         setup = Setup(stage.settings, task.model.config.to_dict(), len(stage.indices), task.name)
         if reason := reason_against(method, setup, team.size):
             raise TrainingError(f"{method.name} cannot run here: {reason}")
+    task.fit_lengths(examples[:: len(examples) // LENGTH_SAMPLE + 1], settings)
     run = _Run(task, method, stages, examples, validation, Path(folder), team, on_step, on_snapshot)
     return run.train(seed, tools, token_cache)
 
@@ -140,7 +145,7 @@ class _Run:
             save_file(self.task.initial_values, self.folder / INITIAL_FILE)
 
         encoder, counts = Encoder(self.task, self._report, cache), Counter[str]()
-        validation = encoder(self.validation)
+        validation, tokens = encoder(self.validation), 0.0
         for number, stage in enumerate(self.stages):
             own_seed = derive_seed(seed, "stage", number) if number else seed
             stepper = Stepper(
@@ -155,6 +160,7 @@ class _Run:
             )
             stepper.context.warnings = self.history.warnings
             counts.update(self.task.counts(stepper.rows))
+            tokens += sum(column(stepper.rows, "length")) * len(stage.indices) / len(stepper.rows)
             if saved and saved["stage"] == number:
                 stepper.restore(saved.pop("stepper"))
             if not saved or saved["stage"] <= number:
@@ -171,7 +177,7 @@ class _Run:
             steps=self.curves.points,
             step_means=self.curves.means(),
             warnings=self.history.warnings,
-            metrics=dict(counts) | norms,
+            metrics=dict(counts) | norms | {"passes": self.history.token_passes / tokens},
         )
 
     def _train_stage(self, number: int, stepper: Stepper, validation: Sequence[Encoded]) -> None:
@@ -185,22 +191,19 @@ class _Run:
 
         stepper.context.heartbeat = self._report
         for epoch in stepper.epochs_left():
-            started = time.perf_counter()
-            batches = stepper.epoch(epoch)
-            history.seconds += time.perf_counter() - started
+            with self._charged():
+                batches = stepper.epoch(epoch)
             for rows in batches:
-                started = time.perf_counter()
-                numbers = stepper.step(rows)
-                history.seconds += time.perf_counter() - started
+                with self._charged():
+                    numbers = stepper.step(rows)
                 history.steps += 1
                 self.curves.add(history.steps, numbers)
                 self._report()
                 if not stepper.at_end_of_epoch and self.snapshots.is_due():
                     snapshot()
 
-            started = time.perf_counter()
-            record = stepper.end_epoch()
-            history.seconds += time.perf_counter() - started
+            with self._charged():
+                record = stepper.end_epoch()
             record |= self._step_means()
             record |= measure(stepper.context, train_sample, "train", self._report)
             record |= measure(stepper.context, validation, "validation", self._report)
@@ -216,6 +219,15 @@ class _Run:
                 self._keep_if_among_best(record, stage.settings)
             if history.steps < self.curves.total_steps and self.snapshots.is_due(after_epoch=True):
                 snapshot()
+
+    @contextmanager
+    def _charged(self) -> Iterator[None]:
+        """The block counts towards the method's cost, as validation and saving do not."""
+        started, self.task.token_passes = time.perf_counter(), 0
+        yield
+        own = torch.as_tensor(self.task.token_passes, device=self.task.device)
+        self.history.token_passes += int(self.team.total(own))
+        self.history.seconds += time.perf_counter() - started
 
     def _report(self) -> None:
         self.on_step(self.history.steps, self.curves.total_steps)

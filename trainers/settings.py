@@ -1,7 +1,7 @@
 """The settings that all methods share: a grid's `training` section."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -12,6 +12,9 @@ from trainers.tasks.layouts import layout_of
 CLASSIFICATION, SUMMARISATION = "classification", "summarisation"
 BOTH_TASKS: tuple[str, ...] = (CLASSIFICATION, SUMMARISATION)
 SUMMARISATION_ONLY = ("max_target_length", "instruction")
+SHORTEST_LIMIT = 128
+"""No length that is fitted to the data is below so many tokens."""
+NonNegative = Annotated[float, Field(ge=0)]
 
 
 def gpu_has_bf16() -> bool:
@@ -62,7 +65,9 @@ class TrainingSettings(Settings):
     gradient_accumulation: int = Field(
         default=1, ge=1, description="Pieces to cut each batch into."
     )
-    max_length: int = Field(default=128, ge=4, description="Tokens kept of each input.")
+    max_length: int | None = Field(
+        default=None, ge=4, description="Tokens kept of each input; if not set, all that fit."
+    )
     group_by_length: bool = Field(
         default=False, description="Batch texts of like length, to spend less on padding."
     )
@@ -86,14 +91,16 @@ class TrainingSettings(Settings):
     )
     select: Literal["auto", "accuracy", "loss", "last"] = Field(
         default="auto",
-        description="How validation ranks the epochs; auto is accuracy, or last for summarisation.",
+        description="How validation ranks the epochs; auto is last.",
     )
     keep_best: int = Field(
         default=1, ge=1, description="Score this many epochs and average the results."
     )
     lora: Lora | None = Field(default=None, description="Train adapters and the head only.")
 
-    max_target_length: int = Field(default=128, ge=4, description="Tokens kept of each summary.")
+    max_target_length: int | None = Field(
+        default=None, ge=4, description="Tokens kept of each summary; if not set, it fits the data."
+    )
     instruction: str | None = Field(
         default=None, description="A summariser's prompt, with {text} for the document."
     )
@@ -119,10 +126,9 @@ class TrainingSettings(Settings):
 
     def for_task(self, task: str) -> Self:
         """With `select` resolved, and without what the task does not read."""
-        if task == SUMMARISATION:
-            return self.model_copy(update={"select": self.select.replace("auto", "last")})
-        unread = {name: type(self).model_fields[name].default for name in SUMMARISATION_ONLY}
-        return self.model_copy(update={"select": self.select.replace("auto", "accuracy"), **unread})
+        unread = {n: self.not_in_key_at[n] for n in SUMMARISATION_ONLY if task != SUMMARISATION}
+        # The most accurate epoch may be one from before a defence has acted.
+        return self.model_copy(update={"select": self.select.replace("auto", "last"), **unread})
 
     def uses_bf16(self, device: str, config: Mapping[str, Any] | None = None) -> bool:
         """`config` is the model's. On a CPU, `auto` depends on its width."""
@@ -168,7 +174,9 @@ class Decoding(Settings):
     not_in_key_at: ClassVar[dict[str, object]] = {"early_stopping": False}
 
     beams: int = Field(default=1, ge=1, description="1 is greedy.")
-    max_new_tokens: int = Field(default=128, ge=1)
+    max_new_tokens: int | None = Field(
+        default=None, ge=1, description="If not set, a study fits it to the references."
+    )
     min_new_tokens: int = Field(default=0, ge=0)
     no_repeat_ngram: int = Field(default=0, ge=0, description="0 allows any repetition.")
     length_penalty: float = Field(default=1.0, description="For beams: above 0 favours length.")
@@ -179,12 +187,16 @@ class Decoding(Settings):
 
     @model_validator(mode="after")
     def _check_effect(self) -> Self:
-        if self.min_new_tokens > self.max_new_tokens:
+        if self.max_new_tokens and self.min_new_tokens > self.max_new_tokens:
             raise ValueError("min_new_tokens is above max_new_tokens")
         for name, value in self.beam_settings().items():
             if self.beams == 1 and value != type(self).model_fields[name].default:
                 raise ValueError(f"{name} has no effect with one beam")
         return self
+
+    @property
+    def longest(self) -> int:
+        return self.max_new_tokens or max(SHORTEST_LIMIT, self.min_new_tokens)
 
     def beam_settings(self) -> dict[str, Any]:
         """Those that only a beam search reads, under transformers' names."""

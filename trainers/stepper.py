@@ -12,7 +12,7 @@ from trainers.encoding import Encoder
 from trainers.errors import Diverged, TrainingError
 from trainers.examples import Example, derive_seed, split_off
 from trainers.lora import adapter_norms
-from trainers.methods.base import Method, requested_tools
+from trainers.methods.base import Method, Numbers, requested_tools
 from trainers.methods.context import DropoutReplay, StepContext
 from trainers.optimiser import OptimiserView, build_optimiser
 from trainers.settings import TrainingSettings
@@ -43,6 +43,8 @@ class Stepper:
                 "as `tools`; trainers.tools describes each kind."
             )
 
+        if settings.max_length is None:  # a method may read it
+            settings = settings.model_copy(update={"max_length": task.max_length})
         self.task, self.method, self.settings, self.seed = task, method, settings, seed
         held_out, self.examples = split_off(
             examples, method.held_out_count(len(examples)), "held out"
@@ -74,6 +76,7 @@ class Stepper:
             seed=seed,
             tools=tools,
         )
+        self._automatic = method.automatic_settings(self.context, {})
 
     @property
     def at_end_of_epoch(self) -> bool:
@@ -107,13 +110,15 @@ class Stepper:
     def compute_gradients(self, rows: Sequence[Encoded]) -> dict[str, float]:
         self.optimiser.zero_grad()
         self.context.begin_step(len(rows))
+        method = self.method.model_copy(update=self._automatic) if self._automatic else self.method
         if len(rows) < self._team.size:  # an epoch's last batch
             with self._unshared():
-                numbers = self.method.step(self.context.own_batches(rows), self.context)
+                own = method.step(self.context.own_batches(rows), self.context) or {}
+            numbers: Numbers = self._team.gather({n: float(v) for n, v in own.items()})[0]
             loss = self.context.backpropagated
             self._team.follow_leader([loss, *self._gradients()])
         else:
-            numbers = self.method.step(self.context.own_batches(rows), self.context)
+            numbers = method.step(self.context.own_batches(rows), self.context)
             loss = self.context.backpropagated
             self._add_up_gradients(loss)
         logged = {"loss": loss, **(numbers or {})}
@@ -145,6 +150,9 @@ class Stepper:
             with torch.no_grad():
                 numbers["lora_product"] = torch.dot(*adapter_norms(self.context.adapters)).item()
         self.steps_done += 1
+        self.context.progress = self.steps_done / self.total_steps
+        numbers |= self._automatic
+        self._automatic = self.method.automatic_settings(self.context, numbers)
         return numbers
 
     def state(self) -> dict[str, Any]:
@@ -158,6 +166,7 @@ class Stepper:
             "steps_done": self.steps_done,
             "model": {name: p.detach() for name, p in self.task.trainable().items()},
             "method": self.context.state.state_dict(),
+            "automatic": (self._automatic, self.context.running),
             "optimiser": self.optimiser.state_dict(),
             "schedule": self.schedule.state_dict(),
             "random": self._team.gather(random),
@@ -169,6 +178,8 @@ class Stepper:
         for name, parameter in self.task.trainable().items():
             parameter.copy_(state["model"][name])
         self.context.state.load_state_dict(state["method"])
+        self._automatic, self.context.running = state.get("automatic", ({}, {}))
+        self.context.progress = self.steps_done / self.total_steps
         self.optimiser.load_state_dict(state["optimiser"])
         self.schedule.load_state_dict(state["schedule"])
         resumes_in_epoch = not self.at_end_of_epoch

@@ -1,8 +1,8 @@
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from evaluators.attacks.base import Attack, Recipe
+from evaluators.attacks.base import Attack, Cosine, Recipe
 
 if TYPE_CHECKING:
     from evaluators.attacks.parts.toolkit import Toolkit
@@ -22,13 +22,11 @@ class BAE(Attack):
 
     name = "bae"
     uses = frozenset({"masked_lm", "tagger"})
+    published_similarity = 0.936338023, "cosine"
 
     candidates: int = Field(default=50, ge=1, le=1000, description="Suggestions tried per word.")
-    min_similarity: float | None = Field(
-        default=0.936338023,
-        ge=-1,
-        le=1,
-        description="Cosine, on a window, against the original text.",
+    min_similarity: Cosine | Literal["auto"] | None = Field(
+        default="auto", description="Cosine, on a window, against the original text."
     )
 
     def recipe(self, toolkit: "Toolkit") -> Recipe:

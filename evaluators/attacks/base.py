@@ -3,9 +3,10 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from evaluators.attacks.edits import Edit
 from evaluators.protocols import ACCESS, Gives, Record, Text
@@ -24,6 +25,8 @@ class CommonSetting:
     """Marks a setting of every attack, to tell it from a plug-in's own field of the same name."""
 
 
+Cosine = Annotated[float, Field(ge=-1, le=1)]
+Angular = Annotated[float, Field(ge=0, le=1)]
 MaxEdits = Annotated[int | None, Field(ge=1, description="Edits per example."), CommonSetting]
 SearchName = Annotated[
     Literal["own", "gradient", "worst_case"],
@@ -53,6 +56,35 @@ def _is_common(cls: type[Named], name: str) -> bool:
     return name in cls.model_fields and CommonSetting in cls.model_fields[name].metadata
 
 
+@cache
+def _is_redeclared(cls: type[Named], name: str) -> bool:
+    """Whether a plug-in has the setting under an annotation of its own, as `max_edits: int = 2`.
+
+    A default that the common setting cannot have, as in `search: str = "beam"`, marks another one.
+    """
+    if name not in cls.model_fields or _is_common(cls, name):
+        return False
+    field = cls.model_fields[name]
+    return field.is_required() or _fits(name, field.default)
+
+
+def _fits(name: str, value: object) -> bool:
+    try:
+        _adapter(name).validate_python(value, strict=True)
+    except ValidationError:
+        return False
+    return True
+
+
+@cache
+def _adapter(name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(Attack.model_fields[name].rebuild_annotation())
+
+
+def redeclares_settings(cls: type[Named]) -> bool:
+    return any(_is_redeclared(cls, name) for name in LATER_SETTINGS)
+
+
 class Recipe(NamedTuple):
     """TextAttack objects. The goal, the budget, the field and the word limit are added to them."""
 
@@ -69,6 +101,9 @@ class Attack(Named):
     not_in_key: ClassVar[frozenset[str]] = frozenset({"timeout"})
     not_in_key_at: ClassVar[dict[str, object]] = LATER_SETTINGS
     own_search_needs: ClassVar[Gives] = "scores"
+    published_similarity: ClassVar[tuple[float, str] | None] = None
+    """The threshold for the Universal Sentence Encoder, and its metric. `min_similarity: auto` is
+    its like for the study's encoder."""
     worst_case_queries: ClassVar[int] = 10_000
     """Without a budget, what `worst_case` may spend after the attack's own search."""
 
@@ -76,8 +111,8 @@ class Attack(Named):
     max_words_changed: float | None = Field(
         default=None, gt=0, le=1, description="As a share of the words, rounded up."
     )
-    min_similarity: float | None = Field(
-        default=None, ge=-1, le=1, description="Cosine between sentence embeddings."
+    min_similarity: Cosine | Literal["auto"] | None = Field(
+        default=None, description="Cosine between sentence embeddings."
     )
     field: Literal["both", "text", "text_pair"] = Field(
         default="both", description="Which text of a pair may change."
@@ -113,6 +148,15 @@ class Attack(Named):
             ):
                 declared.pop(name, None)  # the plug-in's own field stays in its key
         cls.not_in_key_at = declared
+
+    @model_validator(mode="after")
+    def _check_common_settings(self) -> Self:
+        if self.min_similarity == "auto" and not self.published_similarity:
+            raise ValueError(f"{self.name} has no published min_similarity. Give a number")
+        for name in ("max_edits", "queries_per_word"):  # such a limit must not lapse unnoticed
+            if _is_redeclared(type(self), name) and not _fits(name, getattr(self, name)):
+                raise ValueError(f"{name} should be above 0, or null")
+        return self
 
     @abstractmethod
     def recipe(self, toolkit: "Toolkit") -> Recipe:
@@ -160,7 +204,11 @@ class EditAttack(Attack):
 
 def setting(attack: Attack, name: str) -> Any:
     """One of `LATER_SETTINGS`. It has that value if a plug-in uses the name for something else."""
-    return getattr(attack, name) if _is_common(type(attack), name) else LATER_SETTINGS[name]
+    kind = type(attack)
+    is_shared = _is_common(kind, name) or (
+        _is_redeclared(kind, name) and _fits(name, getattr(attack, name))
+    )
+    return getattr(attack, name) if is_shared else LATER_SETTINGS[name]
 
 
 def needs_of(attack: Attack) -> Gives:

@@ -1,8 +1,8 @@
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from evaluators.attacks.base import Attack, Recipe
+from evaluators.attacks.base import Attack, Cosine, Recipe
 
 if TYPE_CHECKING:
     from evaluators.attacks.parts.toolkit import Toolkit
@@ -19,13 +19,14 @@ class BERTAttack(Attack):
 
     name = "bert_attack"
     uses = frozenset({"masked_lm"})
+    published_similarity = 0.2, "cosine"
 
     candidates: int = Field(default=48, ge=1, le=1000, description="Suggestions tried per word.")
     max_words_changed: float | None = Field(
         default=0.4, gt=0, le=1, description="As a share of the words, rounded up."
     )
-    min_similarity: float | None = Field(
-        default=0.2, ge=-1, le=1, description="Cosine, against the original text."
+    min_similarity: Cosine | Literal["auto"] | None = Field(
+        default="auto", description="Cosine, against the original text."
     )
 
     def recipe(self, toolkit: "Toolkit") -> Recipe:

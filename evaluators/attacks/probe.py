@@ -9,6 +9,8 @@ import torch
 from evaluators.inference.victim import Victim
 from evaluators.protocols import Example, Text
 
+NEAREST_TEXTS = 16
+
 
 class BudgetSpent(Exception):
     """Ends a search. The example's outcome is then `out_of_budget`."""
@@ -61,6 +63,14 @@ class Probe:
 
     def prediction(self, text: Text) -> int:
         return int(self.logits([text]).argmax())
+
+    def screening_is_strained(self) -> bool:
+        """Scores the texts that came nearest to fooling the victim again, in float32."""
+        if self.screening is self.victim:
+            return False
+        leads = np.diff(np.sort(np.array([*self._rows.values()]))[:, -2:])[:, 0]
+        inputs = [*self._rows]
+        return self.victim.strains_screening([inputs[n] for n in leads.argsort()[:NEAREST_TEXTS]])
 
     def _look_up(self, texts: Sequence[Text]) -> list[np.ndarray | None]:
         inputs = self.victim.inputs(texts) if texts else []

@@ -69,11 +69,13 @@ class TextAttackRecipe(Attack):
     """One of TextAttack's own recipes, by the name of its class.
 
     The recipe's own code chooses the edits, the constraints and the search. The study's synonyms,
-    tagger, encoder and masked language model take the place of those that it would download. The
+    tagger, encoder and masked language model take the place of those that it would download, and
+    a threshold for the Universal Sentence Encoder is converted as `min_similarity: auto` is. The
     limits of every attack, such as `min_similarity`, apply on top of the recipe's.
     """
 
     name = "textattack"
+    version = 2
 
     recipe_name: str = Field(
         alias="recipe",

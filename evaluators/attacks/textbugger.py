@@ -1,9 +1,9 @@
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from evaluators.attacks.base import Attack, Recipe
+from evaluators.attacks.base import Angular, Attack, Recipe
 
 if TYPE_CHECKING:
     from evaluators.attacks.parts.toolkit import Toolkit
@@ -19,10 +19,11 @@ class TextBugger(Attack):
 
     name = "textbugger"
     uses = frozenset({"synonyms"})
+    published_similarity = 0.8, "angular"
 
     candidates: int = Field(default=5, ge=1, description="Synonyms tried per word.")
-    min_similarity: float | None = Field(
-        default=0.8, ge=0, le=1, description="Angular, against the original text."
+    min_similarity: Angular | Literal["auto"] | None = Field(
+        default="auto", description="Angular, against the original text."
     )
 
     def recipe(self, toolkit: "Toolkit") -> Recipe:

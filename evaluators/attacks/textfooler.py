@@ -1,8 +1,8 @@
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from evaluators.attacks.base import Attack, Recipe
+from evaluators.attacks.base import Angular, Attack, Recipe
 
 if TYPE_CHECKING:
     from evaluators.attacks.parts.toolkit import Toolkit
@@ -21,13 +21,11 @@ class TextFooler(Attack):
 
     name = "textfooler"
     uses = frozenset({"synonyms", "tagger"})
+    published_similarity = 0.840845057, "angular"
 
     candidates: int = Field(default=50, ge=1, description="Synonyms tried per word.")
-    min_similarity: float | None = Field(
-        default=0.840845057,
-        ge=0,
-        le=1,
-        description="Angular, on a window, against the previous text.",
+    min_similarity: Angular | Literal["auto"] | None = Field(
+        default="auto", description="Angular, on a window, against the previous text."
     )
 
     def recipe(self, toolkit: "Toolkit") -> Recipe:

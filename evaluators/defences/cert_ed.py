@@ -18,7 +18,7 @@ class DeletionVote(Defence):
     Each word is deleted with probability d, so r edited words all vanish with probability dʳ, and
     any class's share of the votes moves by 1 − dʳ at most. With p the label's share and q the
     runner-up's, each bounded at α/2, the radius is the largest r with 1 − dʳ < (p_low − q_up)/2.
-    At d = 0.9 it cannot exceed 6.
+    It cannot exceed 1 at d = 0.7, or 6 at the authors' 0.9, which needs longer texts.
 
     Departure: a prediction takes 100 copies, not 1,000.
     """
@@ -27,7 +27,7 @@ class DeletionVote(Defence):
     deterministic = False
     certifies = "insertions, deletions and substitutions"
 
-    rate: float = Field(default=0.9, gt=0, lt=1, description="d, the chance of deleting a word.")
+    rate: float = Field(default=0.7, gt=0, lt=1, description="d, the chance of deleting a word.")
     votes: int = Field(default=100, ge=1, description="Copies per prediction.")
 
     def wrap(self, classifier: Any) -> Voter:

@@ -13,6 +13,8 @@ from evaluators.inference.packed import PackedClassifier, Tokens
 ALLOWANCE = 0.1
 """How far rounding is taken to move a margin at most, as a share of the largest that the head could
 make of that text's features. A share, so that scaled logits need no other allowance."""
+STRAINED = 0.5
+"""The share of the allowance from which no proof rests on screening."""
 NARROWEST = 256
 """In narrower models too little of the time goes into matrix products."""
 

@@ -13,7 +13,7 @@ from evaluators.inference.declarations import Declarations, Scores, finite, has_
 from evaluators.inference.draws import Draws, FixedDraws, RandomModel, seed_from, seeded
 from evaluators.inference.layouts import layout_of
 from evaluators.inference.packed import PackedClassifier, Tokens
-from evaluators.inference.screening import ScreeningClassifier, screening_pays
+from evaluators.inference.screening import STRAINED, ScreeningClassifier, screening_pays
 from evaluators.inference.shared_model import SharedModel
 from evaluators.inference.word_tokens import tokens_of_words
 from evaluators.protocols import Classifier, Example, Gives, Text, TransformerClassifier, Wrapper
@@ -107,8 +107,13 @@ class Victim:
         if (screening := self._screening()) is None:
             return self
         other = copy.copy(self)
-        other.model = screening
+        other.model = screening[0]
         return other
+
+    def strains_screening(self, inputs: Sequence[Any]) -> bool:
+        """Whether rounding uses so much of its allowance on these that others may exceed it."""
+        screening = self._screening()
+        return screening is not None and not (screening[1].errors(inputs) < STRAINED).all()
 
     def for_example(self, example: Example) -> "Victim":
         """What one search, or one replay, should query. Only a random victim differs from itself:
@@ -152,6 +157,10 @@ class Victim:
         if hasattr(self.undefended, "tokens_read"):
             return self.undefended.tokens_read(text)
         return (text if isinstance(text, str) else " ".join(text)).split()
+
+    def is_truncated(self, text: Text) -> bool:
+        """Whether the undefended model says that it reads only a part of the text."""
+        return hasattr(self.undefended, "is_truncated") and self.undefended.is_truncated(text)
 
     def words_read(self, text: Text, words: Sequence[str], field: int | None = None) -> list[bool]:
         """For each word, False if truncation is known to keep the model from reading it.
@@ -217,7 +226,7 @@ def _verified_packed(classifier: Classifier) -> PackedClassifier | None:
 
 def _verified_screening(
     classifier: Any, packed: PackedClassifier | None
-) -> SharedModel[Tokens, np.ndarray] | None:
+) -> tuple[SharedModel[Tokens, np.ndarray], ScreeningClassifier] | None:
     """None also for a model that rounding moves too much, going by a few texts."""
     if packed is None or not screening_pays(classifier.model):
         return None
@@ -226,7 +235,7 @@ def _verified_screening(
     screening = ScreeningClassifier(classifier.model, layout, packed)
     if not all((screening.errors(_tokens(classifier, texts)) < 0.1).all() for texts in PROBES):
         return None
-    return SharedModel(screening, shareable=True, cache_size=CACHED_LOGITS)
+    return SharedModel(screening, shareable=True, cache_size=CACHED_LOGITS), screening
 
 
 def _declarations_behind(defence: Wrapper, wrapped: Classifier, inner: Scores) -> Declarations:

@@ -126,7 +126,7 @@ class EndpointSummariser(ChatModel):
     def with_decoding(self, decoding: Any) -> Self:
         """Of `trainers.Decoding`, the API has only `max_new_tokens`."""
         other = copy.copy(self)
-        other._max_tokens = decoding.max_new_tokens
+        other._max_tokens = decoding.max_new_tokens or self._max_tokens
         return other
 
     def summarise(self, texts: Sequence[str]) -> list[str]:

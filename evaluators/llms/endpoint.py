@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
@@ -18,6 +19,8 @@ Reply = dict[str, Any]
 followed by the same for the likeliest other tokens."""
 PAUSE_AFTER_FAILURE = 60
 """Seconds for which a failure is raised again without asking. Many searches may be waiting."""
+KEPT_REQUESTS = 8
+"""So many replies keep their `request`, so that they can be asked for again."""
 REFUSAL_CODES = ("content_filter", "content_policy_violation", "invalid_prompt")
 CURES = {
     401: "Check the key, and `api_key_env`.",
@@ -68,6 +71,7 @@ class Endpoint:
     ) -> None:
         self.url, self.model = check_url(url), model
         self.replies = {} if replies is None else replies
+        self._kept_requests = sum("request" in reply for reply in self.replies.values())
         self._key, self._options = (api_key or "").strip(), options or {}
         if not (self._key.isascii() and self._key.isprintable()):
             raise EndpointError("The API key has a line break or another character that none has.")
@@ -86,6 +90,18 @@ class Endpoint:
                 self._on_failure(error)
                 raise
         return [self.replies[request_id] for request_id in ids]
+
+    def has_changed(self, replies: Sequence[Reply]) -> bool:
+        """Whether it now gives other replies to the requests that these have kept.
+
+        A server may vary even at temperature 0, so only what it says twice alike counts.
+        """
+        now = [self._send(self._client, reply["request"]) for reply in replies]
+        changed = [(old, new) for old, new in zip(replies, now, strict=True) if _differ(old, new)]
+        steady = (
+            not _differ(new, self._send(self._client, old["request"])) for old, new in changed
+        )
+        return 4 * sum(steady) > len(replies)
 
     def failed(self, message: str) -> EndpointError:
         """The error for a reply that cannot be used, which `on_failure` is told of."""
@@ -109,20 +125,25 @@ class Endpoint:
         with ThreadPoolExecutor(self._concurrency) as pool:
             calls = {pool.submit(self._send, client, body): i for i, body in bodies.items()}
             try:
-                self._collect(calls)
+                self._collect(calls, bodies)
             finally:  # what is already on its way is paid for, so wait for it and keep it
                 pool.shutdown(cancel_futures=True)
                 for call, request_id in calls.items():
                     if not call.cancelled() and not call.exception():
-                        self.replies[request_id] = call.result()
+                        self._keep(request_id, bodies[request_id], call.result())
 
-    def _collect(self, calls: dict[Future[Reply], str]) -> None:
+    def _keep(self, request_id: str, body: dict[str, Any], reply: Reply) -> None:
+        if self._kept_requests < KEPT_REQUESTS:
+            self._kept_requests, reply = self._kept_requests + 1, reply | {"request": body}
+        self.replies[request_id] = reply
+
+    def _collect(self, calls: dict[Future[Reply], str], bodies: Mapping[str, Any]) -> None:
         """Keeps each reply as it arrives, and takes its call out of `calls`."""
         while calls:
             under_way = list(islice(calls, 4 * self._concurrency))
             for call in wait(under_way, timeout=1, return_when=FIRST_COMPLETED).done:
                 request_id = calls.pop(call)
-                self.replies[request_id] = call.result()
+                self._keep(request_id, bodies[request_id], call.result())
             self._heartbeat()
 
     @cached_property
@@ -177,6 +198,13 @@ class Endpoint:
 
     def _quoted(self, text: str) -> str:
         return " ".join((text.replace(self._key, "***") if self._key else text).split())[:300]
+
+
+def _differ(first: Reply, second: Reply) -> bool:
+    """In their words, or by 20 points in how likely those were."""
+    steps = (reply.get("tokens", ())[:1] for reply in (first, second))
+    one, other = (math.exp(sum(step[0][1] or 0 for step in own)) for own in steps)
+    return first["text"] != second["text"] or abs(one - other) > 0.2
 
 
 def _reply(body: str, content_type: str) -> Reply:

@@ -23,9 +23,14 @@ class PromptTokens:
     """`max_length` limits the input alone, so the prompt and the chat template stay whole."""
 
     def __init__(
-        self, tokenizer: Any, is_causal: bool, prompt: str, system: str | None, max_length: int
+        self,
+        tokenizer: Any,
+        is_causal: bool,
+        prompt: str,
+        system: str | None,
+        max_length: int | None,
     ) -> None:
-        self._tokenizer, self._is_causal, self._max_length = tokenizer, is_causal, max_length
+        self._tokenizer, self._is_causal, self.max_length = tokenizer, is_causal, max_length
         self._opening: list[int] = []
         self._closing: list[int] = []
         if tokenizer.chat_template:
@@ -49,16 +54,18 @@ class PromptTokens:
         """What stands before the input, less the last token, which may merge with the input."""
         return (*self._opening, *self._encode(self._prompt.parts[0])[:-1])
 
-    @property
-    def longest(self) -> int:
-        """About the most tokens that a filled prompt can have."""
+    def room(self, positions: int) -> int:
+        """About the longest input with which the filled prompt has at most so many tokens."""
         placeholders = self._prompt.parts[1::2]
         fixed = self._opening + self._encode(self._prompt.fill(["", ""])) + self._closing
-        return len(fixed) + self._max_length * max(map(placeholders.count, placeholders))
+        return (positions - len(fixed)) // max(map(placeholders.count, placeholders))
 
     def of_input(self, text: Text) -> list[int]:
         """What the model reads of the input itself."""
         return [token for field in self._fields(text) for token in self._encode(field)]
+
+    def is_truncated(self, text: Text) -> bool:
+        return self._fields(text) != self._prompt.fields(text)
 
     def of_prompt(self, text: Text) -> Ids:
         parts = self._prompt.filled_parts(self._fields(text))
@@ -103,11 +110,13 @@ class PromptTokens:
 
     def _fields(self, text: Text) -> list[str]:
         fields = self._prompt.fields(text)
+        if self.max_length is None:
+            return fields
         encoded = self._tokenizer(
             fields, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )
         ends = [[end for _, end in offsets] for offsets in encoded["offset_mapping"]]
-        return shortened(fields, ends, self._max_length)
+        return shortened(fields, ends, self.max_length)
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False, verbose=False)

@@ -13,6 +13,8 @@ from evaluators.llms.answers import Answers, AnswerWords
 from evaluators.llms.prompt_tokens import Ids, PromptTokens
 from evaluators.protocols import Text
 
+SPARE_POSITIONS = 8
+"""Tokens can merge or part where the input meets the prompt."""
 TOKENS_PER_PASS = {"cpu": 2048, "cuda": 16384}
 
 
@@ -34,11 +36,12 @@ class PromptedClassifier:
         answers: AnswerWords,
         *,
         system: str | None = None,
-        max_length: int = 128,
+        max_length: int | None = None,
         share_prefix: bool = True,
         heartbeat: Callable[[], None] = lambda: None,
     ) -> None:
-        """`max_length` counts the input's tokens. `heartbeat` is called after each batch."""
+        """`max_length` counts the input's tokens, and is otherwise all that the model's positions
+        allow. `heartbeat` is called after each batch."""
         self.model, self.classes, self._heartbeat = model.eval(), list(answers), heartbeat
         self._is_causal = not model.config.is_encoder_decoder
         self._tokens = PromptTokens(tokenizer, self._is_causal, prompt, system, max_length)
@@ -46,7 +49,7 @@ class PromptedClassifier:
         # A stem is an answer less its last token. One pass serves all the stems that begin it.
         stems = {ids[:-1] for options in self._answers for ids in options}
         self._stems = sorted(s for s in stems if not any(o != s == o[: len(s)] for o in stems))
-        self._check_positions(max_length)
+        self._fit_positions(max_length)
         self._prefix, self._prefix_cache = self._tokens.prefix, None
         self._uses_cache = self._is_causal and share_prefix and self._has_plain_cache()
         if self._uses_cache and self._prefix:
@@ -91,6 +94,9 @@ class PromptedClassifier:
 
     def tokens_read(self, text: Text) -> list[int]:
         return self._tokens.of_input(text)
+
+    def is_truncated(self, text: Text) -> bool:
+        return self._tokens.is_truncated(text)
 
     @torch.no_grad()
     def logits(self, texts: Sequence[Text]) -> Tensor:
@@ -174,11 +180,13 @@ class PromptedClassifier:
     def _tensor(self, rows: Sequence[Ids]) -> Tensor:
         return torch.tensor(rows, device=self.model.device)
 
-    def _check_positions(self, max_length: int) -> None:
-        positions = getattr(self.model.config, "max_position_embeddings", None)
-        needed = self._tokens.longest + (max(map(len, self._stems)) if self._is_causal else 0)
-        if positions and needed > positions:
+    def _fit_positions(self, max_length: int | None) -> None:
+        if not (positions := getattr(self.model.config, "max_position_embeddings", None)):
+            return
+        room = self._tokens.room(positions - (max(map(len, self._stems)) if self._is_causal else 0))
+        self._tokens.max_length = max_length or max(room - SPARE_POSITIONS, 1)
+        if room < self._tokens.max_length:
             raise ValueError(
-                f"The model has {positions} positions, and the prompt with an input of "
-                f"{max_length} tokens needs {needed}. Shorten the prompt, or lower max_length."
+                f"The model has {positions} positions, and the prompt leaves {max(room, 0)} "
+                "for the input. Shorten the prompt, or lower max_length."
             )

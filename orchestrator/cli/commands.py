@@ -119,7 +119,7 @@ def attack(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with exit_status("Interrupted. What had finished is stored: run the same command to go on."):
         from orchestrator import api
-        from orchestrator.attacking import attack_grid, broken_examples
+        from orchestrator.attacking import attack_grid, broken_examples, with_suitable_search
         from orchestrator.cli.printing import print_broken
 
         def finish(results: "Results") -> None:
@@ -130,7 +130,7 @@ def attack(
 
         classes = [label.strip() for label in labels.split(",")] if labels else None
         grid = attack_grid(model, data, classes, examples, changes or ())
-        api.run(grid, out, ray=ray, on_results=finish)
+        with_suitable_search(lambda own: api.run(own, out, ray=ray, on_results=finish), grid)
 
 
 @app.command()

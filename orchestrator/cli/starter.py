@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from statistics import quantiles
 from typing import Any
 
 import torch
@@ -51,8 +50,7 @@ methods:
 training:
   epochs: 3
   learning_rate: {learning_rate}
-  batch_size: {batch_size}
-  max_length: {max_length}{fewer_rows}
+  batch_size: {batch_size}{fewer_rows}
 
 evaluation:
   examples: {examples}       # attacked and perturbed; clean accuracy takes the whole test split
@@ -60,7 +58,6 @@ evaluation:
     - {{name: deepwordbug, max_edits: 2}}
     # - {{name: bert_attack, query_budget: 200}}
   perturbations: [typo]
-  audit: true         # attack again, to expose robustness that is not there
 
 # To tune each method on the validation split first:
 # search: {{trials: 20, objective: all_attacks/accuracy}}
@@ -78,8 +75,7 @@ methods:
 training:
   epochs: {epochs}
   learning_rate: 5e-4
-  batch_size: 8
-  max_length: {max_length}{fewer_rows}
+  batch_size: 8{fewer_rows}
   lora: {{rank: 16}}
 
 evaluation:
@@ -125,7 +121,7 @@ CPU_NOTE = """\
 """
 TOKENS_PER_CORE = {CLASSIFICATION: 150_000, SUMMARISATION: 15_000}
 """Of training text for each cell, so that the study takes a CPU well under an hour."""
-MAX_CPU_LENGTH = 256
+CPU_MODELS_READ = 512
 
 
 def write_starter(data: str, path: Path, settings: Mapping[str, Any]) -> Dataset:
@@ -168,18 +164,10 @@ def write_starter(data: str, path: Path, settings: Mapping[str, Any]) -> Dataset
 
 
 def _sizes(dataset: Dataset, on_gpu: bool) -> dict[str, Any]:
-    length, rows = _max_length(dataset), dataset.splits["train"]
     if on_gpu:
-        return ON_GPU[dataset.task] | {"max_length": length, "fewer_rows": ""}
-    length = min(length, MAX_CPU_LENGTH)
-    tokens = min(length, TOKENS_PER_WORD * rows.mean_words)
+        return ON_GPU[dataset.task] | {"fewer_rows": ""}
+    rows = dataset.splits["train"]
+    tokens = min(CPU_MODELS_READ, TOKENS_PER_WORD * rows.mean_words)
     most = int(round(allocated_cpus() * TOKENS_PER_CORE[dataset.task] / tokens, -1))
     fewer = f"\n  max_examples: {most}   # of {len(rows):,} rows" if most < len(rows) else ""
-    return ON_CPU[dataset.task] | {"max_length": length, "fewer_rows": fewer}
-
-
-def _max_length(dataset: Dataset) -> int:
-    """Enough for about 95% of the texts, up to the 512 tokens that most models read."""
-    words = [len(str(row.text).split()) for row in dataset.splits["train"].rows[:2000]]
-    needed = TOKENS_PER_WORD * quantiles([0, *words], n=20)[-1]
-    return next((length for length in (64, 128, 256) if needed <= length), 512)
+    return ON_CPU[dataset.task] | {"fewer_rows": fewer}

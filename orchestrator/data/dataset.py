@@ -33,6 +33,8 @@ class Dataset:
     notes: list[str]
     origin: str | None = None
     """A key of the entry and its files, so that a large one need not be read again."""
+    first_code: int | None = None
+    """Where its classes are named codes, whether those start at 0 or at 1."""
 
     @cached_property
     def is_large(self) -> bool:
@@ -43,7 +45,8 @@ class Dataset:
 
     def record(self) -> dict[str, Any]:
         digests = {split: rows.digest for split, rows in self.splits.items()}
-        return {"labels": self.labels, "coded": self.coded, "notes": self.notes, "splits": digests}
+        plain = ("labels", "coded", "notes", "first_code")
+        return {name: getattr(self, name) for name in plain} | {"splits": digests}
 
     @property
     def task(self) -> str:
@@ -78,13 +81,14 @@ def load_dataset(entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins
     if len({(type(texts[split][0]), bool(targets[split])) for split in tables}) > 1:
         raise InputError("its splits do not have the same columns.")
     classes: list[str] = []
+    first_code: int | None = entry.first_code
     names = entry.labels or tables[first].label_names.get(columns[first][1])
     if targets[first]:
         if not isinstance(texts[first][0], str):
             raise InputError("summarisation takes one text, but there is a text_pair column.")
         labels = {s: read_targets(*column, entry.target_lists) for s, column in columns.items()}
     else:
-        labels, classes = read_labels(columns, names)
+        labels, classes, first_code = read_labels(columns, names, first_code)
         if first == "train":
             _check_classes(labels, tables)
 
@@ -98,11 +102,12 @@ def load_dataset(entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins
         if split not in rows:
             count = round(given * (entry.test_share or CUT_SHARE if split == "test" else CUT_SHARE))
             rows[split], rows["train"] = cut(rows["train"], count, split, stratified=bool(classes))
-    notes = [note for table in tables.values() for note in table.notes] + _overlap(rows)
+    notes = [note for table in tables.values() for note in table.notes]
+    notes += _overlap(rows) if entry.keep_repeats else _drop_repeats(rows)
     notes += _small_classes(rows, classes) if first == "train" else []
     coded = bool(names) or classes == [str(code) for code in range(len(classes))]
     splits = {split: Rows.of(rows[split], stratified=bool(classes)) for split in SPLITS}
-    return Dataset(splits, tuple(classes), coded, notes)
+    return Dataset(splits, tuple(classes), coded, notes, first_code=first_code)
 
 
 def _only(tables: dict[Split, Table]) -> Table:
@@ -139,6 +144,24 @@ def _small_classes(rows: dict[Split, list[Row]], classes: list[str]) -> list[str
                 f"{', '.join(small[:10])}."
             )
     return notes
+
+
+def _drop_repeats(rows: dict[Split, list[Row]]) -> list[str]:
+    """A model that has trained on a text would be scored on its memory."""
+    scored = {row.text for split in SPLITS[1:] for row in rows[split]}
+    kept = [row for row in rows["train"] if row.text not in scored]
+    if not (count := len(rows["train"]) - len(kept)):
+        return []
+    if not kept:
+        raise InputError(
+            "every training row repeats a test or validation text. Give splits that differ; or, "
+            "if nothing trains on it, set `test_share: 1`."
+        )
+    rows["train"] = kept
+    return [
+        f"left out {count:,} training row(s) that repeat a test or validation text. "
+        "`keep_repeats: true` keeps them."
+    ]
 
 
 def _overlap(rows: dict[Split, list[Row]]) -> list[str]:

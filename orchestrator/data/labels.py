@@ -17,9 +17,12 @@ WHOLE_NUMBER = re.compile(r"[+-]?\d{1,100}(\.0+|,0{1,2})?")
 
 
 def read_labels(
-    columns: Mapping[Any, tuple[Table, str]], names: Sequence[str] | None
-) -> tuple[dict[Any, list[str]], list[str]]:
-    """Each split's labels, and the classes in order. `names` are those of the codes, in order."""
+    columns: Mapping[Any, tuple[Table, str]], names: Sequence[str] | None, first: int | None
+) -> tuple[dict[Any, list[str]], list[str], int | None]:
+    """Each split's labels, the classes in order, and the code of the first of them.
+
+    `names` are those of the codes, in order. `first` is that code, where it is known.
+    """
     spelt = {split: _spelt(table, column) for split, (table, column) in columns.items()}
     plain_names = [_plain_number(name) for name in names or ()]
     for split, (table, _) in columns.items():
@@ -27,7 +30,8 @@ def read_labels(
     if names:
         if len({fold(name) for name in names}) < len(names):
             raise InputError("`labels` lists a name twice.")
-        first = _first_code({label for own in spelt.values() for label in own}, names, columns)
+        if first is None:
+            first = _first_code({label for own in spelt.values() for label in own}, names, columns)
         classes = {str(i): name for i, name in enumerate(names, first)} | {
             fold(plain): name for plain, name in zip(plain_names, names, strict=True)
         }
@@ -50,7 +54,7 @@ def read_labels(
                 f"`labels`."
             )
         read[split] = [str(named[label]) for label in labels]
-    return read, list(names or sorted(classes.values(), key=_numbers_first))
+    return read, list(names or sorted(classes.values(), key=_numbers_first)), first
 
 
 def drop_rows(table: Table, column: str, unwanted: Sequence[str]) -> int:
@@ -87,7 +91,7 @@ def _first_code(
             return 0
         raise InputError(
             f"`labels` has {len(names)} names, and neither 0 nor {len(names)} occurs, so it is "
-            "unclear whether the codes start at 0 or at 1. List only the classes that occur."
+            "unclear whether the codes start at 0 or at 1. Say which with `first_code`."
         )
     table.notes.append(f"{table.source}: its codes start at 1, so 1 is {names[0]!r}.")
     return 1

@@ -19,7 +19,7 @@ from orchestrator.data.workbooks import read_sheets, sheet_table
 from orchestrator.grid.presets import PRESETS
 from orchestrator.grid.schema import DatasetEntry, Split
 
-READER_VERSION = 1
+READER_VERSION = 2
 """Raise it when the same files start to give other rows."""
 SPLITS: tuple[Split, ...] = get_args(Split)
 SPLIT_NAMES: dict[Split, tuple[str, ...]] = {

@@ -74,9 +74,10 @@ class AnswersEvaluation(Evaluation):
         for row in group.rows:
             if scores := next((s for s in row.cells if self in s.metrics), None):
                 wording = ", ".join(f"{name} {text!r}" for name, text in self.settings.items())
-                limit = f"{scores.planned.untrained.max_length} {self.source.length_unit}"
+                limit = scores.planned.cell.training.max_length
+                cut = f"; inputs are cut after {limit} {self.source.length_unit}" if limit else ""
                 answers = plain(self.source.model_dump()["answers"])
-                yield f"{row.name}: {wording}, answers {answers}; inputs are cut after {limit}."
+                yield f"{row.name}: {wording}, answers {answers}{cut}."
         metrics = (column.metric for column in self._filled_columns(group))
         yield from (EXPLANATIONS[metric] for metric in metrics if metric in EXPLANATIONS)
 

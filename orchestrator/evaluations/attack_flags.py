@@ -1,7 +1,10 @@
 """Reasons not to take an accuracy under attack at face value."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from evaluators import Attack, Record
 from evaluators.attacks.base import EditAttack, setting
@@ -10,6 +13,7 @@ from orchestrator.evaluations.display import Flag
 
 MAX_MISSED = 0.1
 """Of the examples that were attacked. A few short texts have nothing to edit in any dataset."""
+CLASS_ALPHA = 0.05
 CAUSES = {
     Missed.RANKING: "its budget went on ranking the words. Raise `query_budget`, set "
     "`queries_per_word` in its place, or use `search: worst_case` or `gradient`",
@@ -22,8 +26,9 @@ def undecided_flags(name: str, records: Sequence[Record]) -> Iterator[Flag]:
     if undecided := [record for record in records if record["outcome"] in UNDECIDED]:
         yield Flag(
             "undecided",
-            f"{name} left {len(undecided)} example(s) undecided, which count against accuracy "
-            f"until a later run decides them. The first: {undecided[0]['error']}",
+            f"{name} left {len(undecided)} example(s) undecided, which count against accuracy, "
+            "and either way in a comparison, until a later run decides them. "
+            f"The first: {undecided[0]['error']}",
         )
 
 
@@ -45,7 +50,36 @@ def missed_flags(name: str, attack: Attack, records: Sequence[Record]) -> Iterat
             "attack_missed",
             f"{name} never edited {causes.total():,} of the {len(attacked):,} examples that it "
             f"attacked, and they count as survived: {CAUSES[cause]}.",
+            voids=2 * causes.total() > len(attacked),
         )
+
+
+def void_flags(name: str, searches: Sequence[Sequence[Record]]) -> Iterator[Flag]:
+    """For several searches together, the first of which is an attack."""
+    attacked = [own for own in zip(*searches, strict=True) if own[0]["outcome"] != Outcome.SKIPPED]
+    missed = sum(
+        "missed" in own[0] and all("missed" in record for record in own if "queries" in record)
+        for own in attacked
+    )
+    if 2 * missed > max(2, len(attacked)):
+        message = f"{name} never edited {missed:,} of the {len(attacked):,} examples under attack."
+        yield Flag("attack_missed", message, voids=True)
+
+
+def class_flags(
+    name: str, records: Sequence[Record], standing: np.ndarray, labels: Sequence[str]
+) -> Iterator[Flag]:
+    """A mean can hide that a rare class, such as the one a guard is for, has nothing left."""
+    classes = np.array([record["label"] for record in records])
+    counts = Counter(classes.tolist())
+    for label, count in counts.items():
+        chance = math.comb(int((standing == 0).sum()), count) / math.comb(len(classes), count)
+        if not standing[classes == label].any() and chance < CLASS_ALPHA / len(counts):
+            yield Flag(
+                "class_broken",
+                f"None of the {count:,} examples of {labels[label]!r} survives {name}, so its "
+                "accuracy comes from the other classes alone.",
+            )
 
 
 def _missed(attack: Attack, record: Record) -> Missed | None:

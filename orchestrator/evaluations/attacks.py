@@ -18,7 +18,13 @@ from evaluators.metrics.attack import validity_metrics
 from evaluators.protocols import satisfies
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.data.tables import fold
-from orchestrator.evaluations.attack_flags import missed_flags, random_flags, undecided_flags
+from orchestrator.evaluations.attack_flags import (
+    class_flags,
+    missed_flags,
+    random_flags,
+    undecided_flags,
+    void_flags,
+)
 from orchestrator.evaluations.attack_tables import (
     DSRM_COLUMNS,
     DSRM_TERMS,
@@ -145,13 +151,18 @@ class AttackEvaluation(RunsAttacks):
             raise Unscorable(f"Every example errored: {cause}")
         values = {
             "accuracy": survival([records]),
+            "undecided": undecided_among([records]),
             "broken_at": np.array([_broken_at(record) for record in records]),
         }
         if self.can_prove:
             values["proven"] = proofs([records])
         metrics = attack_metrics(records) | validity_metrics(records, attack.as_cosine)
         flags = [*undecided_flags(self.name, records), *missed_flags(self.name, attack, records)]
-        flags += random_flags(records)
+        standing = values["accuracy"] + values["undecided"]
+        flags += [
+            *random_flags(records),
+            *class_flags(self.name, records, standing, job.target.labels),
+        ]
         return Score(metrics | attack.extra_metrics(records), values, flags, records)
 
     def tables(self, group: Group) -> Iterator[Layout]:
@@ -212,10 +223,12 @@ class AllAttacks(Evaluation):
     def score(self, job: Job, read: Reader) -> Score:
         by_attack = self.outcomes(job, read)
         metrics, values = all_attacks_metrics(by_attack), {"accuracy": survival(by_attack)}
+        values["undecided"] = undecided_among(by_attack)
         if all(attack.can_prove for attack in self.attacks):
             values["proven"] = proofs(by_attack)
             metrics["proven"] = float(values["proven"].mean())
-        return Score(metrics, values)
+        flags = void_flags(self.name, by_attack) if len(by_attack) > 1 else ()
+        return Score(metrics, values, list(flags))
 
     def columns(self, group: Group) -> list[Column]:
         """With one attack it would repeat that attack's."""
@@ -272,6 +285,12 @@ def proofs(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:
 def survival(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:
     survived = [[record["outcome"] in SURVIVED for record in records] for records in by_attack]
     return np.all(survived, axis=0).astype(float)
+
+
+def undecided_among(by_attack: Sequence[Sequence[Record]]) -> np.ndarray:
+    """The examples that nothing broke, and on which some search did not finish."""
+    unbroken = [[r["outcome"] in SURVIVED | UNDECIDED for r in records] for records in by_attack]
+    return np.all(unbroken, axis=0) - survival(by_attack)
 
 
 def error_of_all(records: Sequence[Record]) -> str | None:

@@ -10,7 +10,7 @@ from evaluators.attacks.outcome import Outcome
 from evaluators.attacks.stale_similarity import trusted
 from evaluators.metrics import all_attacks_metrics
 from evaluators.metrics.attack import proof_metrics
-from orchestrator.evaluations.attack_flags import undecided_flags
+from orchestrator.evaluations.attack_flags import class_flags, undecided_flags, void_flags
 from orchestrator.evaluations.attack_tables import PROVEN, bracket_table, unprovable_notes
 from orchestrator.evaluations.attacks import (
     AllAttacks,
@@ -19,10 +19,12 @@ from orchestrator.evaluations.attacks import (
     error_of_all,
     proofs,
     survival,
+    undecided_among,
 )
 from orchestrator.evaluations.audit_steps import (
     AdversarialTexts,
     AttackedAgain,
+    AuditStep,
     Replayed,
     WorstCase,
 )
@@ -33,11 +35,11 @@ from orchestrator.evaluations.request import Request
 from orchestrator.evaluations.splits import SplitRef
 from orchestrator.store.store import Store
 
-WAYS = ("temperature", "labels_only", "worst_case", "replay")
+WAYS = ("worst_case", "temperature", "labels_only", "replay")
 TERMS = (
-    "Each way is credited with the examples that it broke first. Temperature is the attack again "
-    "with the logits divided by the fitted T; labels only, a random search; worst case, a search "
-    "of all the attack's edits; replay, the texts that fooled other cells."
+    "Each way is credited with the examples that it broke first. Worst case is a search of all the "
+    "attack's edits; temperature, the attack again with the logits divided by the fitted T; labels "
+    "only, a random search; replay, the texts that fooled other cells."
 )
 Source = tuple[str, int, int]
 
@@ -48,8 +50,8 @@ class Audited(Evaluation):
     replayed: Replayed
     worst_case: WorstCase | None
     """None for an audit that was stored before there was this step, and is only being opened."""
-    is_recorded: bool = False
-    """The study is being opened from its folder, so nothing will be computed."""
+    is_old: bool = False
+    """It is being opened from the folder of a study of revision 1."""
 
     is_stored = False
     shows_examples = is_late = True
@@ -71,18 +73,18 @@ class Audited(Evaluation):
         cls, evaluations: Sequence[Self], jobs: Sequence[Job], store: Store
     ) -> dict[Self, Self]:
         """Fills the pools: all cells on one dataset face the same texts, whatever their model."""
-        # By dataset; each source with the fingerprint of its attack.
-        sources: dict[str, dict[Source, str]] = {e.part.digest: {} for e in evaluations}
-        for job in jobs:
-            is_source = isinstance(job.evaluation, AttackEvaluation) and job.part.digest in sources
-            if is_source and (decided := len(job.decided(store))):
-                source = job.key, len(job.ids), decided
-                sources[job.part.digest][source] = job.evaluation.fingerprint
+        # By dataset; each source with the fingerprints of the attacks whose limits it kept.
+        sources: dict[str, dict[Source, set[str]]] = {e.part.digest: {} for e in evaluations}
+        for job in (job for job in jobs if job.part.digest in sources):
+            for maker, attacks in _makers_of_texts(job.evaluation):
+                if decided := len(job.of(maker).decided(store)):
+                    source = job.of(maker).key, len(job.ids), decided
+                    sources[job.part.digest][source] = {attack.fingerprint for attack in attacks}
 
         def filled(audit: Self, as_released: bool) -> Self:
             made_by, replayed = sources[audit.part.digest], audit.replayed
             attacks = {attack.fingerprint for attack in replayed.attacked.attacks}
-            same = {s for s, attack in made_by.items() if as_released or attack in attacks}
+            same = {s for s, makers in made_by.items() if as_released or makers <= attacks}
             pool, others = (
                 replace(replayed.pool, sources=tuple(sorted(chosen)))
                 for chosen in (same, set(made_by) - same)
@@ -91,7 +93,7 @@ class Audited(Evaluation):
             worst_case = None if as_released else audit.worst_case
             return replace(audit, replayed=replayed, worst_case=worst_case)
 
-        if all(audit.is_recorded for audit in evaluations):
+        if all(audit.is_old for audit in evaluations):
             released = {audit: filled(audit, True) for audit in evaluations}
             audits = [(job, e) for job in jobs if isinstance(e := job.evaluation, cls)]
             searches = (job.of(e.worst_case) for job, e in audits if e.worst_case)
@@ -102,7 +104,7 @@ class Audited(Evaluation):
         return {audit: filled(audit, False) for audit in evaluations}
 
     def inputs(self, job: Job) -> list[Job]:
-        return [job.of(step) for step in (self.again, self.worst_case, self.replayed) if step]
+        return [job.of(step) for step in (self.worst_case, self.again, self.replayed) if step]
 
     def score(self, job: Job, read: Reader) -> Score:
         before = self.again.attacked.outcomes(job, read)
@@ -122,14 +124,24 @@ class Audited(Evaluation):
         for way in WAYS:
             metrics[f"lost_to_{way}"] = sum(r["way"] == way for r in broken) / len(job.ids)
         values = {"accuracy": survived, "lost": survival(before) - survived}
-        undecided = {r["id"]: r for r in reversed(records) if not RunsAttacks.is_decided(r)}
+        values["undecided"] = undecided_among(everything)
+        still_open = {i for i, is_open in zip(job.ids, values["undecided"], strict=True) if is_open}
+        undecided = {
+            r["id"]: r
+            for r in reversed(records)
+            if r["id"] in still_open and not RunsAttacks.is_decided(r)
+        }
         if self.worst_case:
             searched = read(job.of(self.worst_case))
             values["proven"] = survived * proofs([searched])
             metrics |= proof_metrics(searched) | {"proven": float(values["proven"].mean())}
         else:
             del metrics["lost_to_worst_case"]
-        flags = list(undecided_flags(self.name, [*undecided.values()]))
+        flags = [*undecided_flags(self.name, [*undecided.values()])]
+        flags += void_flags(self.name, [*before, *steps[:1]])
+        flags += class_flags(
+            self.name, before[0], survived + values["undecided"], job.target.labels
+        )
         return Score(metrics, values, flags, broken)
 
     def tables(self, group: Group) -> Iterator[Layout]:
@@ -141,24 +153,21 @@ class Audited(Evaluation):
             for name, metric in self.metrics.items()
             if name not in left_out
         ]
-        yield Layout(
-            "Points that the audit takes; replay overlaps the others", columns, notes=[TERMS]
-        )
+        yield Layout("Points that the audit takes", columns, notes=[TERMS])
 
     def notes(self, group: Group) -> Iterator[str]:
         if self.worst_case:
             yield (
-                "audited: survives every attack; each again at a temperature fitted on "
-                f"{self.again.validation.part.split}, as a search that sees labels only, and as a "
-                "worst-case search of "
-                f"{self.worst_case.queries:,} queries; and the texts within their limits that "
-                "fooled any cell of the study."
+                "audited: survives every attack; each again as a worst-case search of "
+                f"{self.worst_case.queries:,} queries, at a temperature fitted on "
+                f"{self.again.validation.part.split}, and as a search that sees labels only; and "
+                "the texts within their limits that fooled any cell of the study."
             )
             yield from unprovable_notes(group, self)
         else:
             yield (
                 "audited: made by an earlier release, without the worst-case search, so it is "
-                "probably too high. `orchestrator run` adds that search and keeps the rest."
+                "probably too high. `orchestrator run` audits it again."
             )
 
     def row_flags(self, group: Group) -> Iterator[tuple[Any, Flag]]:
@@ -176,18 +185,34 @@ class Audited(Evaluation):
             yield row, Flag("masked", message)
 
 
+def _makers_of_texts(
+    evaluation: Evaluation,
+) -> Iterator[tuple[Evaluation, Sequence[AttackEvaluation]]]:
+    if isinstance(evaluation, AttackEvaluation):
+        yield evaluation, [evaluation]
+    elif isinstance(evaluation, Audited):
+        yield from ((step, step.attacks) for step in evaluation.replayed.after)
+
+
 def plan(request: Request) -> Iterator[Sampled]:
-    if not (request.settings.audit and request.is_own_test):
+    is_old = request.checker.document.revision == 1
+    is_audited = request.is_own_test if is_old else request.part.split == "test"
+    if not (request.settings.audit and is_audited):
         return
     split = request.part  # for the temperature, where the whole dataset is scored
     if len(request.dataset.splits["validation"]):
         split = SplitRef.of(request.part.dataset, request.dataset, "validation")
     named: tuple[str, dict[str, Any], SplitRef] = ("audited", {}, request.part)
     reported = "audited", request.changed(["audit_queries"]), request.part
+    validation, queries = CleanEvaluation("clean", {}, split), request.settings.audit_queries
+    empty, steps = AdversarialTexts(*named, ()), tuple[AuditStep, ...]()
     for attacks in request.earlier(AllAttacks):
-        again = AttackedAgain(*named, attacks, CleanEvaluation("clean", {}, split))
-        worst_case = WorstCase(*reported, again, request.settings.audit_queries)
-        empty = AdversarialTexts(*named, ())
-        replayed = Replayed(*named, attacks, empty, empty)
-        is_recorded = request.checker.document.is_recorded
-        yield Sampled(Audited(*reported, again, replayed, worst_case, is_recorded), request.sample)
+        if is_old:
+            again = AttackedAgain(*named, attacks, (), validation)
+            worst_case = WorstCase(*reported, attacks, (again,), queries)
+        else:  # the search breaks an example in the fewest queries, and alone can prove one
+            worst_case = WorstCase(*reported, attacks, (), queries)
+            again = AttackedAgain(*named, attacks, (worst_case,), validation)
+            steps = worst_case, again
+        replayed = Replayed(*named, attacks, steps, empty, empty)
+        yield Sampled(Audited(*reported, again, replayed, worst_case, is_old), request.sample)

@@ -8,6 +8,7 @@ from evaluators import Record
 from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Outcome
 from evaluators.audit import (
     AUDIT_VERSION,
+    LABEL_ONLY_BUDGET,
     attack_again,
     replay,
     replay_within_limits,
@@ -24,13 +25,57 @@ from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.models.units import NO_MODEL
 
 WORST_CASE_VERSION = 1
+STILL_STANDING = 0.2
+"""For estimates, a guess at the share of examples on which a step spends its whole budget."""
+PROVEN = {"outcome": Outcome.FAILED.value, "proven": True}
 
 
 @dataclass(frozen=True, eq=False)
-class AttackedAgain(RunsAttacks):
+class AuditStep(RunsAttacks):
+    attacked: AllAttacks
+    after: tuple["AuditStep", ...]
+    """The steps before it."""
+
+    @property
+    def batch_key(self) -> Hashable:
+        """Equal for all victims, which then share the work on an example."""
+        return self.fingerprint
+
+    @property
+    def attacks(self) -> list[AttackEvaluation]:
+        """The grid's order is not in the key, so it must not matter."""
+        return sorted(self.attacked.attacks, key=lambda attack: attack.fingerprint)
+
+    @property
+    def expected_queries(self) -> float:
+        return STILL_STANDING * len(self.attacks) * LABEL_ONLY_BUDGET
+
+    @property
+    def after_key(self) -> dict[str, str]:
+        return {"after": self.after[-1].fingerprint} if self.after else {}
+
+    def inputs(self, job: Job) -> list[Job]:
+        return [*self.attacked.inputs(job), *map(job.of, self.after)]
+
+    def split_off_decided(self, context: EvaluationContext, job: Job) -> tuple[Job, list[Record]]:
+        """The examples that are neither broken nor proven, and records that pass over the rest."""
+        count, standing, passed_over = len(self.attacks), [], list[Record]()
+        earlier = map(context.read, AuditStep.inputs(self, job))
+        for example_id, *records in zip(job.ids, *earlier, strict=True):
+            proofs = [record.get("proven") for record in records]
+            if any(record["outcome"] not in SURVIVED | UNDECIDED for record in records):
+                passed_over.append({"id": example_id, "outcome": Outcome.SKIPPED.value})
+            elif all(proofs[:count]) or any(proofs[count:]):
+                passed_over.append({"id": example_id, **PROVEN})
+            else:
+                standing.append(example_id)
+        return job._replace(ids=standing), passed_over
+
+
+@dataclass(frozen=True, eq=False)
+class AttackedAgain(AuditStep):
     """With a temperature fitted on validation, and by a search that sees labels only."""
 
-    attacked: AllAttacks
     validation: CleanEvaluation
 
     @cached_property
@@ -39,22 +84,17 @@ class AttackedAgain(RunsAttacks):
             audit=AUDIT_VERSION,
             attacks=self.attacked.fingerprint,
             validation=self.validation.fingerprint,
+            **self.after_key,
         )
-
-    @property
-    def batch_key(self) -> Hashable:
-        """Equal for all victims, which then share the work on an example."""
-        return self.fingerprint
 
     def inputs(self, job: Job) -> list[Job]:
         whole = Job(job.target, self.validation, self.validation.part.rows.sampling_order)
-        return [*self.attacked.inputs(job), whole]
+        return [*super().inputs(job), whole]
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         ids = context.rows(self.validation.part).ids
         temperature = fit_temperature(context.read(Job(job.target, self.validation, ids)))
-        standing, records = _split_off_decided(context, job, self.attacked)
-        ordered = _in_key_order(self.attacked)
+        (standing, records), ordered = self.split_off_decided(context, job), self.attacks
         attacks = [attack.attack.instance for attack in ordered]
         attacker, victim = context.attacker(ordered[0].toolkit), context.models.victim(job.target)
         with context.watched(attacks) as heartbeat:
@@ -65,28 +105,22 @@ class AttackedAgain(RunsAttacks):
 
 
 @dataclass(frozen=True, eq=False)
-class WorstCase(RunsAttacks):
-    """The worst-case search over each attack's edits, on what still stands after `again`."""
+class WorstCase(AuditStep):
+    """The worst-case search over each attack's edits."""
 
-    again: AttackedAgain
     queries: int
+
+    @property
+    def expected_queries(self) -> float:
+        return STILL_STANDING * len(self.attacks) * self.queries
 
     @cached_property
     def fingerprint(self) -> str:
-        return key_of(
-            worst_case=WORST_CASE_VERSION, after=self.again.fingerprint, queries=self.queries
-        )
-
-    @property
-    def batch_key(self) -> Hashable:
-        return self.fingerprint
-
-    def inputs(self, job: Job) -> list[Job]:
-        return [*self.again.attacked.inputs(job), job.of(self.again)]
+        after = self.after_key or {"attacks": self.attacked.fingerprint}
+        return key_of(worst_case=WORST_CASE_VERSION, queries=self.queries, **after)
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
-        standing, records = _split_off_decided(context, job, self.again.attacked, self.again)
-        ordered = _in_key_order(self.again.attacked)
+        (standing, records), ordered = self.split_off_decided(context, job), self.attacks
         attacks = [attack.attack.instance for attack in ordered]
         proven = [
             {record["id"] for record in context.read(job.of(attack)) if record.get("proven")}
@@ -104,10 +138,10 @@ class WorstCase(RunsAttacks):
 
 @dataclass(frozen=True, eq=False)
 class AdversarialTexts(Evaluation):
-    """For each example, all texts that fooled the cells and attacks of `sources`."""
+    """For each example, all texts that fooled the cells of `sources`."""
 
     sources: tuple[tuple[str, int, int], ...]
-    """Each attack's key, the size of its sample, and how many of those are decided."""
+    """Each search's key, the size of its sample, and how many of those are decided."""
 
     is_late = is_quick = True
 
@@ -128,28 +162,27 @@ class AdversarialTexts(Evaluation):
 
 
 @dataclass(frozen=True, eq=False)
-class Replayed(Evaluation):
-    attacked: AllAttacks
+class Replayed(AuditStep):
     pool: AdversarialTexts
     """Made by these same attacks, and so within their limits."""
     others: AdversarialTexts
     """Made by other attacks. A text counts only if one of these could have made it too."""
 
     is_late = is_quick = True
-    is_decided = staticmethod(RunsAttacks.is_decided)
+    runs_attacks = False
 
     @cached_property
     def fingerprint(self) -> str:
         others = {"others": self.others.fingerprint} if self.others.sources else {}
         attacks, pool = self.attacked.fingerprint, self.pool.fingerprint
-        return key_of(replay=AUDIT_VERSION, attacks=attacks, pool=pool, **others)
+        return key_of(replay=AUDIT_VERSION, attacks=attacks, pool=pool, **others, **self.after_key)
 
     def inputs(self, job: Job) -> list[Job]:
         pools = [self.pool, self.others] if self.others.sources else [self.pool]
-        return [*self.attacked.inputs(job), *(Job(NO_MODEL, pool, job.ids) for pool in pools)]
+        return [*super().inputs(job), *(Job(NO_MODEL, pool, job.ids) for pool in pools)]
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
-        standing, records = _split_off_decided(context, job, self.attacked)
+        standing, records = self.split_off_decided(context, job)
         yield from records
         texts, unbroken = _pooled(context, self.pool, standing.ids), []
         others = _pooled(context, self.others, standing.ids) if self.others.sources else {}
@@ -160,9 +193,8 @@ class Replayed(Evaluation):
             else:
                 yield record
         if unbroken:
-            ordered = _in_key_order(self.attacked)
-            attacks = [attack.attack.instance for attack in ordered]
-            attacker = context.attacker(ordered[0].toolkit)
+            attacks = [attack.attack.instance for attack in self.attacks]
+            attacker = context.attacker(self.attacks[0].toolkit)
             victim = context.models.victim(job.target)
             with context.watched(attacks) as heartbeat:
                 records = replay_within_limits(
@@ -176,25 +208,3 @@ def _pooled(
 ) -> dict[str, list[Text]]:
     records = context.read(Job(NO_MODEL, pool, ids))
     return {record["id"]: list(map(text_from_json, record["texts"])) for record in records}
-
-
-def _in_key_order(attacked: AllAttacks) -> list[AttackEvaluation]:
-    """The grid's order is not in the key, so it must not matter."""
-    return sorted(attacked.attacks, key=lambda attack: attack.fingerprint)
-
-
-def _split_off_decided(
-    context: EvaluationContext, job: Job, attacked: AllAttacks, *steps: Evaluation
-) -> tuple[Job, list[Record]]:
-    """The examples that are neither broken nor proven, and records that pass over the others."""
-    by_attack = [context.read(needed) for needed in attacked.inputs(job)]
-    by_step = [context.read(job.of(step)) for step in steps]
-    standing, passed_over = [], list[Record]()
-    for example_id, *records in zip(job.ids, *by_attack, *by_step, strict=True):
-        if any(record["outcome"] not in SURVIVED | UNDECIDED for record in records):
-            passed_over.append({"id": example_id, "outcome": Outcome.SKIPPED.value})
-        elif all(record.get("proven") for record in records[: len(by_attack)]):
-            passed_over.append({"id": example_id, "outcome": Outcome.FAILED.value, "proven": True})
-        else:
-            standing.append(example_id)
-    return job._replace(ids=standing), passed_over

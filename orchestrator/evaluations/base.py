@@ -183,6 +183,11 @@ class Evaluation:
         """Evaluations with the same one are expected to take as long for each example."""
         return f"{self.costs_name or type(self).__name__} {self.name}"
 
+    @property
+    def expected_queries(self) -> float | None:
+        """For each example, where it runs attacks and has no `query_budget` to estimate from."""
+        return None
+
     def resource(self, kind: str) -> Resource:
         return dict(self.resources)[kind]
 

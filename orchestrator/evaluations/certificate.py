@@ -233,7 +233,7 @@ def _certificate(
     settings, texts = changed_settings(certificate), outputs.texts if outputs else None
     if texts:
         settings |= {f"{texts.name}.{name}": value for name, value in texts.settings.items()}
-    decoding = request.settings.decoding if request.summarises else None
+    decoding = request.decoding if request.summarises else None
     named = (entry.display, settings, request.train)
     pilot = Pilot(*named, entry.value, draws, prior_fraction, texts, decoding)
     test = Sampled(outputs or clean_evaluation(request), request.whole)

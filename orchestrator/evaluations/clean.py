@@ -74,7 +74,9 @@ class CleanEvaluation(OnCleanText):
         context.models.victim(target)
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
-        return classify(context.models.victim(job.target), context.examples(job))
+        victim, examples = context.models.victim(job.target), context.examples(job)
+        for example, record in zip(examples, classify(victim, examples), strict=True):
+            yield record | {"truncated": victim.is_truncated(example.text)}
 
     def score(self, job: Job, read: Reader) -> Score:
         records = read(job)
@@ -82,6 +84,9 @@ class CleanEvaluation(OnCleanText):
         if job.target.gives != "labels":  # without scores there is no confidence to judge
             metrics |= calibration_metrics(records)
         flags = [*_class_flags(records, job.target.labels, metrics), *self.leakage()]
+        if cut := sum(record.get("truncated", False) for record in records):
+            metrics["truncated"] = cut / len(records)
+            flags.append(_truncation_flag(cut, len(records)))
         values = {"accuracy": correctness(records), "prediction": column(records, "prediction")}
         return Score(metrics, values, flags)
 
@@ -124,6 +129,8 @@ class Summarised(OnCleanText):
         records = read(job)
         values = {name: column(records, name) for name in self.objectives}
         flags = [*_summary_flags(records), *self.leakage()]
+        if cut := sum(record["truncated"] for record in records):
+            flags.append(_truncation_flag(cut, len(records)))
         return Score(summarisation_metrics(records), values, flags, records)
 
     def notes(self, group: Group) -> Iterator[str]:
@@ -147,10 +154,10 @@ def plan(request: Request) -> Iterator[Sampled]:
 
 
 def clean_evaluation(request: Request) -> CleanEvaluation | Summarised:
-    train, decoding = request.train if request.trained else None, request.settings.decoding
+    train, decoding = request.train if request.trained else None, request.decoding
     if not request.summarises:
         return CleanEvaluation("clean", {}, request.part, trained_on=train)
-    named = "clean", changed_settings(decoding), request.part
+    named = "clean", changed_settings(request.settings.decoding), request.part
     is_corrected = _was_misscored(request.part.rows)
     return Summarised(*named, decoding, trained_on=train, is_corrected=is_corrected)
 
@@ -162,6 +169,14 @@ def _was_misscored(rows: Rows) -> bool:
 
 def correctness(records: Iterable[Record]) -> np.ndarray:
     return np.array([record["prediction"] == record["label"] for record in records], float)
+
+
+def _truncation_flag(cut: int, count: int) -> Flag:
+    return Flag(
+        "truncated",
+        f"It reads only the start of {cut:,} of the {count:,} texts, and no edit beyond that "
+        "reaches it. Unless `training.max_length` is set, that is the model's own limit.",
+    )
 
 
 def _class_flags(
@@ -180,7 +195,7 @@ def _class_flags(
         )
     majority = max(classes.values()) / count
     chance = ONE_SIDED_95 * math.sqrt(majority * (1 - majority) / count)
-    if metrics["accuracy"] <= majority + chance and metrics["accuracy"] < 1:
+    if metrics["accuracy"] <= majority + chance and max(metrics["accuracy"], majority) < 1:
         yield Flag(
             "no_better_than_trivial",
             f"Its {metrics['accuracy']:.1%} is not clearly above the {majority:.1%} of always "
@@ -193,8 +208,7 @@ def _class_flags(
         yield Flag(
             "miscalibrated",
             f"Its calibration error is {error:.2f}, and {saturated:.0%} of its scores are "
-            "saturated. Attacks steer by scores, so its robustness may be an illusion, which "
-            "`evaluation.audit` tests.",
+            "saturated. Attacks steer by scores, so trust its audited accuracy alone.",
         )
 
 

@@ -18,6 +18,8 @@ class Flag(NamedTuple):
     message: str
     unranks: bool = False
     """The row can win neither a column nor a search."""
+    voids: bool = False
+    """The numbers of the evaluation that raised it cannot be compared, or pass a check."""
     is_about_data: bool = False
     """It holds for every row alike, so it is printed once and marks none."""
     dataset: str | None = None

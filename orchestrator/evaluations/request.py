@@ -16,6 +16,7 @@ from orchestrator.grid.components import Component
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.schema import EvaluationSettings
 from orchestrator.models.units import ModelRef, Named, Resource
+from trainers import Decoding
 from trainers.settings import SUMMARISATION
 
 
@@ -66,6 +67,8 @@ class Request:
     find: Callable[[str, str, bool], Resource]
     """Finds a resource by its kind and name. The flag allows pickled weights."""
     test_sets: Mapping[str, Dataset] = field(default_factory=dict)
+    decoding: Decoding = field(default_factory=Decoding)
+    """The grid's, with its length settled."""
     planned: list[Sampled] = field(default_factory=list)
     claimed_bounds: set[str] = field(default_factory=set)
 
@@ -127,6 +130,6 @@ class Request:
 
     def changed(self, names: Iterable[str]) -> dict[str, Any]:
         """Those of these settings that differ from their defaults."""
-        fields = EvaluationSettings.model_fields
+        fields = type(self.settings).model_fields
         values = {name: getattr(self.settings, name) for name in names if name in fields}
         return {name: value for name, value in values.items() if value != fields[name].default}

@@ -20,6 +20,8 @@ from orchestrator.common.global_state import environment
 from orchestrator.execution.allocation import allocated_cpus
 
 MAX_TEMPORARY_PATH = 20  # Ray's sockets lie deep below it, and their paths may have 107 bytes
+IS_PRIVATE = "ORCHESTRATOR_PRIVATE_RAY"
+"""The variable that tells a worker that all of its Ray is on this machine."""
 QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
 WORKER_ENVIRONMENT = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
@@ -68,6 +70,7 @@ def embedded_ray(**options: Any) -> Iterator[None]:
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     variables = {
         "HOME": str(Path.home()),
+        IS_PRIVATE: "1",
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
     }

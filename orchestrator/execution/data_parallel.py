@@ -5,13 +5,17 @@ import os
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from ray import train
 from ray.train.torch import TorchConfig, TorchTrainer
+from torch import distributed
 
 from orchestrator.execution.capacity import ResourceRequest
+from orchestrator.execution.cluster import IS_PRIVATE
 from orchestrator.execution.trial import train_cell
 from orchestrator.execution.worker import Heartbeat
 from orchestrator.models.units import Training
@@ -20,6 +24,29 @@ from trainers import Team
 
 SECONDS_BETWEEN_PULSES = 2
 LOST_PEER = ("gloo", "nccl", "distbackenderror", "distnetworkerror", "by peer")
+
+
+@dataclass
+class _MeetInFile(TorchConfig):
+    """PyTorch's usual rendezvous listens on every interface, whatever address it is given. The
+    workers of a private Ray share a machine, so a file will do."""
+
+    url: str = ""
+
+    @property
+    def backend_cls(self) -> type:
+        return _FileBackend
+
+
+class _FileBackend(TorchConfig().backend_cls):  # type: ignore[misc]
+    def on_start(self, workers: Any, config: _MeetInFile) -> None:
+        workers.execute(_join, config.backend, config.url)
+
+
+def _join(backend: str, url: str) -> None:
+    context = train.get_context()
+    rank, size = context.get_world_rank(), context.get_world_size()
+    distributed.init_process_group(backend, url, rank=rank, world_size=size)
 
 
 def train_together(
@@ -45,9 +72,12 @@ def train_together(
     os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # a process that only logs
     whole_gpus = request.gpus >= 1  # NCCL refuses two workers on one device
     own = TemporaryDirectory(ignore_cleanup_errors=True)  # Ray Train saves nothing that is read
+    config = TorchConfig(backend="nccl" if whole_gpus else "gloo")
+    if os.environ.get(IS_PRIVATE):
+        config = _MeetInFile(config.backend, url=Path(own.name, "rendezvous").as_uri())
     trainer = TorchTrainer(
         work,
-        torch_config=TorchConfig(backend="nccl" if whole_gpus else "gloo"),
+        torch_config=config,
         scaling_config=train.ScalingConfig(
             num_workers=unit.workers,
             use_gpu=request.gpus > 0,

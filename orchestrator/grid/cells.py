@@ -103,7 +103,7 @@ class Cell:
         return replace(
             self,
             method=replace(self.method, value=method),
-            training=TrainingSettings.model_validate(training),
+            training=self.training.model_validate(training),
             defence=defence,
             awaits_search=False,
         )

@@ -25,6 +25,7 @@ from evaluators import (
 from orchestrator.common.errors import InputError
 from orchestrator.common.global_state import default_torch_settings
 from orchestrator.common.keys import keyed_settings
+from orchestrator.grid.revisions import REVISION, as_of, versions_of
 from trainers import METHODS, Method
 
 Kind = Literal["method", "attack", "perturbation", "bound", "defence", "evaluation"]
@@ -100,32 +101,32 @@ class Component:
     name: str
     settings: dict[str, Any]
     plugin: Plugin | None = None
+    revision: int = REVISION
 
     @cached_property
     def instance(self) -> Any:
         classes = plugin_classes(self.plugin, self.kind) if self.plugin else BUILT_IN[self.kind]
-        return classes[self.name].model_validate(self.settings)
+        return as_of(self.revision, classes[self.name]).model_validate(self.settings)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        # Every version up the line, so that a fix to FreeLB also retrains what derives from it.
-        versions = [vars(c)["version"] for c in type(self.instance).mro() if "version" in vars(c)]
         identity = {
             "name": self.name,
-            "version": versions,
+            "version": versions_of(self.revision, type(self.instance)),
             "settings": keyed_settings(self.instance),
         }
         plugin = self.plugin
         return identity | ({"source": plugin.identity or plugin.digest} if plugin else {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Component, (self.kind, self.name, self.settings, self.plugin)
+        return Component, (self.kind, self.name, self.settings, self.plugin, self.revision)
 
 
 class Catalogue:
     """All that one grid may name."""
 
-    def __init__(self) -> None:
+    def __init__(self, revision: int = REVISION) -> None:
+        self._revision = revision
         self.classes = {kind: dict(classes) for kind, classes in BUILT_IN.items()}
         self._plugins: dict[tuple[Kind, str], Plugin] = {}
 
@@ -144,7 +145,7 @@ class Catalogue:
             self.classes[kind][name], self._plugins[kind, name] = cls, plugin
 
     def component(self, kind: Kind, name: str, settings: dict[str, Any]) -> Component:
-        return Component(kind, name, settings, self._plugins.get((kind, name)))
+        return Component(kind, name, settings, self._plugins.get((kind, name)), self._revision)
 
 
 def read_plugin(path: Path) -> Plugin:

@@ -12,6 +12,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from orchestrator.common.errors import InputError
 from orchestrator.common.text_files import read_text
+from orchestrator.grid.revisions import REVISION
 
 Location = tuple[str | int, ...]
 MAX_BYTES = 1_000_000
@@ -25,6 +26,8 @@ class Document:
         self._values = 0
         self.is_recorded = False
         """It has run before, and what it names may be gone."""
+        self.revision = REVISION
+        """That of the release which ran it, whose defaults then hold."""
         self.file = None if isinstance(grid, Mapping) else Path(grid).resolve()
         if isinstance(grid, Mapping):
             self.name, self.folder, self.data = "grid", Path.cwd(), copy.deepcopy(dict(grid))

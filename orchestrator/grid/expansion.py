@@ -53,7 +53,7 @@ class Grid:
         if smoke and file.search:
             self.search = file.search.model_copy(update=SMOKE_SEARCH)
 
-        self.catalogue, self.plugins = Catalogue(), dict(plugins or {})
+        self.catalogue, self.plugins = Catalogue(document.revision), dict(plugins or {})
         for index, name in enumerate(file.plugins):
             with checker.at(("plugins", index)):
                 self.plugins[name] = self.plugins.get(name) or read_plugin(document.path(name))
@@ -171,10 +171,8 @@ class Grid:
         methods = self._sections.methods(place.method, (place.method.value, *changes))
         trainings = self._sections.trainings(self._layers("training", place.applied))
         if place.method.name == "none":
-            kept = (training.model_dump(include=ALSO_FOR_NONE) for training in trainings.points)
-            trainings = Variants(
-                list(dict.fromkeys(map(TrainingSettings.model_validate, kept))), {}
-            )
+            kept = (type(t)(**t.model_dump(include=ALSO_FOR_NONE)) for t in trainings.points)
+            trainings = Variants(list(dict.fromkeys(kept)), {})
         return methods, trainings
 
     def _cells_at(self, place: Place) -> Iterator[Cell]:

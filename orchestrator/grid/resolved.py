@@ -12,6 +12,7 @@ from orchestrator.grid.checker import Layer, merged
 from orchestrator.grid.components import LISTS, Kind
 from orchestrator.grid.entries import dataset_entries
 from orchestrator.grid.expansion import Grid
+from orchestrator.grid.revisions import as_of
 from orchestrator.grid.schema import EvaluationSettings, ResourceSettings
 from orchestrator.sources import ModelSource
 from trainers import TrainingSettings
@@ -43,13 +44,17 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
             values = values | {"defence": defence(values["defence"])}
         return absolute(values, "synonyms")
 
+    def filled(model: type[BaseModel], given: Mapping[str, Any]) -> dict[str, Any]:
+        defaults = default_settings(as_of(grid.document.revision, model))
+        return merged([Layer((), defaults), Layer((), given)])
+
     def component(kind: Kind, item: Any) -> dict[str, Any]:
         given = {"name": item} if isinstance(item, str) else item
         if kind == "method":
             given = method(given)
         if kind == "method" and grid.search:  # a setting that is written out is not searched
             return given
-        return {"name": given["name"]} | _filled(grid.catalogue.classes[kind][given["name"]], given)
+        return {"name": given["name"]} | filled(grid.catalogue.classes[kind][given["name"]], given)
 
     def evaluation(values: dict[str, Any]) -> dict[str, Any]:
         values = absolute(values, "synonyms", *MODEL_SETTINGS)
@@ -77,15 +82,15 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
         )
 
     file = grid.file
-    data = file.model_dump(exclude_none=True) | {
+    data: dict[str, Any] = file.model_dump(exclude_none=True) | {
         "name": grid.name,
         "models": [source(m, revision=revisions.get(m.display)) for m in grid.models],
         "datasets": [source(dataset, name=dataset.name) for dataset in grid.datasets],
         "methods": [component("method", item) for item in file.methods],
         "plugins": [str(grid.document.path(name)) for name in file.plugins],
-        "training": _filled(TrainingSettings, file.training),
-        "evaluation": evaluation(_filled(EvaluationSettings, file.evaluation)),
-        "resources": _filled(ResourceSettings, file.resources),
+        "training": filled(TrainingSettings, file.training),
+        "evaluation": evaluation(filled(EvaluationSettings, file.evaluation)),
+        "resources": filled(ResourceSettings, file.resources),
         "overrides": [
             item
             | ({"method": method(item["method"])} if item.get("method") else {})
@@ -93,6 +98,8 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
             for item in file.overrides
         ],
     }
+    if file.search:
+        data["search"]["training_seed"] = file.search.training_seed  # null is not the default
     writer, text = YAML(), io.StringIO()
     writer.representer.ignore_aliases = lambda _: True
     writer.representer.add_representer(
@@ -104,7 +111,3 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
 
 def _list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def _filled(model: type[BaseModel], given: Mapping[str, Any]) -> dict[str, Any]:
-    return merged([Layer((), default_settings(model)), Layer((), given)])

@@ -60,6 +60,7 @@ class DatasetEntry(Section):
     label: Column | None = None
     target: Column | None = None
     labels: list[Label] | None = None
+    first_code: Literal[0, 1] | None = None
     drop_labels: OneOrMore[Label] | None = None
     target_lists: Literal["first", "join"] | None = None
     encoding: Name | None = None
@@ -68,6 +69,7 @@ class DatasetEntry(Section):
     header: StrictBool | None = None
     skip_rows: int = Field(default=0, ge=0)
     sheet: Label | None = None
+    keep_repeats: bool = False
     test_share: float | None = Field(default=None, gt=0, le=1)
 
     @property
@@ -108,7 +110,7 @@ class EvaluationSettings(Section):
     custom: OneOrMore[Any] = []
     test_sets: OneOrMore[Any] = []
     transfer_to: OneOrMore[Any] = []
-    audit: bool = False
+    audit: bool = True
     judge: Name | None = None
     judge_labels: list[Label] | None = None
     audit_queries: int = Field(default=WORST_CASE_QUERIES, ge=1)
@@ -131,7 +133,8 @@ class SearchSettings(Section):
     objective: Name
     sampler: Literal["tpe", "random"] = "tpe"
     seed: Seed = 0
-    training_seed: Seed | None = None
+    training_seed: Seed | None = 999_983
+    """None of the grid's, or the luck that made a trial win would be reported too."""
     max_clean_drop: float = Field(default=0.03, ge=0, le=1)
     min_clean: float | None = Field(default=None, ge=0, le=1)
 
@@ -185,10 +188,15 @@ class Check(Section):
     at_least: float | None = None
     at_most: float | None = None
     no_worse_than: Label | None = Field(default=None, description="A method or a checkpoint.")
+    margin: float | None = Field(
+        default=None, gt=0, le=1, description="The loss that `no_worse_than` tolerates."
+    )
     where: Filter = Filter()
 
     @model_validator(mode="after")
     def _check_conditions(self) -> Self:
+        if self.margin and not self.no_worse_than:
+            raise ValueError("`margin` has no effect without `no_worse_than`")
         if (self.at_least, self.at_most, self.no_worse_than) == (None, None, None):
             raise ValueError("give `at_least`, `at_most` or `no_worse_than`")
         if self.where.seed:

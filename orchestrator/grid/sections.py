@@ -106,13 +106,10 @@ class Sections:
         bounds = self._listed("bound", layers, settings.bounds)
         custom = self._listed("evaluation", layers, settings.custom)
         self._check_names([*attacks, *perturbations, *bounds, *custom])
-        for setting, needs, listed in (
-            ("audit", "attacks", settings.attacks),
-            ("attention_shift", "perturbations", settings.perturbations),
-        ):
-            # An override may take the list away from some cells, which then have nothing to add to.
-            if getattr(settings, setting) and not listed and needs not in merged(layers[1:]):
-                checker.report(locate(layers, (setting,)), f"needs evaluation.{needs}.")
+        # An override may take the list away from some cells, which then have nothing to add to.
+        is_unperturbed = not settings.perturbations and "perturbations" not in merged(layers[1:])
+        if settings.attention_shift and is_unperturbed:
+            checker.report(locate(layers, ("attention_shift",)), "needs evaluation.perturbations.")
         corruptions = self._corruptions(perturbations, bounds)
         test_sets = dataset_entries(checker, locate(layers, ("test_sets",)), settings.test_sets)
         taken = RESERVED_NAMES | {e.display for e in (*attacks, *perturbations, *bounds, *custom)}

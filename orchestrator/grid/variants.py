@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from orchestrator.common.keys import default_settings
 from orchestrator.grid.checker import Checker, Layer, merged
+from orchestrator.grid.revisions import as_of
 from search_spaces import Range, split_ranges, with_value
 from search_spaces.ranges import Path
 
@@ -36,7 +37,8 @@ def variants(
 
     # Until a search has chosen, a setting holds the one value that the grid gives it elsewhere,
     # else its default, else any value. A search's floor is measured there.
-    defaults: dict[Path, Any] = {(name,): own for name, own in default_settings(model).items()}
+    own = default_settings(as_of(checker.document.revision, model))
+    defaults: dict[Path, Any] = {(name,): value for name, value in own.items()}
     for path, span in ranges.items():
         if _has_one_value(merged(fixed), path):
             continue

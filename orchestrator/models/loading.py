@@ -25,6 +25,7 @@ from trainers import Classifier, Decoding, Posterior, Summariser
 from trainers.loop import INITIAL_FILE
 from trainers.lora import base_of
 from trainers.settings import CLASSIFICATION
+from trainers.tasks.architectures import WHOLE
 from trainers.tasks.classification import load_with_head
 from trainers.tasks.summarisation import load_generator
 
@@ -123,12 +124,13 @@ class LoadedTargets:
         loading = Loading(
             {name: locate(part) for name, part in model.inputs.items()},
             model.gives,
-            target.max_length,
+            None if target.max_length == WHOLE else target.max_length,
             self._device,
             self._pulse,
             model.secret,
             replies,
             partial(self._failures.__setitem__, model.identity),
+            model.witness.get("is_random", False),
         )
         return model.entry.load(loading)
 

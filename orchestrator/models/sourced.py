@@ -18,6 +18,8 @@ class SourcedModel:
     gives: Gives = "scores"
     config: dict[str, Any] = field(default_factory=dict)
     secret: str | None = field(default=None, repr=False)
+    witness: dict[str, Any] = field(default_factory=dict)
+    """For a function, the sample of its answers under which its results are stored."""
 
     @property
     def revision(self) -> str | None:
@@ -30,6 +32,13 @@ class SourcedModel:
 
     @cached_property
     def identity(self) -> str:
+        if self.witness:
+            return key_of(declared=self.declared, witness=self.witness["id"])
+        return self.declared
+
+    @cached_property
+    def declared(self) -> str:
+        """A key of its entry and its files."""
         return key_of(
             kind=self.entry.key,
             version=self.entry.version,

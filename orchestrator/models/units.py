@@ -8,6 +8,7 @@ from evaluators.protocols import Gives
 from orchestrator.common.keys import key_of
 from orchestrator.data.tables import fold
 from orchestrator.grid.components import Component
+from orchestrator.grid.revisions import REVISION
 from orchestrator.models.local_files import LocalFile
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.sourced import Model, SourcedModel
@@ -84,10 +85,11 @@ class Training:
     workers: int = 1
     """In the key, since each worker draws its own dropout."""
     tools: dict[str, ComponentRef] = field(default_factory=dict)
+    revision: int = REVISION
 
     @cached_property
     def key(self) -> str:
-        generation = {"task": self.task, "segments": self.segments}
+        generation = {"task": self.task, "segments": self.segments} | _template_version(self)
         bf16_version = self.method.instance.bf16_version if self.settings.precision == "bf16" else 1
         return key_of(
             unit="training",
@@ -127,6 +129,7 @@ class ModelRef:
     """A classifier is always scored in float32; a large summariser would not fit in it."""
     defences: tuple[ComponentRef, ...] = ()
     """What it predicts through, innermost first."""
+    revision: int = REVISION
 
     @property
     def gives(self) -> Gives:
@@ -170,6 +173,7 @@ class ModelRef:
     @cached_property
     def key(self) -> str:
         generation = {"task": self.task, "instruction": self.instruction, "bf16": self.bf16}
+        generation |= _template_version(self)
         kind = self.model.config.get("model_type") if self.source is None else None
         # Release 0.1 let padding change the logits of these.
         is_corrected = self.task == CLASSIFICATION and (kind in SEE_PADDING or pads_left(kind))
@@ -183,6 +187,14 @@ class ModelRef:
             **({"defences": [defence.key for defence in self.defences]} if self.defences else {}),
             **({} if self.task == CLASSIFICATION else generation),
         )
+
+
+def _template_version(unit: Training | ModelRef) -> dict[str, Any]:
+    """Revision 1 let a summariser's chat template print the day's date."""
+    may_chat = isinstance(unit.model, Pretrained) and not unit.model.config.get(
+        "is_encoder_decoder"
+    )
+    return {"template": 2} if may_chat and unit.revision > 1 else {}
 
 
 NO_MODEL = ModelRef(Pretrained("", None, "", {}), (), 0)

@@ -21,11 +21,12 @@ from orchestrator.models.units import ModelRef, Resource, Training
 from orchestrator.planning.automatic import Automatic
 from orchestrator.planning.components import ComponentPlanner
 from orchestrator.planning.inputs import Inputs
+from orchestrator.planning.lengths import decoding_of, tokens_read
 from orchestrator.planning.model_checks import check_fit, check_transfer, output_labels
 from orchestrator.planning.resources import find_resource
 from orchestrator.store.store import Store, TrainedCell
 from search_spaces.counting import reachable_points
-from trainers import TrainingSettings
+from trainers import Decoding, TrainingSettings
 from trainers.settings import SUMMARISATION
 
 
@@ -127,7 +128,7 @@ class CellPlanner:
             cuts = self._segmentation(
                 segmenter, name, settings.max_examples, settings.prior_fraction
             )
-        training = None
+        training, revision = None, self._checker.document.revision
         if cell.trains and isinstance(model, Pretrained):
             training = Training(
                 method=cell.method.value,
@@ -141,10 +142,10 @@ class CellPlanner:
                 segments=cuts.key if cuts else None,
                 workers=cell.resources.workers,
                 tools=self._components.tools(cell),
+                revision=revision,
             )
-        untrained = ModelRef(
-            model, labels, settings.max_length, defences=self._components.defences(cell)
-        )
+        length, defences = tokens_read(cell, dataset, model.config), self._components.defences(cell)
+        untrained = ModelRef(model, labels, length, defences=defences, revision=revision)
         if task == SUMMARISATION:
             bf16 = settings.precision == "bf16"
             untrained = replace(untrained, task=task, instruction=settings.instruction, bf16=bf16)
@@ -153,13 +154,20 @@ class CellPlanner:
         if cell.trials and self._search:
             candidates = reachable_points(cell.space, cell.trials, self._search.sampler)
         trained = Trained(bool(settings.lora), settings.prior_fraction, candidates)
+        decoding = decoding_of(cell, dataset, model.config)
         evaluations = self._evaluations(
-            cell.scoring, name, split, untrained, trained if cell.trains else None
+            cell.scoring, name, split, untrained, trained if cell.trains else None, decoding
         )
         return PlannedCell(cell, dataset, untrained, training, evaluations, (cuts,) if cuts else ())
 
     def _plan_evaluations(
-        self, scoring: Scoring, name: str, split: Split, target: ModelRef, trained: Trained | None
+        self,
+        scoring: Scoring,
+        name: str,
+        split: Split,
+        target: ModelRef,
+        trained: Trained | None,
+        decoding: Decoding,
     ) -> list[Sampled]:
         others = [e.display for e in scoring.transfers if e.display != name and split == "test"]
         for other in others:
@@ -171,7 +179,7 @@ class CellPlanner:
         for scored in (name, *others):
             part = SplitRef.of(scored, self.datasets[scored], split)
             request = Request(scoring, part, train, target, trained, self._checker, self._resource)
-            request.test_sets = test_sets
+            request.test_sets, request.decoding = test_sets, decoding
             evaluations += plan_evaluations(request)
         return evaluations
 

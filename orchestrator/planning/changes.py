@@ -12,7 +12,7 @@ from orchestrator.common.keys import keyed_settings
 from orchestrator.evaluations.base import Job
 from orchestrator.grid.cells import settings_json
 from orchestrator.models.pretrained import Pretrained
-from orchestrator.models.sourced import parts_of
+from orchestrator.models.sourced import SourcedModel, parts_of
 from orchestrator.models.units import Training
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.names import cell_names
@@ -60,6 +60,7 @@ class LastRun:
         self._plugins = record["plugins"]
         self._inputs = [plain for plain in record["inputs"].values() if isinstance(plain, dict)]
         self._known = {plain.get("identity") for plain in self._inputs}
+        self._witnesses = {plain["id"] for plain in self._inputs if "answers" in plain}
         self._known |= {d for plain in self._inputs for d in plain.get("splits", {}).values()}
 
     @classmethod
@@ -108,6 +109,9 @@ class LastRun:
                 part for part in parts_of(target.model)[:1] if part.identity not in self._known
             )
             causes += [self._model_change(part) for part in changed]
+        witness = target.model.witness if isinstance(target.model, SourcedModel) else {}
+        if witness and not causes and self._witnesses and witness["id"] not in self._witnesses:
+            causes.append(f"{target.model.source} now gives other answers")
         resources = [*evaluation.resources, *(r for d in target.defences for r in d.resources)]
         causes += [
             f"the {kind} {resource.name} has changed"

@@ -27,7 +27,8 @@ def language_flags(cell: PlannedCell) -> Iterator[Flag]:
     own = cell.cell.dataset.display, cell.dataset.splits["train"]
     users = [(cell.cell.method.display, *own, tool.resources) for tool in tools]
     for evaluation, ids in cell.evaluations:
-        if evaluation.shows_examples:  # the others only put together what these have found
+        # The others only put together, or audit, what these have found.
+        if evaluation.shows_examples and not evaluation.is_late:
             jobs = with_inputs(Job(cell.untrained, evaluation, ids))
             used = tuple(named for job in jobs for named in job.evaluation.resources)
             users.append((evaluation.name, evaluation.part.dataset, evaluation.part.rows, used))

@@ -32,7 +32,7 @@ def example_passes(cell: PlannedCell) -> float:
 def training_work(cell: PlannedCell) -> float:
     """In no unit: it only orders the cells, before any has been timed."""
     shape = Shape.of(cell.untrained.model.config)
-    tokens = min(cell.cell.training.max_length, cell.dataset.splits["train"].mean_words)
+    tokens = min(cell.untrained.max_length, cell.dataset.splits["train"].mean_words)
     return example_passes(cell) * tokens * max(shape.layers, 1) * max(shape.width, 1) ** 2
 
 

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from evaluators import Record
 from evaluators.attacks import ResourceError
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, read_synonyms
 from evaluators.protocols import Gives, Text
@@ -25,12 +26,14 @@ from orchestrator.models.replies import stored_gives
 from orchestrator.models.shipping import Locator, download_content
 from orchestrator.models.sourced import SourcedModel
 from orchestrator.models.units import Resource
+from orchestrator.models.witness import find_witness
 from orchestrator.planning.smoke import shrunk_dataset
 from orchestrator.sources import ModelSource
 from orchestrator.store.datasets import dataset_read_before, stored_dataset
 from orchestrator.store.identities import Identities
 from orchestrator.store.store import Store
 
+PROBED_TEXTS = 3
 Found = TypeVar("Found")
 
 
@@ -70,9 +73,20 @@ class Inputs:
             return {name: Locator(store).path(part) for name, part in model.inputs.items()}
 
         def find() -> Gives:
-            return stored_gives(store, model.identity) or entry.gives(paths, texts)
+            return stored_gives(store, model.identity) or entry.gives(paths, texts[:PROBED_TEXTS])
 
-        return replace(model, gives=self._once("gives", model.identity, find))
+        def sample() -> Record:
+            ask = entry.sampler(paths, gives)
+            witness = find_witness(store, model.declared, ask, texts) if ask else {}
+            if witness.get("is_random") and getattr(entry, "deterministic", None):
+                raise InputError(
+                    f"{entry.name} is declared deterministic, but gave two answers for one text. "
+                    "Take `deterministic` out."
+                )
+            return witness
+
+        gives = self._once("gives", model.identity, find)
+        return replace(model, gives=gives, witness=self._once("witness", model.declared, sample))
 
     def synonyms(self, name: str) -> LocalFile:
         def find() -> LocalFile:
@@ -129,7 +143,7 @@ class Inputs:
         def plain(found: Any) -> Any:
             if isinstance(found, Dataset):
                 return found.record()
-            return found if isinstance(found, str) else asdict(found)
+            return found if isinstance(found, str | dict) else asdict(found)
 
         return {name: plain(found) for name, found in self._found.items()}
 
@@ -160,6 +174,8 @@ class RecordedInputs(Inputs):
         if (plain := self._record.get(name)) is None and kind == "download":  # in release 0.1
             _, download = json.loads(name.removeprefix(kind))
             return Resource(download, download, download)
+        if kind == "witness":  # revision 1 had none
+            return plain or {}
         if plain is None:
             return find()
         if kind == "gives":

@@ -10,6 +10,7 @@ from orchestrator.data.tables import fold
 from orchestrator.grid.cells import Cell
 from orchestrator.models.heads import custom_class, is_classifier, match_classes, output_names
 from orchestrator.models.sourced import Model, SourcedModel
+from orchestrator.planning.lengths import decoding_of, tokens_read
 from orchestrator.sources.base import ModelSource, Task, can_generate
 from trainers.methods import Setup
 from trainers.methods.base import reason_against
@@ -102,16 +103,17 @@ def check_fit(cell: Cell, pretrained: Model, dataset: Dataset) -> None:
     if reason := obstacle(kind, cell.trains):
         cure = "`exclude` the pair" if cell.trains else "Score it as a `function` instead"
         raise InputError(f"{model} is of the type {kind}, which {reason}. {cure}.")
-    if (limit := token_limit(config)) and limit < training.max_length:
+    if (limit := token_limit(config)) and limit < (training.max_length or 0):
         raise InputError(
             f"training.max_length is {training.max_length}, but {model} reads at most {limit} "
             f"tokens."
         )
     if dataset.task == SUMMARISATION:
-        _check_generator(cell, config)
+        _check_generator(cell, config, dataset)
     if training.gradient_checkpointing and kind in WITHOUT_CHECKPOINTING:
         raise InputError(f"{model} does not support training.gradient_checkpointing. Turn it off.")
     rows = min(stage_sizes(len(dataset.splits["train"]), training)) if cell.trains else 1
+    training = training.model_copy(update={"max_length": tokens_read(cell, dataset, config)})
     setup = Setup(training.for_task(dataset.task), config, rows, dataset.task)
     workers = cell.resources.workers if cell.trains else 1
     if reason := reason_against(cell.method.value.instance, setup, workers):
@@ -134,7 +136,7 @@ def _check_source(cell: Cell, source: ModelSource, dataset: Dataset) -> None:
     source.check(Task(model, cell.dataset.display, classes, dataset.is_pairs, generation))
 
 
-def _check_generator(cell: Cell, config: Mapping[str, Any]) -> None:
+def _check_generator(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> None:
     has_encoder = config.get("is_encoder_decoder")
     if not can_generate(config):
         raise InputError(
@@ -142,8 +144,8 @@ def _check_generator(cell: Cell, config: Mapping[str, Any]) -> None:
             "Use an encoder-decoder or a decoder-only model, or `exclude` the pair."
         )
     trained = cell.training.max_target_length if cell.trains else 0
-    summary = max(trained, cell.scoring.settings.decoding.max_new_tokens)
-    needed = summary + (1 if has_encoder else cell.training.max_length)
+    summary = max(trained or 0, decoding_of(cell, dataset, config).longest)
+    needed = summary + (1 if has_encoder else cell.training.max_length or 1)
     if (limit := token_limit(config, "decoder")) and limit < needed:
         raise InputError(
             f"{cell.model.display} has {limit} positions, and its decoder would need {needed}. "

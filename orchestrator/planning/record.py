@@ -12,6 +12,7 @@ from orchestrator.common.redaction import without_secrets
 from orchestrator.grid.components import Plugin
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
+from orchestrator.grid.revisions import REVISION
 from orchestrator.planning.inputs import RecordedInputs, recorded_identities
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.store.identities import Identities
@@ -33,6 +34,7 @@ def save_record(study: Study) -> None:
     record = {
         "grid": grid.document.data | {"name": grid.name},
         "folder": str(grid.document.folder),
+        "revision": REVISION,
         "smoke": grid.is_smoke,
         "store": None if is_own_store else without_secrets(study.store.root),
         "plugins": {name: asdict(plugin) for name, plugin in grid.plugins.items()},
@@ -80,6 +82,11 @@ def recorded_study(out: str | Path, store: str | Path | None = None) -> Study:
         raise InputError(f"There is no store at {opened.shown}. Say where it is now with --store.")
     document = Document(record["grid"])
     document.folder, document.is_recorded = Path(record["folder"]), True
+    document.revision = record.get("revision", 1)
+    if document.revision > REVISION:
+        raise InputError(
+            f"A later release ran the study in {out}. Upgrade robustness-orchestrator."
+        )
     plugins = {name: Plugin(**plugin) for name, plugin in record["plugins"].items()}
     grid = Grid(document, record["smoke"], plugins)
     inputs = RecordedInputs(document.path, pins, record["inputs"], opened)

@@ -53,8 +53,8 @@ def _per_example(job: Job) -> float:
         # What reads this model's own earlier outputs, and is slow, scores them without asking.
         reads_outputs = any(needed.target == job.target for needed in evaluation.inputs(job))
         return 0 if reads_outputs and not evaluation.is_quick else 1
-    if attacks := [j for j in evaluation.inputs(job) if j.evaluation.runs_attacks]:
-        return 2 * sum(map(_per_example, attacks))  # the audit searches again
+    if evaluation.expected_queries:
+        return evaluation.expected_queries
     settings, words = evaluation.described, evaluation.part.rows.mean_words
     budgets = [settings.get("query_budget"), (settings.get("queries_per_word") or 0) * words]
     return min(filter(None, budgets), default=QUERIES_PER_WORD * words)

@@ -16,6 +16,7 @@ from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.shape import Shape
 from orchestrator.planning.study import Study
 from trainers.hardware import cpu_has_bf16
+from trainers.settings import SHORTEST_LIMIT
 
 TOKENS_PER_WORD = 1.3
 PADDING = 1.8
@@ -72,9 +73,9 @@ def training_seconds(cell: PlannedCell) -> float:
     shape, words = Shape.of(config), cell.dataset.splits["train"].mean_words
     is_tight = training.group_by_length or training.packs(cell.dataset.task, config)
     padding = 1 if is_tight else PADDING
-    tokens = shape.reading_share * min(training.max_length, padding * TOKENS_PER_WORD * words)
+    tokens = shape.reading_share * min(cell.untrained.max_length, padding * TOKENS_PER_WORD * words)
     if not cell.dataset.labels:
-        tokens += training.max_target_length / 2
+        tokens += (training.max_target_length or SHORTEST_LIMIT) / 2
     rate = BF16_GAIN if cpu_has_bf16() and training.uses_bf16("cpu", config) else 1
     passes = example_passes(cell) * cell.cell.resources.workers
     steps = passes / cell.cell.method.value.instance.cost() / training.batch_size
@@ -92,10 +93,11 @@ def _job_seconds(cell: PlannedCell, job: Job, examples: int) -> float:
     words = job.part.rows.mean_words
     tokens = shape.reading_share * min(job.target.max_length, TOKENS_PER_WORD * words + 2)
     if not cell.dataset.labels:
-        tokens += WEIGHTS_AS_TOKENS * cell.cell.scoring.settings.decoding.max_new_tokens / 2
+        tokens += WEIGHTS_AS_TOKENS * cell.cell.scoring.settings.decoding.longest / 2
     if not evaluation.runs_attacks:
         return examples * tokens * _seconds_per_token(shape)
     queries = min(QUERIES_PER_WORD * words, evaluation.described.get("query_budget") or 1e9)
+    queries = evaluation.expected_queries or queries
     return examples * queries * (tokens * _seconds_per_token(shape) + SECONDS_PER_QUERY)
 
 

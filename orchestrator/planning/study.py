@@ -13,6 +13,7 @@ from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry, ModelEntry, ResourceSettings
 from orchestrator.models.sourced import Model
+from orchestrator.models.witness import SAMPLED_TEXTS
 from orchestrator.planning.automatic import Automatic
 from orchestrator.planning.cells import CellPlanner, PlannedCell, with_late_evaluations
 from orchestrator.planning.checks import validate_checks
@@ -20,8 +21,6 @@ from orchestrator.planning.english import language_flags
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.searches import Search, SearchPlanner
 from orchestrator.store.store import Store
-
-PROBED_TEXTS = 3
 
 
 @dataclass(frozen=True)
@@ -158,7 +157,8 @@ def prepare_study(
             if isinstance(model.value, ModelEntry):
                 models[model.display] = inputs.model(model.value)
             elif dataset := datasets.get(first_datasets[model].display):
-                texts = [row.text for row in dataset.splits["test"].rows[:PROBED_TEXTS]]
+                rows = dataset.splits["test"]
+                texts = [rows.row(each).text for each in rows.sampling_order[:SAMPLED_TEXTS]]
                 models[model.display] = inputs.sourced(model.value, texts, store)
     checker.stop_if_faulty()
     planner = CellPlanner(
@@ -174,7 +174,7 @@ def _as_test_set(entry: DatasetEntry, dataset: Dataset) -> DatasetEntry:
     """Where the dataset numbers its classes, a test set's codes are read by the same numbers."""
     is_named = dataset.labels != tuple(map(str, range(len(dataset.labels))))
     inherits = entry.path and dataset.coded and is_named and not entry.labels
-    labels = {"labels": list(dataset.labels)} if inherits else {}
+    labels = {"labels": list(dataset.labels), "first_code": dataset.first_code} if inherits else {}
     return entry.model_copy(update={"test_share": 1} | labels)
 
 

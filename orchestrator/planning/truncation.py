@@ -8,6 +8,7 @@ from orchestrator.data.rows import Rows
 from orchestrator.models import hub
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.planning.study import Study
+from trainers.tasks.architectures import WHOLE
 
 SAMPLE = 2000
 CHARACTERS_PER_TOKEN = 30  # a generous limit, so that a long text is not tokenised whole
@@ -20,7 +21,7 @@ def truncated_shares(study: Study) -> dict[str, list[dict[str, Any]]]:
         (c.cell.dataset.display, c.cell.model.display, c.untrained.max_length) for c in study.cells
     )
     for dataset, model, max_length in dict.fromkeys(setups):
-        if not isinstance(pretrained := study.models[model], Pretrained):
+        if not isinstance(pretrained := study.models[model], Pretrained) or max_length == WHOLE:
             continue
         if model not in tokenizers:
             tokenizers[model] = _tokenizer(pretrained)

@@ -9,9 +9,11 @@ from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import Check
 from orchestrator.planning.checks import is_covered, names_of
 from orchestrator.results.groups import ComparisonGroup, GroupRow
-from orchestrator.results.statistics import ALPHA, difference, holm
+from orchestrator.results.statistics import difference
 
 ROUNDING = 1e-9
+MEANINGLESS = ("collapsed", "no_better_than_trivial", "undecided")
+"""No check passes on a row with one of these flags."""
 
 
 class Subject(NamedTuple):
@@ -27,12 +29,28 @@ class Subject(NamedTuple):
         numbers = self.group.numbers(self.row, self.column)
         return fmean(numbers) if len(numbers) == len(self.row.cells) else None
 
-    def record(self, check: Check, condition: str, passed: bool, **more: Any) -> dict[str, Any]:
+    @property
+    def faults(self) -> list[str]:
+        """Why its value cannot be relied on, as the names of flags."""
+        if self.value is None:
+            return ["missing"]
+        group, row, column = self
+        is_misled = all(e.steers_by_scores for e in group.evaluations_in(column))
+        barring = (*MEANINGLESS, "masked") if is_misled else MEANINGLESS
+        flags = [flag for _, flag in group.flags(row) if flag.name in barring]
+        flags += [f for f in group.flags_in(row, column) if f.voids or f.name == "class_broken"]
+        return list(dict.fromkeys(flag.name for flag in flags))
+
+    def record(
+        self, check: Check, condition: str, reasons: Sequence[str], **more: Any
+    ) -> dict[str, Any]:
+        """`reasons` say why it fails, and are empty if it passes."""
         cell = self.row.cell
         method = self.row.name if cell.trains else cell.method.display
         where = {"dataset": cell.dataset.display, "model": cell.model.display, "method": method}
         what = {"metric": check.metric, "column": self.column.label, "value": self.value}
-        return where | what | {condition: getattr(check, condition), "passed": passed} | more
+        outcome = {"passed": not reasons, "reasons": list(reasons)}
+        return where | what | {condition: getattr(check, condition)} | outcome | more
 
 
 def evaluate_checks(grid: Grid, groups: Sequence[ComparisonGroup]) -> list[dict[str, Any]]:
@@ -50,8 +68,9 @@ def evaluate_checks(grid: Grid, groups: Sequence[ComparisonGroup]) -> list[dict[
                 continue
             for subject in covered:
                 value = subject.value
-                passed = value is not None and sign * (value - limit) > -ROUNDING
-                records.append(subject.record(check, condition, passed))
+                is_beyond = value is not None and sign * (value - limit) <= -ROUNDING
+                reasons = ["beyond_limit"] * is_beyond + subject.faults
+                records.append(subject.record(check, condition, reasons))
         if check.no_worse_than:
             records += _compared(check, covered, subjects)
     return records
@@ -72,24 +91,36 @@ def _subjects(check: Check, groups: Sequence[ComparisonGroup]) -> Iterator[Subje
 def _compared(
     check: Check, covered: Sequence[Subject], subjects: Sequence[Subject]
 ) -> Iterator[dict[str, Any]]:
-    """A row fails if it is significantly worse, with Holm's correction over the check's rows."""
     references = [s for s in subjects if check.no_worse_than in names_of(s.row.cell)]
-    pairs = []
     for subject in (subject for subject in covered if subject not in references):
         alike = [r for r in references if _is_same_test(r, subject)]
         same_model = [r for r in alike if r.row.cell.model == subject.row.cell.model]
         finished = [r for r in same_model or alike if None not in (r.value, subject.value)]
         if not finished:
-            yield subject.record(check, "no_worse_than", False)
-        pairs += [(subject, reference) for reference in finished]
-    estimates = [difference(*(_sample(side) for side in pair)) for pair in pairs]
-    adjusted = holm([estimate.p for estimate in estimates])
-    for (subject, reference), estimate, p in zip(pairs, estimates, adjusted, strict=True):
-        loss = -estimate.value if subject.column.style.better == "higher" else estimate.value
-        low, high = estimate.interval
-        test = {"difference": estimate.value, "low": low, "high": high, "p": p}
-        passed = not (loss > 0 and p < ALPHA)
-        yield subject.record(check, "no_worse_than", passed, reference=reference.value, **test)
+            yield subject.record(check, "no_worse_than", ["missing"])
+        yield from (_against(check, subject, reference) for reference in finished)
+
+
+def _against(check: Check, subject: Subject, reference: Subject) -> dict[str, Any]:
+    """It passes only if the interval excludes a loss beyond the margin, so less data never helps.
+
+    All of a gate's checks must pass, which needs no correction for their number.
+    """
+    estimate, margin = difference(_sample(subject), _sample(reference)), check.margin
+    low, high = estimate.interval
+    margin = margin or subject.group.margin
+    least, most = (-high, -low) if subject.column.style.better == "higher" else (low, high)
+    reasons = [] if most <= margin else ["worse" if least > 0 else "too_little_data"]
+    own, others = subject.faults, reference.faults
+    # A class that the reference has lost too is no new loss.
+    reasons += [name for name in own if name != "class_broken" or name not in others]
+    reasons += [f"reference_{name}" for name in others if name != "class_broken"]
+    if subject.column.metric == "accuracy" and subject.value == reference.value == 0:
+        reasons.append("both_at_zero")
+    test = {"difference": estimate.value, "low": low, "high": high, "p": estimate.p}
+    return subject.record(
+        check, "no_worse_than", reasons, reference=reference.value, margin=margin, **test
+    )
 
 
 def _is_same_test(first: Subject, second: Subject) -> bool:

@@ -165,6 +165,16 @@ class ComparisonGroup:
     def has_flag(self, row: GroupRow, name: str) -> bool:
         return any(flag.name == name for _, flag in self.flags(row))
 
+    def flags_in(self, row: GroupRow, column: Column) -> list[Flag]:
+        """Those that the column's own evaluations raised."""
+        sources = {evaluation.name for evaluation in self.evaluations_in(column)}
+        return [flag for _, flag in self.flags(row) if flag.source in sources]
+
+    @property
+    def is_unaudited(self) -> bool:
+        """Then a row may lead only because its scores mislead the attacks."""
+        return self.hardest.steers_by_scores
+
     def threats(self, row: GroupRow, column: Column) -> frozenset[tuple[str, str | None]]:
         """What the row faces in this column, finished or not. Only equals can be compared."""
         planned = (e for e, _ in row.cells[0].planned.evaluations if e in self.names)
@@ -210,11 +220,19 @@ class ComparisonGroup:
     def sample(self, row: GroupRow, column: Column) -> Sample | None:
         key = row, column.evaluations, column.metric
         if key not in self._samples:
-            seeds = [values.mean(0) for values in self.per_checkpoint(row, column)]
-            count = min(map(len, seeds), default=0)
-            values = np.array([seed[:count] for seed in seeds])
-            self._samples[key] = Sample(values, not row.cell.trains) if seeds else None
+            self._samples[key] = None
+            if (values := self._by_seed(row, column)) is not None:
+                undecided = None
+                if column.metric == "accuracy":
+                    undecided = self._by_seed(row, column._replace(metric="undecided"))
+                is_share = column.style.scale == 100 and 0 <= values.min() <= values.max() <= 1
+                self._samples[key] = Sample(values, not row.cell.trains, undecided, is_share)
         return self._samples[key]
+
+    def _by_seed(self, row: GroupRow, column: Column) -> np.ndarray | None:
+        seeds = [values.mean(0) for values in self.per_checkpoint(row, column)]
+        count = min(map(len, seeds), default=0)
+        return np.array([seed[:count] for seed in seeds]) if seeds else None
 
     def samples(self, column: Column) -> dict[GroupRow, Sample]:
         return {row: sample for row in self.rows if (sample := self.sample(row, column))}

@@ -34,11 +34,12 @@ class Ranking:
     """From the baseline; without one, from the first of `ranked`."""
     has_baseline: bool
     is_comparable: bool
+    is_unaudited: bool = False
 
     @property
     def winner(self) -> GroupRow | None:
         """The row that is significantly better than every other ranked one."""
-        if len(self.top) != 1 or len(self.ranked) < 2:
+        if len(self.top) != 1 or len(self.ranked) < 2 or self.is_unaudited:
             return None
         (row,) = self.top
         versus = self.differences.get(row)
@@ -46,7 +47,7 @@ class Ranking:
 
     @property
     def bold(self) -> list[GroupRow]:
-        if not self.is_comparable:
+        if not self.is_comparable or self.is_unaudited:
             return []
         better = {row for row, versus in self.differences.items() if versus.outcome == "better"}
         return [row for row in self.ranked if row in better or row is self.winner]
@@ -80,6 +81,8 @@ def _ranking(group: ComparisonGroup, column: Column) -> Ranking:
         for _, flag in group.flags(row):
             if flag.unranks or (flag.name == "masked" and is_misled):
                 excluded.setdefault(row, flag.name)
+        for flag in (flag for flag in group.flags_in(row, column) if flag.voids):
+            excluded[row] = flag.name
     sign = -1 if style.better == "lower" else 1
     ranked = sorted(
         (row for row in samples if row not in excluded),
@@ -117,12 +120,16 @@ def _ranking(group: ComparisonGroup, column: Column) -> Ranking:
         causes = [] if evaluations[0].is_clean else causes
         if group.threats(row, column) != group.threats(other, column):
             causes = ["not_comparable"]
+        at_best = (samples[each].at_best.mean for each in (row, other))
+        if column.metric == "accuracy" and not evaluations[0].is_clean and not any(at_best):
+            causes.append("both_at_zero")
         estimate, p = estimates[row], p_values.get(row)
         outcome: Outcome = "undecided"
         if p is not None and style.better and not causes:
             outcome = _outcome(estimate, p, sign, group.margin if style.scale == 100 else 0)
         differences[row] = Comparison(other, estimate, p, outcome, next(iter(causes), None))
-    return Ranking(samples, excluded, ranked, top, differences, has_baseline, is_comparable)
+    facts = has_baseline, is_comparable, is_misled and group.is_unaudited
+    return Ranking(samples, excluded, ranked, top, differences, *facts)
 
 
 def _outcome(estimate: Estimate, p: float, sign: int, margin: float) -> Outcome:

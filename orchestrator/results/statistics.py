@@ -8,11 +8,14 @@ A difference pairs the examples, and has one such term for them and one for each
 kinds of term contain the interplay of seeds and examples, var(residuals) / (S n), so a difference
 takes it out of the seeds' terms again. Degrees of freedom are Satterthwaite's for the whole terms,
 times the share of their sum that is left: without that factor, three seeds give a size of 7%.
+
+Two methods that give nearly the same run for each seed are paired by seed too. Where examples are
+undecided, an interval spans both ways of counting them, and p is the larger of the two.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, islice
 
@@ -21,6 +24,10 @@ import numpy as np
 from orchestrator.planning.power import ALPHA, SEEDS_TO_REMOVE_INTERPLAY, Noise
 
 MAX_PAIRS = 20_000
+TWINS = 0.25
+"""Two rows are paired by seed if that leaves under this share of their interplay."""
+UNSEEN = 1.85
+"""If n examples agree, 3.7/n of all may still differ. This error, over n, gives that interval."""
 Term = tuple[float, int]
 """A part of an estimate's variance, and its degrees of freedom."""
 
@@ -31,6 +38,20 @@ class Sample:
     """One row per seed, one column per example."""
     is_fixed: bool = False
     """A checkpoint scored as it is, in which no seed has a part."""
+    undecided: np.ndarray | None = None
+    """Shaped like `values`: how much more each would be if it were decided in the row's favour."""
+    is_share: bool = False
+    """Its mean lies between 0 and 1."""
+
+    @cached_property
+    def at_best(self) -> "Sample":
+        if self.undecided is None or not self.undecided.any():
+            return self
+        return replace(self, values=self.values + self.undecided, undecided=None)
+
+    @cached_property
+    def is_binary(self) -> bool:
+        return bool(np.isin(self.values, (0, 1)).all())
 
     @property
     def has_known_spread(self) -> bool:
@@ -56,8 +77,10 @@ class Sample:
         return float((residuals**2).sum()) / max(1, (seeds - 1) * (examples - 1))
 
     def first(self, count: int) -> "Sample":
-        whole = count >= self.values.shape[1]
-        return self if whole else Sample(self.values[:, :count], self.is_fixed)
+        if count >= self.values.shape[1]:
+            return self
+        undecided = None if self.undecided is None else self.undecided[:, :count]
+        return replace(self, values=self.values[:, :count], undecided=undecided)
 
 
 @dataclass(frozen=True)
@@ -65,38 +88,63 @@ class Estimate:
     value: float
     error: float
     freedom: float
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    """What the value can be at all."""
+    extremes: tuple["Estimate", ...] = ()
+    """The estimates with the undecided examples counted for it and against it, if there are any."""
 
     @property
     def interval(self) -> tuple[float, float]:
         from scipy.special import stdtrit
 
         half = float(stdtrit(self.freedom, 1 - ALPHA / 2)) * self.error
-        return self.value - half, self.value + half
+        ends = [self.value - half, self.value + half]
+        ends += [end for extreme in self.extremes for end in extreme.interval]
+        return max(min(ends), self.limits[0]), min(max(ends), self.limits[1])
 
     @property
     def p(self) -> float:
         """Two-sided, against a true value of 0."""
         from scipy.special import stdtr
 
-        return 2 * float(stdtr(self.freedom, -abs(self.value) / self.error))
+        if any(extreme.value * self.value <= 0 for extreme in self.extremes):
+            return 1.0
+        own = 2 * float(stdtr(self.freedom, -abs(self.value) / self.error))
+        return max([own, *(extreme.p for extreme in self.extremes)])
 
 
 def mean_of(sample: Sample) -> Estimate:
-    return _combined(sample.per_example, [sample.seed_term])
+    estimate = _combined(sample.per_example, [sample], [sample.seed_term])
+    if sample.at_best is not sample:
+        estimate = replace(estimate, extremes=(mean_of(sample.at_best),))
+    return replace(estimate, limits=(0, 1)) if sample.is_share else estimate
 
 
 def difference(first: Sample, second: Sample) -> Estimate:
     """On the examples that both have: a larger sample begins with the smaller."""
     first, second = _common(first, second)
-    if np.array_equal(first.values, second.values):  # the same runs twice, whatever their spread
-        return _combined(np.zeros_like(first.per_example), [])
-    sides = first, second
+    estimate = _difference(first, second)
+    if first.at_best is not first or second.at_best is not second:
+        extremes = _difference(first.at_best, second), _difference(first, second.at_best)
+        estimate = replace(estimate, extremes=extremes)
+    return replace(estimate, limits=(-1, 1)) if first.is_share and second.is_share else estimate
+
+
+def _difference(first: Sample, second: Sample) -> Estimate:
+    sides = [first, second]
+    if first.values.shape == second.values.shape:
+        paired = Sample(first.values - second.values)
+        if not paired.values.any() or paired.interplay < TWINS * (
+            first.interplay + second.interplay
+        ):
+            sides = [paired]
     twice = sum(
         side.interplay / side.values.size
         for side in sides
         if len(side.values) >= SEEDS_TO_REMOVE_INTERPLAY
     )
-    return _combined(first.per_example - second.per_example, [s.seed_term for s in sides], twice)
+    per_example = first.per_example - second.per_example
+    return _combined(per_example, [first, second], [side.seed_term for side in sides], twice)
 
 
 def noise_of(first: Sample, second: Sample) -> Noise:
@@ -157,10 +205,16 @@ def _term(values: np.ndarray) -> Term:
     return (float(values.var(ddof=1)) / count, count - 1) if count > 1 else (0.0, 1)
 
 
-def _combined(per_example: np.ndarray, seed_terms: Sequence[Term], twice: float = 0) -> Estimate:
+def _combined(
+    per_example: np.ndarray, of: Sequence[Sample], seed_terms: Sequence[Term], twice: float = 0
+) -> Estimate:
     variance, degrees = _term(per_example)
-    # Examples that all agree do not prove that all would: count it as if one had not.
-    terms = [(variance if variance > 1e-24 else len(per_example) ** -2.0, degrees), *seed_terms]
+    # Examples that all agree do not prove that all would.
+    if all(sample.is_binary for sample in of):
+        variance = max(variance, (UNSEEN / len(per_example)) ** 2)
+    elif variance < 1e-24:  # as if one had differed by as much as the scores do
+        variance = ((max(float(s.values.std()) for s in of) or 1) / len(per_example)) ** 2
+    terms = [(variance, degrees), *seed_terms]
     total = sum(part for part, _ in terms)
     variance = total - min(twice, sum(part for part, _ in seed_terms))
     freedom = variance * total / sum(part**2 / degrees for part, degrees in terms)

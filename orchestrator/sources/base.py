@@ -12,6 +12,8 @@ from orchestrator.common.errors import InputError
 
 Name = Annotated[str, Field(min_length=1)]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+Sampler = Callable[[Sequence[Text]], list[list[float]]]
+"""From texts to the probability of each class."""
 
 
 class Finder(Protocol):
@@ -31,7 +33,8 @@ class Loading(NamedTuple):
     paths: Mapping[str, Path]
     """Where each of the source's `inputs` is on this node."""
     gives: Gives
-    max_length: int
+    max_length: int | None
+    """None unless the grid sets one."""
     device: str
     heartbeat: Callable[[], None] = lambda: None
     """To be called now and then during long work, or the worker is taken to have hung."""
@@ -40,6 +43,8 @@ class Loading(NamedTuple):
     """For a source with a `server`: what is put here is kept in the store."""
     on_failure: Callable[[Exception], None] = lambda _: None
     """For a fault that is no example's. The work under way then fails, and none of it is scored."""
+    is_random: bool = False
+    """Whether planning saw it give two answers for one text."""
 
 
 class Server(NamedTuple):
@@ -106,6 +111,10 @@ class ModelSource(BaseModel):
     def server(self) -> Server | None:
         return None
 
+    def recheck(self, replies: Mapping[str, Any], secret: str | None) -> str | None:
+        """Raise InputError if its server no longer gives these replies. May return a note."""
+        return None
+
     def secret(self) -> str | None:
         """Read on the driver. It travels to the workers with their work, and is never written."""
         return None
@@ -128,6 +137,10 @@ class ModelSource(BaseModel):
     def gives(self, paths: Callable[[], Mapping[str, Path]], texts: Sequence[Text]) -> Gives:
         """Asked once, at planning. `texts` are from the study, for a source that must try."""
         return "scores"
+
+    def sampler(self, paths: Callable[[], Mapping[str, Path]], gives: Gives) -> Sampler | None:
+        """For a source whose answers can change without its inputs: a way to ask it at planning."""
+        return None
 
     def with_absolute_paths(self, resolve: Callable[[str], Path]) -> dict[str, Any]:
         """The settings that must change if the grid is moved to another folder."""

@@ -10,12 +10,12 @@ from pydantic import Field, JsonValue, field_validator
 
 from evaluators.llms import Endpoint, EndpointClassifier, EndpointError, EndpointSummariser
 from evaluators.llms.chat import UNREADABLE, gives_logprobs
-from evaluators.llms.endpoint import check_url
+from evaluators.llms.endpoint import KEPT_REQUESTS, check_url
 from evaluators.protocols import Gives, Text
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import key_of
 from orchestrator.sources.asking import AskedSource
-from orchestrator.sources.base import Loading, Name, Server, Task
+from orchestrator.sources.base import Label, Loading, Name, Server, Task
 
 CONNECTION = ("concurrency", "retries", "timeout", "max_requests")
 RESERVED_OPTIONS = ("model", "messages", "stream", "logprobs", "n")
@@ -25,11 +25,15 @@ RETRIES_AT_PLANNING = 2
 class EndpointSource(AskedSource):
     key = "endpoint"
     not_in_key: ClassVar = frozenset({"display", "api_key_env", *CONNECTION})
+    not_in_key_at: ClassVar = {"revision": None}
     no_answer = UNREADABLE
     length_unit = "words"
 
     endpoint: str = Field(description="The API's root, as in http://127.0.0.1:8000/v1.")
     model: Name = Field(description="As the server names it.")
+    revision: Label | None = Field(
+        default=None, description="Any name. Change it when the server's model has changed."
+    )
     api_key_env: str | None = Field(default=None, description="The variable that holds the key.")
     logprobs: bool | None = Field(
         default=None, description="Whether it gives scores. Left out, one request finds out."
@@ -70,7 +74,8 @@ class EndpointSource(AskedSource):
     @property
     def server(self) -> Server:
         # Not the entry's whole key: other `answers` or another defence can use the same replies.
-        replies = key_of(replies=[self.endpoint, self.model, self.wording, self.options])
+        asked = [self.endpoint, self.model, self.wording, self.options]
+        replies = key_of(replies=[*asked, self.revision] if self.revision else asked)
         return Server(self.endpoint, replies, self.max_requests)
 
     def check(self, task: Task) -> None:
@@ -87,6 +92,23 @@ class EndpointSource(AskedSource):
                 f"an endpoint has no {unsent[0]}: it takes its entry's `prompt` and `options`, "
                 f"and decoding.max_new_tokens. Unset it for {task.model} under `overrides`."
             )
+
+    def recheck(self, replies: Mapping[str, Any], secret: str | None) -> str | None:
+        kept = [reply for reply in replies.values() if "request" in reply][:KEPT_REQUESTS]
+        unchecked = f"The stored replies of {self.model} are used unchecked, since"
+        if len(replies) + 2 * len(kept) > self.max_requests:
+            return f"{unchecked} `max_requests` leaves no room to ask again."
+        try:
+            has_changed = self._endpoint(secret, retries=0).has_changed(kept)
+        except EndpointError as error:
+            return f"{unchecked} {error}"
+        if has_changed:
+            raise InputError(
+                f"{self.model} at {self.endpoint} no longer gives the replies that are stored for "
+                "it. Give its entry a new `revision` to ask it afresh; `orchestrator report` "
+                "still shows the old results."
+            )
+        return None
 
     def secret(self) -> str | None:
         key = os.environ.get(self.api_key_env, "") if self.api_key_env else None

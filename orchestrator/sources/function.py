@@ -2,21 +2,25 @@
 
 import runpy
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field, field_validator
 
+from evaluators.inference.declarations import Declarations, Scores
 from evaluators.protocols import Gives, Text
 from orchestrator.common.errors import InputError, first_line, suggest
 from orchestrator.common.global_state import default_torch_settings
-from orchestrator.sources.base import Finder, Label, Loading, ModelSource, Name
+from orchestrator.sources.base import Finder, Label, Loading, ModelSource, Name, Sampler
 
 SMALLEST_PROBABILITY = 1e-30
-SUM_TOLERANCE = 1e-3
+ROUNDING = 0.005
+"""How far each probability may be off: two decimals, which covers bfloat16 too."""
 TRIAL_TEXTS = ("It is.", "a good and great day", "Why was the train so late, and so bad?")
 
 
@@ -58,6 +62,8 @@ class FunctionSource(ModelSource):
         predict = self._import(paths()["folder"])
         try:
             answers = _array(predict(list(texts)))
+        except InputError:
+            raise
         except (Exception, SystemExit) as error:
             raise InputError(
                 f"{self.function} fails on a list of {len(texts)} texts: "
@@ -73,7 +79,14 @@ class FunctionSource(ModelSource):
         )
 
     def load(self, loading: Loading) -> "FunctionClassifier":
-        return FunctionClassifier(self._import(loading.paths["folder"]), loading.gives, self)
+        classifier = FunctionClassifier(self._import(loading.paths["folder"]), loading.gives, self)
+        classifier.deterministic = False if loading.is_random else self.deterministic
+        return classifier
+
+    def sampler(self, paths: Callable[[], Mapping[str, Path]], gives: Gives) -> Sampler:
+        classifier = FunctionClassifier(self._import(paths()["folder"]), gives, self)
+        scores = Scores(classifier, Declarations.of(classifier))
+        return lambda texts: scores.logits(texts).softmax(1).tolist()
 
     def with_absolute_paths(self, resolve: Callable[[str], Path]) -> dict[str, Any]:
         return {"function": f"{resolve(self._file)}:{self._attribute}"}
@@ -87,38 +100,49 @@ class FunctionSource(ModelSource):
         return self.function.rpartition(":")[2]
 
     def _import(self, folder: Path) -> Callable[..., Any]:
-        before = set(sys.modules)
-        sys.path.append(str(folder))
-        try:
-            with default_torch_settings():
-                names = runpy.run_path(str(folder / Path(self._file).name))
-        except (Exception, SystemExit) as error:
-            raise InputError(f"{self._file}: {type(error).__name__}: {first_line(error)}") from None
-        finally:
-            sys.path.remove(str(folder))
-            neighbours = self._forget_neighbours(folder, set(sys.modules) - before)
-        if unnamed := [n for n in neighbours if not any(map(n.is_relative_to, self.files))]:
-            raise InputError(
-                f"{self._file} imports {unnamed[0]}. List that under `files` in the model's entry, "
-                "so that a change to it is noticed."
-            )
+        neighbours: dict[str, ModuleType] = {}
+        with self._beside(folder, neighbours):
+            try:
+                with default_torch_settings():
+                    names = runpy.run_path(str(folder / Path(self._file).name))
+            except (Exception, SystemExit) as error:
+                cause = f"{type(error).__name__}: {first_line(error)}"
+                raise InputError(f"{self._file}: {cause}") from None
         if not callable(function := names.get(self._attribute)):
             known = (n for n, value in names.items() if callable(value) and n[0] != "_")
             hint = suggest(self._attribute, known)
             raise InputError(f"{self._file} has no function {self._attribute!r}. {hint}")
-        return function
 
-    @staticmethod
-    def _forget_neighbours(folder: Path, imported: set[str]) -> list[Path]:
-        """Returns what was imported from the folder. Another function may use the same names."""
-        files = []
-        for name in sorted(imported):
-            file = Path(getattr(sys.modules[name], "__file__", None) or "")
-            top = name.partition(".")[0]
-            if file == folder / f"{top}.py" or file.is_relative_to(folder / top):
-                files.append(file.relative_to(folder))
-                del sys.modules[name]
-        return files
+        def predict(texts: list[Text]) -> Any:
+            with self._beside(folder, neighbours):
+                return function(texts)
+
+        return predict
+
+    @contextmanager
+    def _beside(self, folder: Path, neighbours: dict[str, ModuleType]) -> Iterator[None]:
+        """The folder's modules can be imported only within the block, and wait in `neighbours`
+        meanwhile: another function may use the same names."""
+        sys.path.append(str(folder))
+        sys.modules.update(neighbours)
+        count, files = len(sys.modules), []
+        try:
+            yield
+        finally:
+            sys.path.remove(str(folder))
+            for name in [*sys.modules][count:] if len(sys.modules) > count else ():
+                file = Path(getattr(sys.modules[name], "__file__", None) or "")
+                top = name.partition(".")[0]
+                if file == folder / f"{top}.py" or file.is_relative_to(folder / top):
+                    neighbours[name] = sys.modules[name]
+                    files.append(file.relative_to(folder))
+            for name in neighbours:
+                sys.modules.pop(name, None)
+        if unnamed := [n for n in files if not any(map(n.is_relative_to, self.files))]:
+            raise InputError(
+                f"{self._file} imports {min(unnamed)}. List that under `files` in the model's "
+                "entry, so that it reaches every worker."
+            )
 
 
 class FunctionClassifier:
@@ -132,11 +156,20 @@ class FunctionClassifier:
         if self.gives == "labels":
             # A number is a class's name where one is named so, and otherwise its position.
             return [str(a) if str(a) in self.classes else a for a in answers.tolist()]
+        if answers.shape != (len(texts), len(self.classes)):
+            raise ValueError(
+                f"It should return a row of {len(self.classes)} scores for each text. For "
+                f"{len(texts)} texts it returned the shape {answers.shape}."
+            )
         scores = answers.astype(float)
         is_probability = _are_probabilities(scores)
         if is_probability.any() and not self._always_probabilities(isinstance(texts[0], str)):
             return scores
-        return np.where(is_probability, np.log(scores.clip(SMALLEST_PROBABILITY)), scores)
+        # What rounding has taken from the sum belongs to the classes that it rounded to 0.
+        zeros = scores == 0
+        lost = (1 - scores.sum(1, keepdims=True)) / zeros.sum(1, keepdims=True).clip(1)
+        probabilities = np.where(zeros, lost, scores).clip(SMALLEST_PROBABILITY)
+        return np.where(is_probability, np.log(probabilities), scores)
 
     def _try_other_texts(self, is_single: bool) -> bool:
         """Logits can add up to 1 by chance. Fixed texts decide, so that no batch or order does."""
@@ -148,9 +181,14 @@ class FunctionClassifier:
 
 
 def _are_probabilities(scores: np.ndarray) -> np.ndarray:
-    sums_to_one = np.abs(scores.sum(-1, keepdims=True) - 1) < SUM_TOLERANCE
+    tolerance = min(ROUNDING * scores.shape[-1], 0.1) + 1e-6
+    sums_to_one = np.abs(scores.sum(-1, keepdims=True) - 1) < tolerance
     return sums_to_one & (scores >= 0).all(-1, keepdims=True)
 
 
 def _array(answers: Any) -> np.ndarray:
-    return np.asarray(answers.tolist() if hasattr(answers, "tolist") else answers)
+    rows = answers.tolist() if hasattr(answers, "tolist") else answers
+    try:
+        return np.asarray(rows)
+    except ValueError:
+        raise ValueError("Its rows do not all have the same number of scores.") from None

@@ -37,7 +37,7 @@ def stored_rows(store: Store, digest: str, stratified: bool) -> Rows:
 def stored_dataset(store: Store, record: Mapping[str, Any]) -> Dataset:
     labels = tuple(record["labels"])
     splits = {name: stored_rows(store, d, bool(labels)) for name, d in record["splits"].items()}
-    return Dataset(splits, labels, record["coded"], record["notes"])
+    return Dataset(splits, labels, record["coded"], record["notes"], None, record.get("first_code"))
 
 
 def dataset_read_before(store: Store, origin: str) -> Dataset | None:

@@ -68,7 +68,7 @@ def _run_of(scores: CellScores, name: str, evaluations: Mapping[Evaluation, str]
         {name: value for name, value in cell.columns.items() if name != "settings"}
         | flat_settings(cell.method.value.instance, "method.")
         | (flat_settings(training, "training.") if cell.trains else {})
-        | {"training.max_length": training.max_length}
+        | {"training.max_length": planned.untrained.max_length}
     )
     metrics = {f"training/{metric}": value for metric, value in scores.training.items()}
     for evaluation, found in scores.metrics.items():

@@ -380,5 +380,17 @@ def test_a_plug_in_keeps_its_own_use_of_the_newer_names(toy_attacker):
     examples = sentences(8)
     expected = toy_attacker.attack(Rugged(3), Swaps(), examples)
     assert np.max([record["words_changed"] for record in expected]) > 1
-    for attack in (OwnFields(max_edits=1, search="beam"), OwnMembers()):
+    for attack in (OwnFields(search="beam"), OwnMembers()):
         assert toy_attacker.attack(Rugged(3), attack, examples) == expected
+
+
+def test_a_plug_ins_limit_holds_under_any_annotation(toy_attacker):
+    class Limited(Swaps):
+        max_edits: int = 1
+
+    examples = sentences(8)
+    expected = toy_attacker.attack(Rugged(3), Swaps(max_edits=1), examples)
+    assert toy_attacker.attack(Rugged(3), Limited(), examples) == expected
+    assert toy_attacker.attack(Rugged(3), Swaps(), examples) != expected
+    with pytest.raises(ValidationError, match="max_edits should be above 0"):
+        Limited(max_edits=0)

@@ -7,13 +7,15 @@ from pathlib import Path
 from rich.console import Console
 
 from orchestrator.evaluations.attacks import AttackEvaluation
+from orchestrator.evaluations.audit import Audited
+from orchestrator.evaluations.base import Job, with_inputs
 from orchestrator.evaluations.clean import CleanEvaluation
 from orchestrator.report.formats.text import print_sections
 from orchestrator.store.store import TrainedCell
 
 
 def fill(study, planned, *outcomes, right=lambda position: True, constant=False, margin=5, on=()):
-    """One checkpoint for each list of outcomes, which every attack gets.
+    """One checkpoint for each list of outcomes, which every attack gets. The audit finds nothing.
 
     `on` is the hardware that the cell was trained on.
     """
@@ -24,6 +26,7 @@ def fill(study, planned, *outcomes, right=lambda position: True, constant=False,
     if planned.training:
         with tempfile.TemporaryDirectory() as empty:
             trained = TrainedCell(checkpoints, 3, 0.5, epochs, steps, {}, [], dict(on))
+            trained.metrics["passes"] = 4 * planned.cell.method.value.instance.cost()
             study.store.commit_cell(planned.key, Path(empty), trained)
     names = planned.untrained.labels
 
@@ -53,6 +56,14 @@ def fill(study, planned, *outcomes, right=lambda position: True, constant=False,
             elif isinstance(evaluation, AttackEvaluation):
                 records = [attacked(*pair) for pair in zip(rows, endings, strict=True)]
                 study.store.add_records(evaluation.key(target), records)
+            elif isinstance(evaluation, Audited):
+                unbroken = [{"id": i, "outcome": "failed", "texts": []} for i in ids]
+                for job in with_inputs(Job(target, evaluation, ids)):
+                    if job.evaluation.name == "audited" and not job.stored(study.store):
+                        study.store.add_records(job.key, unbroken)
+                    elif job.part.split == "validation" and not job.stored(study.store):
+                        rows = enumerate(job.part.rows.rows)
+                        study.store.add_records(job.key, [classified(*p) for p in rows])
 
 
 def surviving(count, examples):

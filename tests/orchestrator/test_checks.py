@@ -16,7 +16,7 @@ def wrong_on(count):
 
 march, april, may, june = map(wrong_on, (10, 37, 11, 0))
 """
-NO_WORSE = {"metric": "clean/accuracy", "no_worse_than": "march"}
+NO_WORSE = {"metric": "clean/accuracy", "no_worse_than": "march", "margin": 0.05}
 
 
 @pytest.fixture
@@ -40,7 +40,9 @@ def outcomes(results):
     return [(check["model"], check["passed"]) for check in results.checks]
 
 
-def test_a_significant_regression_fails_and_a_slight_one_or_a_gain_does_not(grid, tmp_path):
+def test_a_comparison_passes_only_if_its_interval_excludes_a_loss_beyond_the_margin(grid, tmp_path):
+    strict = compute(grid(NO_WORSE | {"margin": None}), tmp_path / "out")
+    assert [check["reasons"] for check in strict.checks] == [["worse"], ["too_little_data"], []]
     results = compute(grid(NO_WORSE), tmp_path / "out")
     assert outcomes(results) == [("april", False), ("may", True), ("june", True)]
     april = results.summary["checks"][0]
@@ -84,6 +86,7 @@ def test_the_exit_status(grid, tmp_path, month, status, word):
     [
         ({"metric": "clean/acuracy", "at_least": 0.5}, "Did you mean 'clean/accuracy'"),
         ({"metric": "clean/auc", "at_least": 0.5}, "Choose from: clean/accuracy, "),
+        ({"metric": "clean/accuracy", "at_least": 0.5, "margin": 0.1}, "has no effect"),
         ({"metric": "clean/accuracy"}, "give `at_least`"),
         (NO_WORSE | {"no_worse_than": "marc"}, "Did you mean 'march'"),
         (NO_WORSE | {"metric": "clean/macro_f1"}, "a score for each example"),

@@ -8,7 +8,7 @@ import json
 import pytest
 
 from orchestrator.api import prepare
-from tests.helpers import ROOT, write_jsonl
+from tests.helpers import ROOT, with_old_defaults, write_jsonl
 
 PLUGIN = '''"""A method, an attack and a perturbation."""
 from evaluators import Attack, Perturbation
@@ -87,4 +87,5 @@ def keys_of(folder, grid):
 @pytest.mark.parametrize("name", GRIDS)
 def test_the_released_keys_are_still_made(name, tmp_path_factory):
     golden = json.loads((ROOT / "tests/orchestrator/golden_keys_by_grid.json").read_text())
-    assert keys_of(tmp_path_factory.mktemp("keys"), GRIDS[name]) >= set(golden[name])
+    grid = with_old_defaults(GRIDS[name], name == "summarisation")
+    assert keys_of(tmp_path_factory.mktemp("keys"), grid) >= set(golden[name])

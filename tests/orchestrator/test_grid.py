@@ -97,7 +97,11 @@ def test_yes_and_no_stay_words(grid):
         ("methods: [{name: dsrm, epsilon: []}]", 3, "an empty list sweeps nothing"),
         ("methods: [{name: dsrm, epsilon: [1, 1.0]}]", 3, "would run twice"),
         ("methods: [{name: dsrm, epsilon: .nan}]", 3, "finite"),
-        ("methods: [{name: flooding_x, level: high}]", 3, "number or be 'auto', not 'high'"),
+        (
+            "methods: [{name: flooding_x, level: high}]",
+            3,
+            "number or be 'midway' or 'auto', not 'high'",
+        ),
         ("methods: [{name: pgd, as: x}, {name: dsrm, as: x}]", 3, "two methods are shown as 'x'"),
         ("methods: [pgd]\ntraining:\n  epochs: 2\n  epochs: 3", 6, "the key 'epochs' is repeated"),
         ("methods: [pgd]\ntraining:\n  epochs: three", 5, "should be a valid integer, not 'three'"),

@@ -13,6 +13,7 @@ from tests.helpers import (
     read_jsonl,
     toy_grid,
     toy_summaries_grid,
+    with_old_defaults,
     write_jsonl,
     write_toy_data,
 )
@@ -60,7 +61,7 @@ def test_golden_keys(tmp_path):
             "masked_lm": str(model),
         },
     }
-    cells = prepare(grid, tmp_path / "out").cells
+    cells = prepare(with_old_defaults(grid), tmp_path / "out").cells
     found = {cell.cell.method.display: cell.key for cell in cells}
     found |= {
         s.evaluation.name: s.evaluation.key(cells[0].untrained) for s in cells[0].evaluations[:-1]
@@ -69,7 +70,9 @@ def test_golden_keys(tmp_path):
 
 
 def test_names_paths_and_spelling_are_left_out(keys, tmp_path):
-    before = keys(methods=[{"name": "dsrm"}], evaluation={"attacks": ["deepwordbug"]})
+    before = keys(
+        methods=[{"name": "dsrm", "epsilon": 1.0}], evaluation={"attacks": ["deepwordbug"]}
+    )
     moved = write_jsonl(tmp_path / "moved.jsonl", read_jsonl(tmp_path / "colours.jsonl")[::-1])
     assert before == keys(
         name="other",
@@ -109,9 +112,9 @@ def test_whatever_bears_on_training_is_in_its_key(keys, tmp_path):
 
 def test_the_test_split_is_in_the_evaluations_key_alone(keys, tmp_path):
     write_toy_data(tmp_path / "data/train.jsonl")
-    write_toy_data(tmp_path / "data/test.jsonl", 9)
+    write_toy_data(tmp_path / "data/test.jsonl", 9, seed=1)
     before = keys(datasets=[str(tmp_path / "data")])
-    write_toy_data(tmp_path / "data/test.jsonl", 10)
+    write_toy_data(tmp_path / "data/test.jsonl", 10, seed=1)
     after = keys(datasets=[str(tmp_path / "data")])
     assert (before[0] == after[0], before[1] == after[1]) == (True, False)
 

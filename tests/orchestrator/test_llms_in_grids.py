@@ -6,6 +6,7 @@ import math
 import pytest
 
 import orchestrator
+from evaluators.llms.endpoint import KEPT_REQUESTS
 from orchestrator import InputError
 from orchestrator.api import prepare
 from orchestrator.grid.resolved import resolved_yaml
@@ -17,7 +18,7 @@ from trainers.settings import SUMMARISATION
 from trainers.testing.toys import toy_model
 
 ASKED = {"prompt": "the sky is {text} ?", "answers": {colour: colour for colour in COLOURS}}
-ATTACKED = {"examples": 3, "attacks": [{"name": "deepwordbug", "query_budget": 40}]}
+ATTACKED = {"examples": 3, "attacks": [{"name": "deepwordbug", "query_budget": 40}], "audit": False}
 KEY = "made-up-for-this-test"
 
 
@@ -111,7 +112,7 @@ def test_a_stopped_run_reports_no_number_and_pays_for_nothing_twice(server, grid
     server.fault = lambda _: None
     assert compute(grid(served(server), evaluation=ATTACKED), out).ok
     requests = [json.dumps(request) for request in server.answered]
-    assert len(set(requests)) == len(requests) > limit
+    assert len(set(requests)) == len(requests) - KEPT_REQUESTS > limit
 
 
 def test_an_endpoint_summarises(server, tmp_path):

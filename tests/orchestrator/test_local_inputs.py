@@ -23,7 +23,7 @@ from orchestrator.models.shipping import Locator, ship
 from orchestrator.report.outputs import write_outputs
 from orchestrator.store.identities import Identities
 from orchestrator.store.store import Store
-from tests.helpers import ROOT, toy_grid, toy_summaries_grid, write_toy_data
+from tests.helpers import ROOT, spell_out_old_defaults, toy_grid, toy_summaries_grid, write_toy_data
 from tests.orchestrator.computing import compute, copy_of_trained_toy, values, without_outputs
 from trainers.testing import toy_model
 
@@ -154,7 +154,7 @@ def test_every_file_that_a_tokenizer_of_transformers_reads_is_keyed():
 def test_wordnets_content_is_in_the_keys_that_use_it(tmp_path, monkeypatch):
     (wordnet := tmp_path / "wordnet").mkdir()
     monkeypatch.setattr(downloads, "wordnet_root", lambda: str(wordnet))
-    grid = toy_grid(tmp_path, evaluation={"attacks": ["pwws", "deepwordbug"]})
+    grid = toy_grid(tmp_path, evaluation={"attacks": ["pwws", "deepwordbug"], "audit": False})
 
     def with_nouns(text):
         (wordnet / "data.noun").write_text(text)
@@ -203,6 +203,7 @@ def test_a_released_study_survives_a_comment_and_a_note(tmp_path):
     with tarfile.open(ROOT / "tests/fixtures/wide-study-format-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     plugin, grid = tmp_path / "embedding_noise.py", tmp_path / "plugins.yaml"
+    spell_out_old_defaults(grid)
     plugin.write_text(f"# A new comment.\n{plugin.read_text()}")
     (tmp_path / "model/notes.txt").write_text("the one from March")
     where = {"out": tmp_path / "plugins", "store": tmp_path / "store"}
@@ -218,7 +219,7 @@ def test_a_released_study_survives_a_comment_and_a_note(tmp_path):
 
 def test_plan_says_why_stored_work_is_redone(tmp_path, model):
     write_toy_data(tmp_path / "data/train.jsonl")
-    write_toy_data(tmp_path / "data/test.jsonl", 9)
+    write_toy_data(tmp_path / "data/test.jsonl", 9, seed=1)
     named = {"models": [str(model)], "datasets": [str(tmp_path / "data")]}
     grid, out = toy_grid(tmp_path, methods=["none", "finetune"], **named), tmp_path / "out"
     write_outputs(compute(grid, out).study, ())
@@ -230,11 +231,11 @@ def test_plan_says_why_stored_work_is_redone(tmp_path, model):
     assert reasons("training.epochs=2") == [
         "Trained again, because training.epochs went from 6 to 2: finetune, seed 0."
     ]
-    write_toy_data(tmp_path / "data/test.jsonl", 10)
+    write_toy_data(tmp_path / "data/test.jsonl", 10, seed=1)
     assert reasons() == [
         "Scored again by clean, because its rows have changed: none, seed 0; finetune, seed 0."
     ]
-    write_toy_data(tmp_path / "data/test.jsonl", 9)
+    write_toy_data(tmp_path / "data/test.jsonl", 9, seed=1)
     copy_of_trained_toy(model, epochs=1)
     assert reasons() == [
         f"Scored again by clean, because {model} has changed (model.safetensors): none, seed 0.",

@@ -9,8 +9,8 @@ import pytest
 
 import orchestrator
 from orchestrator.store.store import FORMAT
-from tests.helpers import ROOT
-from tests.orchestrator.test_old_stores import contents, numbers
+from tests.helpers import ROOT, spell_out_old_defaults
+from tests.orchestrator.test_old_stores import by_cell, contents, numbers
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 STUDIES = ("summaries", "search", "plugins")
@@ -47,7 +47,8 @@ def columns(out):
 @pytest.mark.slow
 def test_its_grid_finds_every_result_and_its_weights_load(frozen, name):
     grid, out, store = frozen / f"{name}.yaml", frozen / name, frozen / "store"
-    before, released = numbers(out), json.loads((out / "plan.json").read_text())
+    spell_out_old_defaults(grid)
+    before, released = by_cell(numbers(out)), json.loads((out / "plan.json").read_text())
     plan = orchestrator.plan(grid, out, store=store)
     assert [(c["cell"], c["status"]) for c in plan["cells"]] == [
         (c["cell"], "done") for c in released["cells"]
@@ -55,7 +56,7 @@ def test_its_grid_finds_every_result_and_its_weights_load(frozen, name):
     assert json_keys(plan) >= json_keys(released)
     results = orchestrator.run(grid, out, store=store)
     assert (results.out, results.name, results.summary["trained"]) == (out, name, 0)
-    assert {row: numbers(out)[row] for row in before} == pytest.approx(before)
+    assert {row: by_cell(numbers(out))[row] for row in before} == pytest.approx(before)
     exported = orchestrator.export(out, store=store, cell=plan["cells"][-1]["cell"])
     assert (exported / "model.safetensors").exists()
 

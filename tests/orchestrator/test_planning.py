@@ -37,7 +37,10 @@ def model_with(tmp_path, **config):
         ({"methods": ["none"]}, "no trained classification head"),
         ({"training": {"max_length": 500}}, "reads at most 300 tokens"),
         ({"methods": ["infobert"], "training": {"batch_size": 1}}, "holds one example"),
-        ({"methods": ["dsrm"], "training": {"max_examples": 3}}, "leaves one side empty"),
+        (
+            {"methods": [{"name": "dsrm", "held_out": 0.1}], "training": {"max_examples": 3}},
+            "leaves one side empty",
+        ),
         ({"methods": [{"name": "dsrm", "eta": 2}]}, "eta has no effect"),
         (
             {"methods": [{"name": "flooding_x", "level": "auto"}], "training": {"epochs": 1}},
@@ -170,8 +173,8 @@ def test_a_folder_with_other_peoples_files_is_not_overwritten(tmp_path):
         ({"methods": [{"name": "s2r2", "segmenter": TINY_BERT}]}, "is no T5 model"),
         ({"models": [str(toy_model("bert"))]}, "cannot generate text"),
         (
-            {"models": [str(toy_model("gpt2", "summarisation"))], "training": {"max_length": 200}},
-            "would need 328",
+            {"models": [str(toy_model("gpt2", "summarisation"))], "training": {"max_length": 290}},
+            "would need 302",
         ),
         ({"training": {"select": "accuracy"}}, "summaries have no accuracy"),
         ({"training": {"instruction": "Summarise"}}, "should contain {text} once"),
@@ -194,7 +197,6 @@ def test_what_cannot_work_for_summaries_is_refused(tmp_path, changes, message):
         ),
         ({"bounds": ["certificate"]}, {"prior_fraction": 0.95}, "needs 8 training rows"),
         ({"bounds": [{"name": "certificate", "perturbation": "tpyo"}]}, {}, "Did you mean 'typo'"),
-        ({"audit": True}, {}, "needs evaluation.attacks"),
         ({"attention_shift": True, "perturbations": ["typo"]}, {}, "is for summaries"),
         ({"perturbations": [{"name": "typo", "swap": 15}]}, {}, "less than or equal to 1"),
         ({"perturbations": [{"name": "typo", "as": "clean"}]}, {}, "is reserved"),

@@ -21,7 +21,7 @@ from tests.orchestrator.filling import fill, surviving
 from tests.orchestrator.test_old_stores import contents
 from tests.orchestrator.test_search import grid_of, run_trials
 
-ATTACK = {"examples": 4, "attacks": ["deepwordbug"]}
+ATTACK = {"examples": 4, "attacks": ["deepwordbug"], "audit": False}
 QUICK = {"epochs": 1, "learning_rate": 0.01, "batch_size": 24}
 
 
@@ -58,15 +58,10 @@ def keys(study):
 
 
 def test_losing_trials_go_and_every_number_stays(tmp_path):
-    grid, out = grid_of(tmp_path, 8), tmp_path / "out"
+    grid, out = grid_of(tmp_path, 8, evaluation=ATTACK | {"examples": 30}), tmp_path / "out"
     study, _ = run_trials(api.prepare(grid, out))
-    fill(study, study.cells[1], surviving(9, 30))
-    target = study.cells[0].targets(study.cells[0].trained(study.store))[0]
-    for (evaluation, _), (other, _) in zip(*(c.evaluations for c in study.cells), strict=True):
-        if evaluation.is_stored:  # the winning trial is the first seed's cell
-            (second,) = study.cells[1].targets(study.cells[1].trained(study.store))
-            records = study.store.records(other.key(second), other.is_decided)
-            study.store.add_records(evaluation.key(target), records.values())
+    for cell in study.cells:
+        fill(study, cell, surviving(9, 30))
     before, stored = Results(recorded(study)), with_weights(out / "store")
     assert before.ok
 

@@ -58,7 +58,7 @@ def test_checkpoints_are_averaged_and_then_seeds_with_their_sample_deviation(tmp
     frame = results.to_pandas().query("evaluation == 'deepwordbug' and metric == 'accuracy'")
     assert frame.value.tolist() == [0.75, 0.25]
     assert results.sections[0].tables[0].rows == [
-        ["finetune", "100.0 ± 0.0 (2/3)", "50.0 ± 35.4 (2/3)", "3 (2/3)"]
+        ["finetune", "100.0 ± 0.0 (2/3)", *["50.0 ± 35.4 (2/3)"] * 2, "4.0 (2/3)"]
     ]
     assert (results.ok, results.summary["unfinished"]) == (False, 1)
     assert results.sections[0].verdict.startswith("Some results are missing")
@@ -75,22 +75,22 @@ def test_a_study_with_nothing_finished_still_has_every_file(tmp_path):
 def test_bold_beats_the_baseline_and_the_verdict_says_by_how_much(tmp_path):
     results = compared(tmp_path, {"finetune": 20, "pgd": 49, "freelb": 50, "dsrm": 21})
     main = results.sections[0].tables[0]
-    assert bold(main, "deepwordbug") == ["pgd", "freelb"]
+    assert bold(main, "audited") == ["pgd", "freelb"]
     assert dict(zip(main.header, main.rows[2], strict=True)) == {
         "method": "freelb",
-        "deepwordbug": "51.0 ± 1.0",
+        "audited": "51.0 ± 1.0",
         "gain": "+30.0 [+21.0, +39.0]",
         "p": "<0.001",
         "outcome": "better",
         "clean": "100.0 ± 0.0",
         "clean change": "+0.0",
-        "train s": "3",
+        "passes": "20.0",
     }
     assert results.sections[0].verdict.startswith(
-        "No single winner: freelb has an accuracy under deepwordbug of 51.0% [41.1, 60.9], and is "
+        "No single winner: freelb has an audited accuracy of 51.0% [41.1, 60.9], and is "
         "not separated from pgd. freelb is better than finetune by +30.0 [+21.0, +39.0] points "
-        "(p <0.001), with +0.0 [−2.0, +2.0] points of clean accuracy and 1.0 times the training "
-        "time. pgd is also better than the baseline. dsrm is undecided against finetune"
+        "(p <0.001), with +0.0 [−3.7, +3.7] points of clean accuracy and 5.0 times the passes in "
+        "training. pgd is also better than the baseline. dsrm is undecided against finetune"
     )
 
 
@@ -113,7 +113,7 @@ def test_training_times_on_different_hardware_are_not_compared(tmp_path, change,
         "freelb": {"on": ONE_CORE | change},
     }
     results = compared(tmp_path, {"finetune": 20, "pgd": 21, "freelb": 50}, **on)
-    assert "points of clean accuracy." in results.sections[0].verdict
+    assert "5.0 times the passes in training" in results.sections[0].verdict
     assert f"because the rows had different hardware ({said})." in printed(results, width=300)
 
 
@@ -121,7 +121,6 @@ def test_training_times_on_different_hardware_are_not_compared(tmp_path, change,
 def test_equal_or_unrecorded_hardware_leaves_the_times_compared(tmp_path, other):
     on = {"finetune": {"on": ONE_CORE}, "freelb": {"on": other}}
     results = compared(tmp_path, {"finetune": 20, "freelb": 50}, **on)
-    assert "1.0 times the training time" in results.sections[0].verdict
     assert "different hardware" not in printed(results, width=300)
 
 
@@ -144,7 +143,7 @@ def test_fixed_checkpoints_compare_on_examples_alone(tmp_path):
     for cell, count in zip(study.cells[::2], (20, 40), strict=True):
         fill(study, cell, surviving(count, 100))
     (section,) = Results(study).sections
-    assert (section.title, bold(section.tables[0], "deepwordbug")) == (
+    assert (section.title, bold(section.tables[0], "audited")) == (
         "many / checkpoints",
         ["new"],
     )
@@ -162,22 +161,21 @@ def test_collapsed_and_trivial_models_are_flagged_and_not_ranked(tmp_path):
         ("pgd", "no_better_than_trivial"),
         ("dsrm", "no_better_than_trivial"),
     }
-    assert bold(results.sections[0].tables[0], "deepwordbug") == ["finetune"]
+    assert bold(results.sections[0].tables[0], "audited") == ["finetune"]
     verdict = " ".join(printed(results).split())
     assert "Not ranked: pgd (collapsed) and dsrm (no_better_than_trivial)" in verdict
 
 
 @pytest.mark.parametrize("margin", [0.3, 500], ids=["flat", "saturated"])
-def test_miscalibration_is_flagged_and_qualifies_a_win(tmp_path, margin):
+def test_miscalibration_is_flagged(tmp_path, margin):
     results = compared(tmp_path, {"finetune": 20, "dsrm": 60}, dsrm={"margin": margin})
     assert flags_of(results) == {("dsrm", "miscalibrated")}
-    assert "was not audited, so this may be an illusion" in results.sections[0].verdict
 
 
 def test_undecided_examples_and_leakage_are_flagged(tmp_path):
     for split in ("train", "test"):
         write_toy_data(tmp_path / f"data/{split}.jsonl", 30)
-    study = study_of(tmp_path, datasets=[str(tmp_path / "data")])
+    study = study_of(tmp_path, datasets=[{"path": str(tmp_path / "data"), "keep_repeats": True}])
     fill(study, study.cells[0], "failed timed_out skipped skipped")
     results = Results(study)
     assert [flag["flag"] for flag in results.summary["flags"]] == ["leakage", "undecided"]
@@ -195,7 +193,7 @@ def test_an_attack_that_only_errs_gives_no_number(tmp_path):
 
 def test_swept_attacks_keep_their_own_columns_at_any_width(tmp_path):
     attacks = [{"name": "deepwordbug", "query_budget": [10, 20, 30, 40]}]
-    study = study_of(tmp_path, evaluation=ATTACK | {"attacks": attacks})
+    study = study_of(tmp_path, evaluation=ATTACK | {"attacks": attacks, "audit": False})
     fill(study, study.cells[0], "failed succeeded succeeded skipped")
     results = Results(study)
     frame = results.to_pandas()
@@ -248,7 +246,7 @@ def test_changed_words_are_marked():
 
 @pytest.fixture(scope="module")
 def oddly_named(tmp_path_factory):
-    evaluation = ATTACK | {"attacks": [{"name": "deepwordbug", "as": "../Aua% #1"}]}
+    evaluation = ATTACK | {"attacks": [{"name": "deepwordbug", "as": "../Aua% #1"}], "audit": False}
     methods = [{"name": "finetune", "as": ODD}, {"name": "pgd", "as": "*_x^", "steps": [1, 2]}]
     folder = tmp_path_factory.mktemp("odd")
     study = study_of(folder, methods=methods, evaluation=evaluation, seeds=[0, 1], name=ODD)

@@ -71,7 +71,7 @@ def test_a_model_that_kills_every_actor_is_given_up_early(tmp_path, monkeypatch)
 
     monkeypatch.setattr(InProcessPool, "pump", lose_a_shard)
     driver_of(study, attempts).run()
-    assert len(attempts.failed) == 2
+    assert len(attempts.failed) == 3  # the test split, the attack, and validation for the audit
     assert len(lost) < 20 < len(cell.evaluations[1].ids)
 
 

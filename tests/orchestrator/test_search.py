@@ -20,7 +20,7 @@ DSRM = {"name": "dsrm", "epsilon": {"low": 0, "high": 1}}
 def grid_of(folder, trials=12, **changes):
     if not (folder / "data").exists():
         for split, count in (("train", 60), ("validation", 30), ("test", 33)):
-            write_toy_data(folder / f"data/{split}.jsonl", count)
+            write_toy_data(folder / f"data/{split}.jsonl", count, seed=count)
     search = {"trials": trials, "objective": "deepwordbug/accuracy"}
     base = {"datasets": [str(folder / "data")], "methods": [DSRM], "seeds": [3, 4]}
     return toy_grid(folder, **base | {"evaluation": ATTACK, "search": search} | changes)
@@ -64,7 +64,7 @@ def test_the_winner_keeps_the_floor_and_goes_to_every_seed(tmp_path):
     assert [(c.cell.seed, c.cell.settings["epsilon"]) for c in study.cells] == [
         (seed, search.winner["epsilon"]) for seed in (3, 4)
     ]
-    assert [cell.cell.seed for cell in PendingWork.of(study).untrained] == [4]
+    assert [cell.cell.seed for cell in PendingWork.of(study).untrained] == [3, 4]
 
     results = write_outputs(study)
     assert f"epsilon={search.winner['epsilon']}" in printed(results)
@@ -112,7 +112,7 @@ def test_no_test_row_reaches_a_search(tmp_path):
         return [cell.key for cell in ran], study.searches[0].winner
 
     before = trials("one")
-    write_toy_data(tmp_path / "data/test.jsonl", 99)
+    write_toy_data(tmp_path / "data/test.jsonl", 99, seed=33)
     assert trials("two") == before
 
 
@@ -126,7 +126,7 @@ def test_an_edge_and_a_search_without_a_winner_are_reported(tmp_path):
     assert ("low", "at_edge") in flags_of(results)
     assert {(f["method"], f["unit"]) for f in results.summary["failures"]} == {("high", "search")}
     assert "raise search.max_clean_drop" in results.summary["failures"][0]["cause"]
-    assert [cell.cell.method.display for cell in PendingWork.of(study).untrained] == ["low"]
+    assert [cell.cell.method.display for cell in PendingWork.of(study).untrained] == ["low"] * 2
 
 
 def test_every_method_gets_a_space_and_as_many_trials(tmp_path):

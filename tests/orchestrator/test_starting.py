@@ -150,7 +150,10 @@ def test_plan_shows_what_was_read(tmp_path, capsys):
     write_jsonl(tmp_path / "d/dev.jsonl", rows[:2])
     write_jsonl(tmp_path / "d/test.jsonl", rows[1:4])
     grid = toy_grid(
-        tmp_path, models=[TINY_BERT], datasets=[str(tmp_path / "d")], training={"max_length": 32}
+        tmp_path,
+        models=[TINY_BERT],
+        datasets=[{"path": str(tmp_path / "d"), "keep_repeats": True}],
+        training={"max_length": 32},
     )
     plan = orchestrator.plan(grid, tmp_path / "out")
     read = plan["datasets"]["d"]

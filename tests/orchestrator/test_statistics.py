@@ -36,10 +36,10 @@ def test_where_only_seeds_differ_it_is_welchs_test():
 
 
 def test_both_variances_add_up_by_hand():
-    found = mean_of(Sample(np.array([[1.0, 1, 1, 0], [1, 0, 0, 0]])))
-    seeds, examples = 0.125 / 2, (1 / 6) / 4
+    found = mean_of(Sample(np.tile([[1.0, 1, 1, 0], [1, 0, 0, 0]], 10)))
+    seeds, examples = 0.125 / 2, (5 / 39) / 40
     assert (found.value, found.error**2) == pytest.approx((0.5, seeds + examples))
-    assert found.freedom == pytest.approx((seeds + examples) ** 2 / (seeds**2 + examples**2 / 3))
+    assert found.freedom == pytest.approx((seeds + examples) ** 2 / (seeds**2 + examples**2 / 39))
 
 
 def test_a_larger_sample_is_compared_on_the_examples_that_both_have():
@@ -48,7 +48,34 @@ def test_a_larger_sample_is_compared_on_the_examples_that_both_have():
 
 
 def test_examples_that_all_agree_leave_an_interval():
-    assert mean_of(Sample(np.zeros((3, 100)))).interval[1] == pytest.approx(0.02, abs=0.001)
+    exact = stats.binomtest(0, 100).proportion_ci().high
+    assert mean_of(Sample(np.zeros((3, 100)))).interval[1] == pytest.approx(exact, abs=0.001)
+
+
+def test_an_interval_of_shares_stays_within_what_shares_can_be():
+    first, second = (
+        Sample(np.array(v), is_share=True) for v in ([[1.0, 1], [0, 1]], [[0.0, 0]] * 2)
+    )
+    assert (mean_of(first).interval, difference(first, second).interval) == ((0, 1), (-1, 1))
+
+
+def test_runs_that_are_nearly_the_same_at_each_seed_get_a_narrow_interval():
+    random = np.random.default_rng(0)
+    runs = random.uniform(0, 0.3, (2, 4)) + np.array([[0], [0.2]])
+    twins = runs + random.uniform(0, 0.022, runs.shape)
+    low, high = difference(Sample(twins), Sample(runs)).interval
+    assert -0.05 < low < high < 0.07
+    low, high = difference(Sample(twins[::-1]), Sample(runs)).interval
+    assert high - low > 0.5
+
+
+@pytest.mark.parametrize(("undecided", "stands"), [(0, True), (10, True), (50, False), (56, False)])
+def test_a_difference_stands_only_with_undecided_examples_counted_either_way(undecided, stands):
+    places = np.arange(100)[None]
+    slow = Sample(1.0 * (places < 20), undecided=1.0 * ((places >= 20) & (places < 20 + undecided)))
+    found = difference(slow, Sample(1.0 * (places < 70)))
+    assert (found.value, found.p < 0.05) == (-0.5, stands)
+    assert found.interval[0] < -0.5 <= (undecided - 50) / 100 < found.interval[1]
 
 
 @pytest.mark.parametrize("methods", [2, 8])

@@ -66,7 +66,7 @@ def test_summary_names_the_winner_and_every_comparison(tmp_path):
     assert (pgd["high"] > 0.3, pgd["p"] < 0.001) == (True, True)
     assert outcomes(results) == {"pgd": "better", "freelb": "worse"}
     assert results.sections[0].verdict.startswith("pgd is best")
-    assert "had the best deepwordbug score" in choose(results, {})[1]
+    assert "had the best audited score" in choose(results, {})[1]
 
 
 @pytest.mark.parametrize(("margin", "outcome"), [(None, "undecided"), (0.05, "equivalent")])
@@ -156,9 +156,14 @@ def test_rows_that_face_other_attacks_have_no_winner_and_no_bold(tmp_path, attac
 
 def test_rows_with_the_same_predictions_are_flagged_whatever_their_seeds_do(tmp_path):
     same = (10, 30, 50)
-    results = judged(tmp_path, {"flooding_x": same, "finetune": same, "pgd": (10, 30, 51)})
+    results = judged(
+        tmp_path,
+        {"flooding_x": same, "finetune": same, "pgd": (10, 30, 51)},
+        examples=400,
+        rows=4000,
+    )
     assert flags_of(results) == {("flooding_x", "identical")}
-    assert outcomes(results) == {"flooding_x": "equivalent", "pgd": "undecided"}
+    assert outcomes(results) == {"flooding_x": "equivalent", "pgd": "equivalent"}
 
 
 @pytest.mark.parametrize("released", [False, True], ids=["epochs", "curves"])
@@ -275,14 +280,14 @@ def checkpoints(folder, survivors, **changes):
 
 def test_a_checkpoint_goes_by_its_model_and_may_be_the_baseline(tmp_path):
     alone = checkpoints(tmp_path / "a", {"march": 20})
-    assert alone.sections[0].verdict.startswith("march has an accuracy")
+    assert alone.sections[0].verdict.startswith("march has an audited accuracy")
     assert list(row_names(alone.study.cells).values()) == ["march"]
     survivors = {"march": 40, "april": 20, "may": 70}
     free = checkpoints(tmp_path / "b", survivors)
     assert (winners(free), outcomes(free)) == (["may"], {"march": "worse", "april": "worse"})
     named = checkpoints(tmp_path / "c", survivors, baseline="march")
     assert outcomes(named) == {"april": "worse", "may": "better"}
-    assert "none" not in printed(named)
+    assert not re.search(r"^none", printed(named), re.MULTILINE)
 
 
 def test_methods_are_averaged_and_ranked_across_datasets(tmp_path):
@@ -309,8 +314,8 @@ def test_methods_are_averaged_and_ranked_across_datasets(tmp_path):
 def test_the_main_table_says_on_how_many_examples_each_column_rests(tmp_path):
     main = judged(tmp_path, {"finetune": 10, "pgd": 40}, examples=50).sections[0].tables[0]
     notes = " ".join(main.notes)
-    assert "deepwordbug on 50 test examples; clean on 100 test examples" in notes
-    assert all(term in notes for term in ("gain:", "outcome:", "train s:", "±", "bold (*)"))
+    assert "audited on 50 test examples; clean on 100 test examples" in notes
+    assert all(term in notes for term in ("gain:", "outcome:", "passes:", "±", "bold (*)"))
 
 
 def test_plan_states_the_smallest_detectable_gain(tmp_path):
@@ -339,5 +344,5 @@ def test_a_searchs_selection_run_is_named_or_avoided(tmp_path, training_seed):
     assert sum(cell.key in trials for cell in study.cells) == (training_seed is None)
     for cell in study.cells:
         fill(study, cell, surviving((50, 20, 30)[cell.cell.seed], 100))
-    note = "Without that run, deepwordbug is: finetune 25.0."
+    note = "Without that run, audited is: finetune 25.0."
     assert (note in printed(Results(study))) == (training_seed is None)

@@ -140,9 +140,10 @@ def test_replay_takes_other_attacks_texts_only_within_the_limits(make_grid, tmp_
 def test_an_attack_that_never_edits_is_flagged(make_grid, tmp_path, settings, synonyms, cause):
     (tmp_path / "neighbours.json").write_text(json.dumps(synonyms))
     results = compute(make_grid([TEXTFOOLER | settings]), tmp_path / "out")
-    (flag,) = [flag for flag in results.summary["flags"] if flag["flag"] == "attack_missed"]
+    flag, *of_audit = [flag for flag in results.summary["flags"] if flag["flag"] == "attack_missed"]
     assert cause in flag["message"]
-    assert "never edited" in results.sections[0].verdict
+    # The audit has a budget of its own, but no other edits.
+    assert bool(of_audit) == ("Not ranked" in results.sections[0].verdict) == (not settings)
 
 
 def test_planning_refuses_an_attack_that_needs_more_than_the_victim_gives(make_grid, tmp_path):

@@ -67,7 +67,7 @@ def test_every_method_has_a_space_that_it_accepts(name):
     assert bool(DEFAULT_SPACES[name]) == (name != "finetune")
     for setting, span in DEFAULT_SPACES[name].items():
         default = METHODS[name]().model_dump(by_alias=True)[setting]
-        assert default is None or span.low <= default <= span.high
+        assert default in (None, "auto", "midway") or span.low <= default <= span.high
         for value in span.extremes:
             METHODS[name].model_validate({setting: value})
     assert "epsilon" not in default_space(name, {"epsilon": 0.3})

@@ -134,7 +134,7 @@ def test_tavat_ascent_by_hand():
 
 
 def test_tavat_adds_to_the_rows_of_the_tokens_seen_and_keeps_them():
-    stepper = toy_stepper(TAVAT(steps=1, epsilon=None), exact=True)
+    stepper = toy_stepper(TAVAT(steps=1, step_size=0.05, epsilon=None), exact=True)
     table, ids = (
         stepper.context.state.table,
         [i for r in stepper.rows[:8] for i in r["tokens"]["input_ids"]],

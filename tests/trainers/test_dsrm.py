@@ -73,11 +73,13 @@ def test_threshold_weights_by_hand(multiple):
 
 def test_weights_are_clipped_and_a_vanishing_alignment_gives_a_plain_step():
     losses, g = torch.tensor([0.1, 0.2, 0.3, 0.4]), torch.tensor([1.0, -2, 3, 1])
-    assert DSRM(max_weight=4.5).threshold_weights(losses, g).tolist() == pytest.approx(
+    assert DSRM(epsilon=1, max_weight=4.5).threshold_weights(losses, g).tolist() == pytest.approx(
         [4, -4.5, 4.5, 4]
     )
-    assert DSRM().threshold_weights(torch.tensor([0.5, 0.5]), torch.tensor([1.0, -1])) is None
-    assert DSRM().threshold_weights(losses, 0 * g) is None
+    assert (
+        DSRM(epsilon=1).threshold_weights(torch.tensor([0.5, 0.5]), torch.tensor([1.0, -1])) is None
+    )
+    assert DSRM(epsilon=1).threshold_weights(losses, 0 * g) is None
 
 
 @pytest.mark.parametrize(
@@ -127,7 +129,8 @@ def test_it_reweights_while_the_warm_up_rate_is_still_zero():
 
 
 def test_held_out_examples_are_a_tenth_and_never_trained_on():
-    stepper = toy_stepper(DSRM())
+    assert len(toy_stepper(DSRM()).rows) == 40  # by default, the same rows as any other method
+    stepper = toy_stepper(DSRM(held_out=0.1))
     held_out = stepper.context.held_out_batches(100)
     texts = {
         tuple(ids[m].tolist()) for b in held_out for ids, m in zip(b.token_ids, b.mask, strict=True)

@@ -121,7 +121,7 @@ def test_a_step_without_gradients_is_an_error(tmp_path):
 
 def test_an_objection_stops_training(tmp_path):
     with pytest.raises(TrainingError, match="leaves one side empty"):
-        run(tmp_path, DSRM(), max_examples=3)
+        run(tmp_path, DSRM(held_out=0.1), max_examples=3)
 
 
 @pytest.mark.slow

@@ -6,10 +6,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from evaluators.perturbations.base import WORD
 from trainers.methods.base import Numbers, Space, log_range
 from trainers.methods.consistency import Consistency, kl_divergence
 from trainers.methods.context import StepContext
-from trainers.methods.words import SOURCE, WORD, synonyms_of
+from trainers.methods.words import SOURCE, synonyms_of
 from trainers.settings import CLASSIFICATION
 from trainers.tasks.base import Batch, Task
 from trainers.tasks.spans import token_spans
@@ -70,6 +71,7 @@ class ASCC(Consistency):
     """
 
     name = "ascc"
+    version = 2
     tasks = (CLASSIFICATION,)
     activity = "mixed"
     not_in_key = frozenset({"synonyms"})  # the tool's key has their content
@@ -143,7 +145,7 @@ class ASCC(Consistency):
         for index, (example, (ids, length)) in enumerate(zip(batch.examples, padded, strict=True)):
             fields = [example.text] if isinstance(example.text, str) else example.text
             words = {(n, w.end()): w for n, text in enumerate(fields) for w in WORD.finditer(text)}
-            spans = token_spans(tokenizer, example.text, ids[:length], context.training.max_length)
+            spans = token_spans(tokenizer, example.text, ids[:length], context.task.max_length)
             for position, span in enumerate(spans):
                 # A token is a whole word if it covers one, and no other token has the same span.
                 word = words.get((span[0], span[2])) if span else None

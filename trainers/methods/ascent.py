@@ -4,12 +4,17 @@
 Norms are taken per example, over all its tokens.
 """
 
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Literal
+
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from trainers.methods.base import Method, Setup, Space, log_range, perturbation_objection
+from trainers.methods.automatic import ascent_length
+from trainers.methods.base import Method, Numbers, Setup, Space, log_range, perturbation_objection
 from trainers.methods.context import StepContext
+from trainers.settings import NonNegative
 from trainers.tasks.base import Batch
 
 NORM_FLOOR = 1e-8
@@ -42,8 +47,13 @@ def token_noise(batch: Batch, context: StepContext, normal: bool = False) -> Ten
 
 
 class EmbeddingAscent(Method):
+    auto_share: ClassVar[float] = 0.2
+    """How much of what the model has learnt the ascent takes back under `step_size: auto`."""
+
     steps: int = Field(default=5, ge=1, description="K.")
-    step_size: float = Field(default=0.03, ge=0, description="α, the norm of one ascent step.")
+    step_size: NonNegative | Literal["auto"] = Field(
+        default="auto", description="α, the norm of one ascent step; auto follows the loss."
+    )
     init_magnitude: float = Field(
         default=0.05, ge=0, description="m; δ starts with a norm near m/√3."
     )
@@ -57,6 +67,13 @@ class EmbeddingAscent(Method):
     def objection(self, setup: Setup) -> str | None:
         return perturbation_objection(setup)
 
+    def automatic_settings(
+        self, context: StepContext, logged: Mapping[str, float]
+    ) -> dict[str, float]:
+        if self.step_size != "auto":
+            return {}
+        return {"step_size": ascent_length(context, logged, self.auto_share) / self.steps}
+
     def initial_delta(self, batch: Batch, context: StepContext) -> Tensor:
         noise = token_noise(batch, context)
         entries = batch.mask.sum(1).to(noise.dtype) * noise.shape[-1]
@@ -64,7 +81,8 @@ class EmbeddingAscent(Method):
         return delta * self.shrinkage(delta)
 
     def ascend(self, delta: Tensor, gradient: Tensor, batch: Batch) -> Tensor:
-        delta = delta.detach() + self.step_size * normalised(gradient * batch.mask[..., None])
+        direction = normalised(gradient * batch.mask[..., None])
+        delta = delta.detach() + float(self.step_size) * direction
         return delta * self.shrinkage(delta)
 
     def shrinkage(self, delta: Tensor) -> Tensor | float:
@@ -72,6 +90,12 @@ class EmbeddingAscent(Method):
         if self.epsilon is None:
             return 1.0
         return (self.epsilon / example_norms(delta).clamp_min(NORM_FLOOR)).clamp_max(1)
+
+
+def loss_rise(paths: Sequence[Sequence[Tensor]], context: StepContext) -> Numbers:
+    """What `step_size: auto` follows. `paths` has each micro-batch's losses, pass by pass."""
+    first, last = (context.mean(path[end] for path in paths) for end in (0, -1))
+    return {"first_loss": first, "loss_rise": last - first}
 
 
 def gradient_of(delta: Tensor) -> Tensor:

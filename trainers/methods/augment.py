@@ -1,15 +1,16 @@
-import re
 from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any, Literal
 
+import regex
 from pydantic import Field
 
+from evaluators.perturbations.base import WORD
 from trainers.examples import Example
 from trainers.methods.base import Method, Numbers, Space
 from trainers.methods.consistency import kl_divergence
 from trainers.methods.context import StepContext
-from trainers.methods.words import SOURCE, WORD, edit_fields, synonyms_of
+from trainers.methods.words import SOURCE, edit_fields, synonyms_of
 from trainers.settings import BOTH_TASKS
 from trainers.tasks.base import Batch
 from trainers.tools import Tool
@@ -35,6 +36,7 @@ class Augment(Method):
     """
 
     name = "augment"
+    version = 2
     tasks = BOTH_TASKS
     activity = "edited"
     not_in_key = frozenset({"synonyms"})  # the tool's key has their content
@@ -99,7 +101,7 @@ class Augment(Method):
         if self.edits != "typos":
             random = Random(f"{seed}/synonyms")
 
-            def replaced(word: re.Match[str]) -> str:
+            def replaced(word: regex.Match[str]) -> str:
                 if random.random() >= self._rate:
                     return word[0]
                 others = synonyms_of(word[0], context.tools["synonyms"], self.candidates)

@@ -72,6 +72,16 @@ class Method(Settings):
         """What becomes `context.state`. Its parameters are optimised with the model's."""
         return nn.Module()
 
+    def automatic_settings(
+        self, context: StepContext, logged: Mapping[str, float]
+    ) -> dict[str, float]:
+        """Numbers for the settings that scale themselves to the run; the next step sees them.
+
+        `logged` is from the last step, and empty before the first. Keep totals in
+        `context.running`.
+        """
+        return {}
+
     def tools(self) -> Mapping[str, Tool]:
         """What to lend to the step as `context.tools`. It all enters the cell's key."""
         return {}

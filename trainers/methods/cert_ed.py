@@ -18,15 +18,15 @@ class CertED(Method):
     model predicts through the defence `cert_ed`, which certifies it against insertions, deletions
     and substitutions of words.
 
-    Default: d = 0.9, as in the authors' code. That suits texts of 40 words or more: a sentence of
-    19 is left empty 13.5% of the time, so take 0.6 to 0.8 there. Departure: 100 votes, not 1,000.
-    One forward and one backward pass, on shorter texts.
+    Default: d = 0.7, which certifies one edit at most. The authors' 0.9 certifies up to six, and
+    suits texts of 40 words or more: it leaves a sentence of 19 empty 13.5% of the time. Departure:
+    100 votes, not 1,000. One forward and one backward pass, on shorter texts.
     """
 
     name = "cert_ed"
     not_in_key = frozenset({"votes"})  # it enters the defence's key, and leaves the weights alone
 
-    rate: float = Field(default=0.9, gt=0, lt=1, description="d, the chance of deleting a word.")
+    rate: float = Field(default=0.7, gt=0, lt=1, description="d, the chance of deleting a word.")
     votes: int = Field(default=100, ge=1, description="Copies per prediction.")
 
     @classmethod

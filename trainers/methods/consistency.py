@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from trainers.methods.ascent import token_noise
+from trainers.methods.automatic import embedding_rms
 from trainers.methods.base import Method, Setup, perturbation_objection
 from trainers.methods.context import DropoutReplay, StepContext
 from trainers.settings import BOTH_TASKS
@@ -26,15 +27,6 @@ def kl_divergence(batch: Batch, first: Tensor, second: Tensor) -> Tensor:
     """KL(p‖q) from logits, per example; for a summary, the mean over its tokens."""
     log_p, log_q = first.log_softmax(-1), second.log_softmax(-1)
     return batch.per_example((log_p.exp() * (log_p - log_q)).sum(-1))
-
-
-@torch.no_grad()
-def embedding_rms(task: Task) -> Tensor:
-    """The root mean square of the word embeddings, through their module: BART's scales them."""
-    words, width = task.word_embeddings.weight.shape
-    chunks = torch.arange(words, device=task.device).split(4096)
-    squares = torch.stack([task.word_embeddings(ids).float().square().sum() for ids in chunks])
-    return (squares.sum() / (words * width)).sqrt()
 
 
 class Consistency(Method):

@@ -1,15 +1,19 @@
 """What the loop lends to a method's step."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from trainers.encoding import column
 from trainers.examples import Example, Text, derive_seed
 from trainers.lora import adapter_pairs
 from trainers.optimiser import OptimiserView
-from trainers.settings import TrainingSettings
+from trainers.settings import CLASSIFICATION, TrainingSettings
 from trainers.tasks.base import Batch, Encoded, Task, examples_of
 from trainers.tasks.live import LiveClassifier, row_losses
 from trainers.team import ALONE, Team, even_parts
@@ -62,6 +66,10 @@ class StepContext:
         self.heartbeat: Callable[[], None] = lambda: None
         """Call it during long work, so that the worker is not taken for hung."""
         self.epoch = 1
+        self.progress = 0.0
+        """The share of the steps that are done."""
+        self.running: dict[str, float] = {}
+        """For `Method.automatic_settings`. Snapshots keep it."""
         self.batch_size = 0
         """The number of examples in the current optimiser batch, over all pieces and workers."""
         self.backpropagated = torch.zeros((), device=task.device)
@@ -93,6 +101,14 @@ class StepContext:
     def examples(self) -> list[Example]:
         """All the examples that are trained on, the same on every worker."""
         return list(examples_of(self._rows))
+
+    @cached_property
+    def chance_loss(self) -> float:
+        """The least loss of a classifier that ignores its text; infinite for a summariser."""
+        if self.task.name != CLASSIFICATION:
+            return math.inf
+        shares = (n / len(self._rows) for n in Counter(column(self._rows, "label")).values())
+        return -sum(share * math.log(share) for share in shares)
 
     def seed_for(self, example: Example) -> int:
         """A seed from the run's seed, the epoch and the example's text and label.
@@ -127,11 +143,13 @@ class StepContext:
             yield index
 
     def held_out_batches(self, examples: int) -> list[Batch]:
-        """A fresh sample of the examples that `Method.held_out_count` set aside.
+        """A fresh sample of the examples that `Method.held_out_count` set aside, or of the
+        training examples if it set none aside.
 
         Of several workers, each gets its share, which may be empty.
         """
-        rows = sorted(self._sample(self._held_out_rows, examples), key=lambda row: row["length"])
+        rows = self._sample(self._held_out_rows or self._rows, examples)
+        rows.sort(key=lambda row: row["length"])
         rows = rows[self.team.rank :: self.team.size]
         size = self.training.micro_batch_size
         # A CPU pays for every padded token, and a GPU for every further batch.

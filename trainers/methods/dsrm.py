@@ -6,9 +6,11 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from trainers.methods.automatic import midway_level
 from trainers.methods.base import Method, Numbers, Setup, Space, log_range
 from trainers.methods.context import StepContext
 from trainers.methods.meta_gradient import RepeatableLosses, meta_gradient
+from trainers.settings import NonNegative
 from trainers.tasks.base import Batch
 
 
@@ -28,9 +30,11 @@ class DSRM(Method):
       changes almost nothing.
     - `eq8`: w = 1 + b·ε·l/‖l‖, which uses no held-out data.
 
-    Defaults: ε = 1.0, from Appendix B's 0.8 to 1.5 (the authors' script has 0.1); weights clipped
-    at ±30; a tenth of the training data held out. Above ln 2 a binary task reweights nearly every
-    batch, and a small model collapses: choose ε on the validation split.
+    Defaults: weights clipped at ±30, as in their code. ε is `midway`, which is ours: the first half
+    of training is plain, and ε is the loss that it had reached. Appendix B has 0.8 to 1.5, and the
+    authors' script 0.1; above ln 2 a binary task reweights nearly every batch, at a cost in
+    accuracy. The held-out examples are drawn from the training set, so that DSRM trains on the
+    same rows as its baseline; `held_out: 0.1` sets a tenth aside, as the authors do.
 
     Departures from their code: g is computed in closed form, not by `higher`; the virtual step
     shares the real step's forward pass and dropout, and is not clipped; where ⟨g, l⟩ vanishes
@@ -42,13 +46,13 @@ class DSRM(Method):
     not_in_key_at: ClassVar[dict[str, object]] = {"held_out_batch": None}
 
     rule: Literal["threshold", "algorithm1", "eq8"] = "threshold"
-    epsilon: float = Field(
-        default=1.0, ge=0, description="ε: the target loss, or for eq8 the shift."
+    epsilon: NonNegative | Literal["midway"] = Field(
+        default="midway", description="ε: the target loss, or for eq8 the shift."
     )
     eta: float = Field(default=1.0, ge=0, description="η, for algorithm1.")
     max_weight: float = Field(default=30.0, ge=1, description="The clip on |w|, for threshold.")
     held_out: float = Field(
-        default=0.1, gt=0, lt=1, description="Share of the training data set aside."
+        default=0.0, ge=0, lt=1, description="Share of the training data set aside."
     )
     held_out_batch: int | None = Field(
         default=None, ge=1, description="Held-out examples per step; twice the batch if not set."
@@ -67,21 +71,28 @@ class DSRM(Method):
         return 1 if self.rule == "eq8" else 3
 
     def objection(self, setup: Setup) -> str | None:
-        if self.rule != "eq8" and not 0 < self.held_out_count(setup.examples) < setup.examples:
+        aside = self.held_out_count(setup.examples)
+        if self.rule != "eq8" and self.held_out and not 0 < aside < setup.examples:
             return (
                 f"held_out: {self.held_out} of {setup.examples} training examples leaves one side "
                 "empty. Use more data or another share."
             )
-        if self.held_out_batch and self.held_out_batch > self.held_out_count(setup.examples):
+        pool = 0 if self.rule == "eq8" else aside or setup.examples
+        if self.held_out_batch and self.held_out_batch > pool:
             return (
-                f"held_out_batch is {self.held_out_batch}, but rule: {self.rule} sets aside "
-                f"{self.held_out_count(setup.examples)} examples. Lower it, or raise held_out."
+                f"held_out_batch is {self.held_out_batch}, but rule: {self.rule} draws from "
+                f"{pool} examples. Lower it."
             )
         if self.rule != "algorithm1" and self.eta != 1:
             return "eta has no effect unless rule is algorithm1."
-        if self.rule == "algorithm1" and self.epsilon != 1:
+        if self.rule == "algorithm1" and self.epsilon not in (1, "midway"):
             return "epsilon has no effect under rule: algorithm1, whose strength is eta."
         return None
+
+    def automatic_settings(
+        self, context: StepContext, logged: Mapping[str, float]
+    ) -> dict[str, float]:
+        return {"epsilon": midway_level(context, logged)} if self.epsilon == "midway" else {}
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         # Fused attention kernels have no second derivative.
@@ -105,10 +116,10 @@ class DSRM(Method):
 
     def weights(self, passes: RepeatableLosses, context: StepContext) -> Tensor | None:
         """One weight per example, or None for a plain step."""
-        losses = passes.values
+        losses, epsilon = passes.values, float(self.epsilon)
         if self.rule == "eq8":
-            return 1 + len(losses) * self.epsilon * torch.nn.functional.normalize(losses, dim=0)
-        if self.rule == "threshold" and losses.mean() >= self.epsilon:
+            return 1 + len(losses) * epsilon * torch.nn.functional.normalize(losses, dim=0)
+        if self.rule == "threshold" and losses.mean() >= epsilon:
             return None
         held_out = context.held_out_batches(self.held_out_batch or 2 * len(losses))
         g_per_rate = meta_gradient(passes, held_out, context)
@@ -122,5 +133,5 @@ class DSRM(Method):
         alignment = g64 @ losses64
         if alignment.abs() <= 1e-8 * g64.norm() * losses64.norm():
             return None
-        weights = 1 + len(losses) * (self.epsilon - losses64.mean()) * g64 / alignment
+        weights = 1 + len(losses) * (float(self.epsilon) - losses64.mean()) * g64 / alignment
         return weights.clamp(-self.max_weight, self.max_weight).to(losses.dtype)

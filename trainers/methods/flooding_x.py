@@ -1,13 +1,15 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from trainers.methods.automatic import midway_level
 from trainers.methods.base import Method, Numbers, Setup, Space, log_range
 from trainers.methods.context import StepContext
+from trainers.settings import NonNegative
 from trainers.tasks.base import Batch, Task
 
 
@@ -31,8 +33,9 @@ class FloodingX(Method):
     Rule: minimise |l̄ − c| + c, with l̄ the mean loss of the whole batch: descend above the level
     c and ascend below it. One forward and one backward pass.
 
-    Default: c = 0.025, as in the authors' code, which uses 0.1 and 0.2 for SST-2, 0.036 for QNLI
-    and 0.02 for IMDB.
+    Default: `midway`, which is ours. The first half of training is plain, and the second is held
+    at the loss that it had reached. The authors' code has c = 0.025, and uses 0.1 and 0.2 for
+    SST-2, 0.036 for QNLI and 0.02 for IMDB; a short training never gets that low.
 
     With `level: auto`, c is the mean training loss of the first epoch that ends with a positive
     gradient accordance: the mean cosine between gradients of different classes in different
@@ -47,8 +50,8 @@ class FloodingX(Method):
     name = "flooding_x"
     activity = "flooded"
 
-    level: Annotated[float, Field(ge=0)] | Literal["auto"] = Field(
-        default=0.025, description="c, or auto."
+    level: NonNegative | Literal["midway", "auto"] = Field(
+        default="midway", description="c, or how to find it."
     )
     accordance_batches: int = Field(
         default=8, ge=2, description="Batches that auto compares per epoch."
@@ -66,9 +69,16 @@ class FloodingX(Method):
         return None
 
     def create_state(self, task: Task) -> nn.Module:
-        return FloodState(-math.inf if self.level == "auto" else self.level)
+        return FloodState(-math.inf if self.level == "auto" else 0.0)
+
+    def automatic_settings(
+        self, context: StepContext, logged: Mapping[str, float]
+    ) -> dict[str, float]:
+        return {"level": midway_level(context, logged)} if self.level == "midway" else {}
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
+        if self.level != "auto":
+            context.state.get_buffer("level").fill_(float(self.level))
         losses = []
         for batch in batches:
             losses.append(context.task.forward(batch).losses)

@@ -1,7 +1,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trainers.methods.ascent import ASCENT_SPACE, EmbeddingAscent, gradient_of
+from torch import Tensor
+
+from trainers.methods.ascent import ASCENT_SPACE, EmbeddingAscent, gradient_of, loss_rise
 from trainers.methods.base import Numbers, Space
 from trainers.methods.context import StepContext
 from trainers.settings import BOTH_TASKS
@@ -18,7 +20,7 @@ class FreeLB(EmbeddingAscent):
     δ ← project(δ + α·g/‖g‖), with g from the same backward pass. K passes, with shared dropout
     masks as in the paper.
 
-    Defaults: K = 5, α = 0.03, m = 0.05 and no radius, as in TextDefender.
+    Defaults: K = 5, m = 0.05 and no radius, as in TextDefender, whose α is 0.03. Ours is `auto`.
 
     Departures from the authors' code: ε = 0 means no perturbation, not an unbounded one, and the
     first δ is projected too.
@@ -32,10 +34,12 @@ class FreeLB(EmbeddingAscent):
         return dict(ASCENT_SPACE)
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
-        for batch in batches:
+        paths: list[list[Tensor]] = [[] for _ in batches]
+        for batch, path in zip(batches, paths, strict=True):
             delta = self.initial_delta(batch, context)
             for _ in context.same_dropout(self.steps):
                 losses = context.task.forward(batch, delta.requires_grad_()).losses
                 context.backward(losses / self.steps)
                 delta = self.ascend(delta, gradient_of(delta), batch)
-        return {}
+                path.append(losses.detach())
+        return loss_rise(paths, context)

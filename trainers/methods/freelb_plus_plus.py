@@ -14,13 +14,14 @@ class FreeLBPlusPlus(FreeLB):
     Li et al., "Searching for an Effective Defender: Benchmarking Defense against Adversarial Word
     Substitution", EMNLP 2021.
 
-    Rule and departures: FreeLB's. Since that is unbounded by default too, only K separates them.
+    Rule and departures: FreeLB's.
 
-    Defaults: K = 30, α = 0.03, m = 0.05. K is taken from third parties' configurations, which use
-    10 on IMDB.
+    Defaults: K = 30 and m = 0.05, from third parties' configurations, which use α = 0.03, and
+    K = 10 on IMDB. Our α is `auto`, and climbs twice as high as FreeLB's.
     """
 
     name = "freelb++"
+    auto_share = 0.4
 
     steps: int = Field(default=30, ge=1, description="K.")
 

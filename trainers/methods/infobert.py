@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainers.methods.ascent import ASCENT_SPACE, EmbeddingAscent
+from trainers.methods.ascent import ASCENT_SPACE, EmbeddingAscent, loss_rise
 from trainers.methods.base import Numbers, Setup, Space, log_range
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch, Task
@@ -58,8 +58,9 @@ class InfoBERT(EmbeddingAscent):
     the norm of their gradient in δ. That gradient, of the cross-entropy plus the bottleneck, also
     drives the ascent. K forward and 2K backward passes, of which K skip the parameter gradients.
 
-    Defaults: K = 3, α = 0.04, m = 0.08, both weights 0.005, anchors from 0.5 to 0.9, as in the
-    authors' code. The critic is trained, as there; TextDefender leaves it at its initial values.
+    Defaults: K = 3, m = 0.08, both weights 0.005, anchors from 0.5 to 0.9, as in the authors' code,
+    whose α is 0.04. Ours is `auto`. The critic is trained, as there; TextDefender leaves it at its
+    initial values.
 
     Departures: FreeLB's, and shared dropout masks. A causal model's z is its last token's state.
     Tokens are paired and contrasted within a micro-batch, so gradient accumulation and several
@@ -69,7 +70,6 @@ class InfoBERT(EmbeddingAscent):
     name = "infobert"
 
     steps: int = Field(default=3, ge=1, description="K.")
-    step_size: float = Field(default=0.04, ge=0, description="α, the norm of one ascent step.")
     init_magnitude: float = Field(
         default=0.08, ge=0, description="m; δ starts with a norm near m/√3."
     )
@@ -100,7 +100,8 @@ class InfoBERT(EmbeddingAscent):
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         logged: dict[str, list[Tensor]] = {"bottleneck": [], "anchor_information": []}
-        for batch in batches:
+        paths: list[list[Tensor]] = [[] for _ in batches]
+        for batch, path in zip(batches, paths, strict=True):
             delta = self.initial_delta(batch, context)
             for _ in context.same_dropout(self.steps):
                 output = context.task.forward(batch, delta.requires_grad_(), hidden_states=True)
@@ -117,9 +118,11 @@ class InfoBERT(EmbeddingAscent):
                 context.backward((losses - self.anchor_weight * information) / self.steps)
 
                 delta = self.ascend(delta, gradient, batch)
+                path.append(output.losses.detach())
                 logged["bottleneck"].append(bottleneck.detach())
                 logged["anchor_information"].append(information.detach())
-        return {name: torch.stack(values).mean() for name, values in logged.items()}
+        means = {name: torch.stack(values).mean() for name, values in logged.items()}
+        return {**means, **loss_rise(paths, context)}
 
     def bottleneck(self, tokens: Tensor, context: StepContext) -> Tensor:
         if not self.bottleneck_weight:

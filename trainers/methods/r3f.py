@@ -5,12 +5,15 @@ from pydantic import Field
 from torch import nn
 
 from trainers.methods.ascent import token_noise
+from trainers.methods.automatic import embedding_rms, initial_rms
 from trainers.methods.base import Numbers, Space, log_range
-from trainers.methods.consistency import Consistency, embedding_rms, symmetric_kl
+from trainers.methods.consistency import Consistency, symmetric_kl
 from trainers.methods.context import StepContext
-from trainers.settings import SUMMARISATION
+from trainers.settings import SUMMARISATION, NonNegative
 from trainers.tasks.base import Batch, Task
 
+AUTO_SIGMA = 0.3
+"""Relative to the embeddings' RMS."""
 SMALLEST_IN_BF16 = 0.05
 """The weakest noise, relative to the embeddings' RMS, whose effect stands out from rounding."""
 
@@ -23,13 +26,13 @@ class R3F(Consistency):
     Rule: draw δ elementwise from N(0, σ²) or U(−σ, σ), and minimise CE(clean) + λ·S(clean, noisy),
     with S the symmetric KL divergence and gradients through both passes. Two passes.
 
-    Defaults: σ = 1e-5 and λ = 1, with normal noise for summarisation and uniform noise for
-    classification, as in fairseq.
+    Defaults: λ = 1, with normal noise for summarisation and uniform noise for classification, as in
+    fairseq. σ is `auto`, which is ours: 0.3 × the embeddings' RMS.
 
     Departures from fairseq: S is averaged over the real target tokens, not summed over all
     positions, so its λ is stronger than ours by the padded target length; and the passes share
-    their dropout masks. At σ = 1e-5 the term is then all but zero, and R3F all but fine-tuning:
-    raise σ, or set `share_dropout: false` for fairseq's behaviour, where S measures dropout.
+    their dropout masks. fairseq's own R3F is `sigma: 1e-5` with `share_dropout: false`, where S
+    measures dropout; with shared masks that σ would make the term all but zero.
 
     Under bf16 the last layer runs in float32. Noise under 5% of the embeddings' RMS would still be
     lost in rounding, so it is amplified to that size by a factor a. S grows with the square of a
@@ -39,7 +42,9 @@ class R3F(Consistency):
     name = "r3f"
     bf16_version = 2
 
-    sigma: float = Field(default=1e-5, ge=0, description="σ, in the embeddings' own units.")
+    sigma: NonNegative | Literal["auto"] = Field(
+        default="auto", description="σ, in the embeddings' own units."
+    )
     weight: float = Field(default=1.0, ge=0, alias="lambda", description="λ, the weight of S.")
     noise: Literal["auto", "normal", "uniform"] = "auto"
 
@@ -53,16 +58,22 @@ class R3F(Consistency):
             state.register_buffer("embedding_rms", embedding_rms(task))
         return state
 
+    def automatic_settings(
+        self, context: StepContext, logged: Mapping[str, float]
+    ) -> dict[str, float]:
+        return {"sigma": AUTO_SIGMA * initial_rms(context)} if self.sigma == "auto" else {}
+
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         summarises = context.task.name == SUMMARISATION
         normal = summarises if self.noise == "auto" else self.noise == "normal"
-        gain = self._amplification(context, self.sigma if normal else self.sigma / 3**0.5)
+        sigma = float(self.sigma)
+        gain = self._amplification(context, sigma if normal else sigma / 3**0.5)
         divergences = []
         for batch in batches:
             forward = self.passes(batch, context)
             with context.task.unrounded_logits():
                 clean = forward(None)
-                noisy = forward(gain * self.sigma * token_noise(batch, context, normal))
+                noisy = forward(gain * sigma * token_noise(batch, context, normal))
             divergences.append(symmetric_kl(batch, clean.logits, noisy.logits) / gain**2)
             context.backward(clean.losses + self.weight * divergences[-1])
         return {"divergence": context.mean(divergences)}

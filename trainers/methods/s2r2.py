@@ -6,12 +6,15 @@ from pydantic import Field
 from torch import Tensor
 
 from trainers.lora import adapter_norms
+from trainers.methods.automatic import balancing_weight
 from trainers.methods.base import Numbers, Setup, Space, log_range
 from trainers.methods.consistency import BoxAscent
 from trainers.methods.context import StepContext
 from trainers.methods.transport import segment_loss, segment_vectors
-from trainers.settings import SUMMARISATION
+from trainers.settings import SUMMARISATION, NonNegative
 from trainers.tasks.base import Batch
+
+AUTO_SHARE = 0.1
 
 
 class S2R2(BoxAscent):
@@ -25,8 +28,9 @@ class S2R2(BoxAscent):
     adapters. Find δ by SMART's ascent on CE(perturbed) + η·L_sem, then minimise
     CE(clean) + η·L_sem + γ·L_att. K + 2 passes. `eta: 0` and `lambda: 0` each switch a loss off.
 
-    Defaults, all ours and untuned: SMART's ascent, η = 1/width, λ = 1, γ = 1e-3. Only the product
-    γλ matters; a large one pins B at zero.
+    Defaults, all ours: SMART's ascent, λ = 1, γ = 1e-3, and `eta: auto`, which makes η·L_sem a
+    tenth of the cross-entropy over the first steps. Only the product γλ matters; a large one pins B
+    at zero.
 
     What the paper leaves open is settled so: the perturbation is of the prompt's embeddings; the
     states are those fed to the output head, teacher-forced; the gold target is cut, once for both
@@ -39,7 +43,9 @@ class S2R2(BoxAscent):
     name = "s2r2"
     tasks = (SUMMARISATION,)
 
-    eta: float | None = Field(default=None, ge=0, description="η; null is 1 / the model's width.")
+    eta: NonNegative | Literal["auto"] | None = Field(
+        default="auto", description="η; null is 1 / the model's width."
+    )
     weight: float = Field(default=1.0, ge=0, alias="lambda", description="λ, within L_att.")
     gamma: float = Field(default=1e-3, ge=0, description="γ, the weight of L_att.")
     reduce: Literal["sum", "max"] = Field(default="sum", description="Over an example's segments.")
@@ -59,18 +65,26 @@ class S2R2(BoxAscent):
             return "its penalty is on LoRA's adapters. Set training.lora, or `lambda: 0`."
         return None
 
+    def automatic_settings(
+        self, context: StepContext, logged: Mapping[str, float]
+    ) -> dict[str, float]:
+        if self.eta != "auto":
+            return {}
+        losses = logged.get("clean_loss"), logged.get("segment_loss")
+        return {
+            "eta": balancing_weight(context, *losses, AUTO_SHARE) or 1 / context.task.hidden_size
+        }
+
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
-        eta = 1 / context.task.hidden_size if self.eta is None else self.eta
+        eta = 1 / context.task.hidden_size if self.eta is None else float(self.eta)
         if not eta:
             for batch in batches:
                 context.backward(context.task.forward(batch).losses + self._penalty(context))
             return {}
-        losses, moved = zip(
-            *(self._train_on(batch, context, eta) for batch in batches), strict=True
-        )
-        return {"segment_loss": context.mean(losses), "transport_moved": context.mean(moved)}
+        parts = [self._train_on(batch, context, eta) for batch in batches]
+        return {name: context.mean(part[name] for part in parts) for name in parts[0]}
 
-    def _train_on(self, batch: Batch, context: StepContext, eta: float) -> tuple[Tensor, Tensor]:
+    def _train_on(self, batch: Batch, context: StepContext, eta: float) -> dict[str, Tensor]:
         forward = self.passes(batch, context)
         clean = forward(None)
         vectors = segment_vectors(batch, clean)
@@ -84,7 +98,7 @@ class S2R2(BoxAscent):
         perturbed = forward(self.worst_delta(batch, context, objective))
         shift, moved = segment_loss(vectors, segment_vectors(batch, perturbed), self.reduce)
         context.backward(clean.losses + eta * shift + self._penalty(context))
-        return shift, moved
+        return {"clean_loss": clean.losses, "segment_loss": shift, "transport_moved": moved}
 
     def _penalty(self, context: StepContext) -> Tensor | float:
         strength = self.gamma * self.weight

@@ -11,6 +11,7 @@ from trainers.methods.ascent import (
     NORM_FLOOR,
     EmbeddingAscent,
     gradient_of,
+    loss_rise,
     normalised,
 )
 from trainers.methods.base import Numbers, Space, log_range
@@ -38,7 +39,8 @@ class TAVAT(EmbeddingAscent):
     and ν one normalised per token; each ν_t is scaled by ‖ν_t‖/max_s‖ν_s‖; both shrink together
     until ‖δ + ν‖ ≤ ε. The last ν is added to V. K passes.
 
-    Defaults: K = 2, α = 0.05, m = 0.2, ε = 0.5, as the authors set for SST-2.
+    Defaults: K = 2, m = 0.2 and ε = 0.5, as the authors set for SST-2, with α = 0.05. Ours is
+    `auto`, under which the radius is at most ten steps long, as theirs is.
 
     Departures from their code: each pass counts 1/K; ν is zero on padding; zero norms are
     guarded; the first δ + ν is projected too; ε = 0 means no perturbation; the passes share their
@@ -48,7 +50,6 @@ class TAVAT(EmbeddingAscent):
     name = "tavat"
 
     steps: int = Field(default=2, ge=1, description="K.")
-    step_size: float = Field(default=0.05, ge=0, description="α, the norm of one ascent step.")
     init_magnitude: float = Field(
         default=0.2, ge=0, description="m, the scale of the first δ and of V."
     )
@@ -60,6 +61,14 @@ class TAVAT(EmbeddingAscent):
     def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
         return ASCENT_SPACE | {"epsilon": log_range(0.01, 1)}
 
+    def automatic_settings(
+        self, context: StepContext, logged: Mapping[str, float]
+    ) -> dict[str, float]:
+        if chosen := super().automatic_settings(context, logged):
+            given = math.inf if self.epsilon is None else self.epsilon
+            chosen["epsilon"] = min(given, 10 * chosen["step_size"])
+        return chosen
+
     def create_state(self, task: Task) -> nn.Module:
         words, width = task.word_embeddings.weight.shape
         return PerturbationVocabulary(words, width, self.init_magnitude)
@@ -70,21 +79,25 @@ class TAVAT(EmbeddingAscent):
         mean_square = context.mean(start.square().sum((1, 2)) for start in starts)
         batch_norm = (mean_square * context.batch_size).sqrt().clamp_min(NORM_FLOOR)
 
-        for batch, start in zip(batches, starts, strict=True):
+        paths: list[list[Tensor]] = [[] for _ in batches]
+        for batch, start, path in zip(batches, starts, paths, strict=True):
             delta, nu = self._project(self.initial_delta(batch, context), start / batch_norm)
             for index in context.same_dropout(self.steps):
                 total = (delta + nu).requires_grad_()
-                context.backward(context.task.forward(batch, total).losses / self.steps)
+                losses = context.task.forward(batch, total).losses
+                context.backward(losses / self.steps)
+                path.append(losses.detach())
                 if index < self.steps - 1:
                     gradient = gradient_of(total) * batch.mask[..., None]
                     delta, nu = self.ascend_both(delta, nu, gradient)
             words, rows = (context.team.joined(t[batch.mask]) for t in (batch.token_ids, nu))
             table.index_add_(0, words, rows)
-        return {}
+        return loss_rise(paths, context)
 
     def ascend_both(self, delta: Tensor, nu: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        delta = delta + self.step_size * normalised(gradient)
-        nu = nu + self.step_size * gradient / _token_norms(gradient).clamp_min(NORM_FLOOR)
+        size = float(self.step_size)
+        delta = delta + size * normalised(gradient)
+        nu = nu + size * gradient / _token_norms(gradient).clamp_min(NORM_FLOOR)
         norms = _token_norms(nu)
         return self._project(delta, nu * norms / norms.amax(1, keepdim=True).clamp_min(NORM_FLOOR))
 

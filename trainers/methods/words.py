@@ -1,12 +1,10 @@
 """Finding a text's words and their synonyms, for the methods that train on other words."""
 
-import re
 from collections.abc import Callable
 
 from trainers.examples import Text
 from trainers.tools import Synonyms
 
-WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*")
 SOURCE = "`wordnet`, `counter-fitted` or a JSON file; evaluation.synonyms if not set."
 
 

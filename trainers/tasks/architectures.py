@@ -6,6 +6,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
+WHOLE = 1_000_000
+"""The length limit of a model that has none."""
 ENCODER_NAMES = ("encoder", "text_encoder")
 SEE_PADDING = frozenset(
     {
@@ -89,3 +91,17 @@ def token_limit(config: Mapping[str, Any], side: str = "encoder") -> int | None:
     positions = next((config[name] for name in names if config.get(name)), 0)
     limit = positions - 2 * (config.get("model_type") in SKIP_TWO_POSITIONS)
     return limit if limit > 0 else None
+
+
+def input_limit(config: Mapping[str, Any], output_tokens: int = 0) -> int:
+    """The longest input that it can read. A decoder-only model needs room for its output too."""
+    if (limit := token_limit(config)) is None:
+        return WHOLE
+    return limit if config.get("is_encoder_decoder") else limit - output_tokens
+
+
+def output_limit(config: Mapping[str, Any]) -> int:
+    """The longest output to allow for. A decoder-only model keeps half its places for the input."""
+    if (limit := token_limit(config, "decoder")) is None:
+        return WHOLE
+    return limit - 1 if config.get("is_encoder_decoder") else limit // 2

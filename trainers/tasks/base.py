@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from trainers.examples import Example
-from trainers.tasks.architectures import laid_out_like, word_embeddings_of
+from trainers.settings import SHORTEST_LIMIT, TrainingSettings
+from trainers.tasks.architectures import WHOLE, laid_out_like, word_embeddings_of
 from trainers.tasks.precision import in_float32
 
 Encoded = dict[str, Any]
@@ -74,6 +75,11 @@ def examples_of(rows: Sequence[Encoded]) -> tuple[Example, ...]:
     return tuple(row["example"] for row in rows if "example" in row)
 
 
+def fitting(lengths: Sequence[int]) -> int:
+    """A limit that cuts only what is over twice as long as 99% of these."""
+    return max(SHORTEST_LIMIT, 2 * sorted(lengths)[99 * len(lengths) // 100])
+
+
 @dataclass(frozen=True)
 class Output:
     """One forward pass, in float32 or better. `losses` has one cross-entropy per example."""
@@ -92,6 +98,9 @@ class Task(ABC):
     """A model and its tokenizer as a method sees them: it makes batches, and their losses."""
 
     name: ClassVar[str]
+    max_length = max_target_length = WHOLE
+    token_passes: Tensor | int = 0
+    """How many tokens have gone through the model, forward or backward."""
 
     def __init__(self, model: Any, tokenizer: Any, fresh: Collection[str], bf16: bool) -> None:
         """`fresh` names the parameters that the pretrained model lacks."""
@@ -175,6 +184,24 @@ class Task(ABC):
         self, batch: Batch, delta: Tensor | None = None, *, hidden_states: bool = False
     ) -> Output:
         """Run the model, with `delta` added to the word embeddings before positions and norm."""
+
+    def fit_lengths(self, examples: Sequence[Example], settings: TrainingSettings) -> None:
+        """Lower the limits that the settings leave open, so that no outlier fills the memory."""
+        if settings.max_length is None:
+            lengths = [row["length"] for row in self.encode(examples)]
+            self.max_length = min(self.max_length, fitting(lengths))
+
+    def counted(self, batch: Batch, logits: Tensor) -> Tensor:
+        """Adds this pass to `token_passes`, and later each backward pass through its logits."""
+        tokens = batch.inputs["attention_mask"].sum()
+
+        def count(_: object = None) -> None:
+            self.token_passes = self.token_passes + tokens
+
+        count()
+        if logits.requires_grad:
+            logits.register_hook(count)
+        return logits
 
     def counts(self, rows: Sequence[Encoded]) -> dict[str, float]:
         """How many of the rows were cut short or are otherwise unusual."""

@@ -8,15 +8,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trainers.encoding import column
 from trainers.errors import TrainingError
 from trainers.examples import Example
 from trainers.lora import made_trainable, save_adapters, store_frozen_in_bf16
 from trainers.settings import CLASSIFICATION, TrainingSettings
-from trainers.tasks.architectures import accepted, pads_left, word_embeddings_of
+from trainers.tasks.architectures import accepted, input_limit, pads_left, word_embeddings_of
 from trainers.tasks.base import Batch, Encoded, Output, Task, examples_of
 from trainers.tasks.layouts import layout_of
 from trainers.tasks.packed import PackedPass
-from trainers.tasks.tokens import load_tokenizer, pad, tokenise, unreadable_tokens, vocabulary_of
+from trainers.tasks.tokens import (
+    are_truncated,
+    load_tokenizer,
+    pad,
+    tokenise,
+    unreadable_tokens,
+    vocabulary_of,
+)
 
 
 def load_with_head(
@@ -97,7 +105,8 @@ class ClassificationTask(Task):
         described = config.to_dict()
         if bf16 := settings.uses_bf16(device, described):
             store_frozen_in_bf16(model)
-        task = cls(model.to(device).train(), tokenizer, settings.max_length, fresh, bf16)
+        max_length = settings.max_length or input_limit(described)
+        task = cls(model.to(device).train(), tokenizer, max_length, fresh, bf16)
         if settings.packs(CLASSIFICATION, described) and (layout := layout_of(described)):
             task._packed = PackedPass(model, layout)
         return task
@@ -110,10 +119,16 @@ class ClassificationTask(Task):
                 "tokens": row,
                 "label": example.label,
                 "length": len(row["input_ids"]),
+                "truncated_documents": len(row["input_ids"]) == self.max_length
+                and are_truncated(self.tokenizer, [example.text], self.max_length)[0],
                 "example": example,
             }
             for row, example in zip(tokens, examples, strict=True)
         ]
+
+    def counts(self, rows: Sequence[Encoded]) -> dict[str, float]:
+        cut = sum(column(rows, "truncated_documents"))
+        return {"examples": len(rows), "truncated_documents": cut}
 
     def collate(self, rows: Sequence[Encoded]) -> Batch:
         tokens = [row["tokens"] for row in rows]
@@ -132,7 +147,7 @@ class ClassificationTask(Task):
             else:
                 inputs = accepted(batch.inputs, self.model.config.model_type)
                 result = self.model(**inputs, output_hidden_states=hidden_states)
-        logits = result.logits.to(self.dtype)
+        logits = self.counted(batch, result.logits.to(self.dtype))
         losses = functional.cross_entropy(logits, batch.labels, reduction="none")
         if not hidden_states:
             return Output(losses, logits)

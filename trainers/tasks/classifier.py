@@ -14,11 +14,18 @@ from torch.nn import functional
 from trainers.errors import TrainingError
 from trainers.examples import Text
 from trainers.lora import base_of
-from trainers.tasks.architectures import SEE_PADDING, accepted, pads_left, word_embeddings_of
+from trainers.tasks.architectures import (
+    SEE_PADDING,
+    accepted,
+    input_limit,
+    pads_left,
+    word_embeddings_of,
+)
 from trainers.tasks.classification import load_with_head
 from trainers.tasks.spans import Span, token_spans
 from trainers.tasks.tokens import (
     Tokens,
+    are_truncated,
     load_tokenizer,
     pad,
     tokenise,
@@ -49,7 +56,7 @@ class Classifier:
         cls,
         path: str | Path,
         *,
-        max_length: int = 128,
+        max_length: int | None = None,
         base: str | Path | None = None,
         device: str = "cpu",
         allow_pickle: bool = False,
@@ -58,7 +65,8 @@ class Classifier:
         outputs: int | None = None,
     ) -> Self:
         """Load a checkpoint or Hub id. For adapters, `base` says where their model now is, and
-        `outputs` how many classes their head has, if they were saved without a configuration."""
+        `outputs` how many classes their head has, if they were saved without a configuration.
+        Unless `max_length` is given, it reads as many tokens as its positions allow."""
         from transformers import AutoConfig
 
         trained_on = base_of(path)
@@ -94,6 +102,7 @@ class Classifier:
             model = PeftModel.from_pretrained(model, path)
             if merge and model.active_peft_config.peft_type == "LORA":
                 model = model.merge_and_unload()
+        max_length = max_length or input_limit(config.to_dict())
         return cls(model.to(device).eval().requires_grad_(False), tokenizer, max_length)
 
     def tokenise(self, texts: Sequence[Text]) -> list[Tokens]:
@@ -102,6 +111,10 @@ class Classifier:
     @cached_property
     def _unreadable(self) -> frozenset[int]:
         return unreadable_tokens(self.model.config, self.tokenizer)
+
+    def is_truncated(self, text: Text) -> bool:
+        """Whether the model reads only a part of the text."""
+        return are_truncated(self.tokenizer, [text], self.max_length)[0]
 
     def tokens_read(self, text: Text) -> list[int]:
         """What the model gets to see of the text."""

@@ -32,8 +32,10 @@ class LiveClassifier(Classifier):
         if not isinstance(task, ClassificationTask):
             raise TrainingError("A summariser is no classifier. Use context.losses instead.")
         super().__init__(task.model, task.tokenizer, task.max_length)
-        self._heartbeat = heartbeat
+        self._task, self._heartbeat = task, heartbeat
 
     def tokenise(self, texts: Sequence[Text]) -> list[Tokens]:
         self._heartbeat()  # every query passes through here, even on evaluation's fast path
-        return super().tokenise(texts)
+        rows = super().tokenise(texts)
+        self._task.token_passes += sum(len(row["input_ids"]) for row in rows)
+        return rows

@@ -3,6 +3,7 @@
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
+from evaluators.llms.prompt_tokens import TEMPLATE_OPTIONS
 from trainers.errors import TrainingError
 
 PLACEHOLDER = "{text}"
@@ -84,6 +85,6 @@ class Prompter:
         if self._is_chat:
             turn = [{"role": "user", "content": text}]
             text = self.tokenizer.apply_chat_template(
-                turn, tokenize=False, add_generation_prompt=True
+                turn, tokenize=False, add_generation_prompt=True, **TEMPLATE_OPTIONS
             )
         return self.tokenizer.encode(text, add_special_tokens=not self._is_chat, verbose=False)

@@ -14,8 +14,9 @@ from trainers.errors import TrainingError
 from trainers.examples import Example
 from trainers.lora import made_trainable, save_adapters
 from trainers.segments import punctuation_cuts, segment_ids
-from trainers.settings import SUMMARISATION, TrainingSettings
-from trainers.tasks.base import IGNORED, Batch, Encoded, Output, Task, examples_of
+from trainers.settings import SHORTEST_LIMIT, SUMMARISATION, TrainingSettings
+from trainers.tasks.architectures import input_limit, output_limit
+from trainers.tasks.base import IGNORED, Batch, Encoded, Output, Task, examples_of, fitting
 from trainers.tasks.groups import in_groups
 from trainers.tasks.prompts import Prompter
 from trainers.tasks.tokens import load_tokenizer, pad, vocabulary_of
@@ -58,9 +59,25 @@ class SummarisationTask(Task):
         self, model: Any, tokenizer: Any, settings: TrainingSettings, fresh: set[str], bf16: bool
     ) -> None:
         super().__init__(model, tokenizer, fresh, bf16)
-        self.prompter = Prompter(tokenizer, model.config, settings.max_length, settings.instruction)
-        self._max_target_length = settings.max_target_length
+        self._set_lengths(settings, SHORTEST_LIMIT)
         self._packs = settings.packs(SUMMARISATION, model.config.to_dict())
+
+    def _set_lengths(self, settings: TrainingSettings, target: int) -> None:
+        config = self.model.config.to_dict()
+        self.max_target_length = settings.max_target_length or min(target, output_limit(config))
+        self.max_length = settings.max_length or input_limit(config, self.max_target_length)
+        self._set_prompter(settings)
+
+    def _set_prompter(self, settings: TrainingSettings) -> None:
+        self.prompter = Prompter(
+            self.tokenizer, self.model.config, self.max_length, settings.instruction
+        )
+
+    def fit_lengths(self, examples: Sequence[Example], settings: TrainingSettings) -> None:
+        targets = self.tokenizer([str(example.label) for example in examples], verbose=False)
+        self._set_lengths(settings, fitting([len(ids) for ids in targets["input_ids"]]))
+        super().fit_lengths(examples, settings)
+        self._set_prompter(settings)
 
     @classmethod
     def load(
@@ -91,7 +108,7 @@ class SummarisationTask(Task):
 
     def _encode(self, document: str, summary: str, cuts: Sequence[int] | None) -> Encoded:
         prompt = self.prompter.prompt(document)
-        target = self.prompter.target(summary, self._max_target_length)
+        target = self.prompter.target(summary, self.max_target_length)
         segments = segment_ids(target.offsets, punctuation_cuts(summary) if cuts is None else cuts)
         ids, lead = prompt.ids, 0
         if self.prompter.is_causal:  # each position's label is the token after it
@@ -158,7 +175,7 @@ class SummarisationTask(Task):
         with head.register_forward_pre_hook(at_targets_only), self.running(delta):
             logits = self.model(**batch.inputs, use_cache=False).logits[0].to(self.dtype)
         per_token = functional.cross_entropy(
-            logits, batch.labels[batch.positions], reduction="none"
+            self.counted(batch, logits), batch.labels[batch.positions], reduction="none"
         )
         return Output(batch.per_example(per_token), logits, target_states=fed[0].to(self.dtype))
 

@@ -10,7 +10,7 @@ import torch
 
 from trainers.lora import base_of
 from trainers.settings import Decoding
-from trainers.tasks.architectures import word_embeddings_of
+from trainers.tasks.architectures import input_limit, word_embeddings_of
 from trainers.tasks.generation import keep_cache_in_bf16, without_repeats
 from trainers.tasks.prompts import Prompter
 from trainers.tasks.summarisation import load_generator
@@ -44,7 +44,7 @@ class Summariser:
         cls,
         path: str | Path,
         *,
-        max_length: int = 128,
+        max_length: int | None = None,
         instruction: str | None = None,
         decoding: Decoding | None = None,
         base: str | Path | None = None,
@@ -61,10 +61,12 @@ class Summariser:
             from peft import PeftModel
 
             model = PeftModel.from_pretrained(model, path)  # merging would round them into bfloat16
+        decoding = decoding or Decoding()
+        max_length = max_length or input_limit(model.config.to_dict(), decoding.longest)
         prompter = Prompter(
             load_tokenizer(source, trust_remote_code), model.config, max_length, instruction
         )
-        return cls(model.to(device), prompter, decoding or Decoding(), bf16)
+        return cls(model.to(device), prompter, decoding, bf16)
 
     def is_truncated(self, text: str) -> bool:
         """Whether the model reads only a part of the text."""
@@ -81,7 +83,7 @@ class Summariser:
         positions, teacher-forced: the mean over heads and layers."""
         prompter, device = self.prompter, self.model.device
         prompt = prompter.prompt(text).ids
-        labels = prompter.target(target, self.decoding.max_new_tokens + 1).ids
+        labels = prompter.target(target, self.decoding.longest + 1).ids
         inputs = {"input_ids": torch.tensor([prompt], device=device)}
         if prompter.is_causal:
             inputs["input_ids"] = torch.tensor([prompt + labels[:-1]], device=device)
@@ -140,7 +142,7 @@ class Summariser:
                 do_sample=False,
                 use_cache=True,
                 num_beams=decoding.beams,
-                max_new_tokens=decoding.max_new_tokens,
+                max_new_tokens=decoding.longest,
                 min_new_tokens=decoding.min_new_tokens,
                 logits_processor=self._no_repeats(start),
                 **(decoding.beam_settings() if decoding.beams > 1 else {}),

@@ -58,6 +58,11 @@ def tokenise(
     return rows
 
 
+def are_truncated(tokenizer: Any, texts: Sequence[Text], max_length: int) -> list[bool]:
+    rows = _tokenise(tokenizer, texts, max_length + 1)
+    return [len(row["input_ids"]) > max_length for row in rows]
+
+
 def _tokenise(
     tokenizer: Any, texts: Sequence[Text], max_length: int, **options: bool
 ) -> list[Tokens]:

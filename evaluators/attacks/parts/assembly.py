@@ -71,7 +71,7 @@ def assemble(
     if setting(attack, "keep_polarity"):
         constraints.append(toolkit.polarity())
     if attack.min_similarity is not None:  # last, as it costs most
-        constraints.append(attack.similarity_constraint(toolkit, attack.min_similarity))
+        constraints.append(toolkit.similarity_of(attack))
 
     assembled = textattack.Attack(
         Goal(victim, attack.query_budget), constraints, transformation, search

@@ -179,14 +179,14 @@ class ExampleAttack:
         ranked = min(words, search.truncate_words_to or words)
         return search.wir_method in RANK_BY_QUERYING and 1 + ranked >= self._budget
 
-    def _combine(self, probe: Probe, exhaust: bool) -> Ending:
+    def _combine(self, probe: Probe, exhaust: bool, may_screen: bool = True) -> Ending:
         """The ranked search: to the end of the set if `exhaust`, and otherwise led by gradients."""
         threat, victim = self._threat, self._victim
         if probe.fools(probe.text):
             return self._ending(probe, None, False, False)
         threat.list_candidates(victim.words_read(threat.text, self._original.words))
         estimates = None
-        if exhaust and setting(self._attack, "screening"):
+        if exhaust and may_screen and setting(self._attack, "screening"):
             probe.screening = victim.screened()
         if not exhaust and probe.queries < probe.budget:
             probe.queries += 1  # the backward pass
@@ -198,6 +198,8 @@ class ExampleAttack:
                 fooling = follow_every_path(threat, probe)
         except BudgetSpent:
             was_cut = True
+        if not (fooling or was_cut) and probe.screening_is_strained():
+            return self._combine(self._probe(int(probe.budget)), exhaust, may_screen=False)
         return self._ending(probe, fooling, was_cut, search.edits_tried > 0)
 
     def _ending(

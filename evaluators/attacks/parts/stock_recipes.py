@@ -74,7 +74,7 @@ def _substitutes(toolkit: Toolkit) -> dict[str, Any]:
         "PartOfSpeech": toolkit.part_of_speech,
         "SBERT": encoder,
         "UniversalSentenceEncoder": lambda threshold, metric="angular", **options: encoder(
-            threshold, metric, **options
+            toolkit.converted(threshold, metric), metric, **options
         ),
         "transformers": SimpleNamespace(AutoModelForCausalLM=unloaded, AutoTokenizer=unloaded),
     }

@@ -1,6 +1,7 @@
 """The parts that a recipe takes from the study's resources."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any, Literal, Self, TypeVar
 
@@ -19,9 +20,12 @@ from evaluators.attacks.parts.masked_lm_swap import MaskedLMSwap
 from evaluators.attacks.parts.polarity import SamePolarity
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, Resources, read_synonyms
 from evaluators.inference.masked_lm import MaskedLM
-from evaluators.inference.sentence_encoder import SentenceEmbedder
+from evaluators.inference.sentence_encoder import USE, SentenceEmbedder
 
 Loaded = TypeVar("Loaded")
+DISTANCE_SCALE, STRICTEST_COSINE = 1.68, 0.79
+"""With these, MiniLM admits 95% of the edits that the Universal Sentence Encoder admitted. See
+`benchmarks.similarity_scale`."""
 
 
 class Toolkit:
@@ -119,6 +123,20 @@ class Toolkit:
         """A constraint on similarity by the `encoder`. The options are `SentenceEncoder`'s."""
         return Similarity(self._embedder(), threshold=threshold, **options)
 
+    def converted(self, threshold: float, metric: str) -> float:
+        """A `cosine` or `angular` threshold for the Universal Sentence Encoder, for `encoder`."""
+        if self._resources.encoder == USE:
+            return threshold
+        cosine = math.cos(math.pi * (1 - threshold)) if metric == "angular" else threshold
+        cosine = max(-1, min(1 - DISTANCE_SCALE * (1 - cosine), STRICTEST_COSINE))
+        return 1 - math.acos(cosine) / math.pi if metric == "angular" else cosine
+
+    def similarity_of(self, attack: Attack) -> Any:
+        """The constraint that the attack's `min_similarity` sets, if it has one."""
+        if (threshold := attack.min_similarity) == "auto" and attack.published_similarity:
+            threshold = self.converted(*attack.published_similarity)
+        return None if threshold is None else attack.similarity_constraint(self, float(threshold))
+
     def recorded_similarity(
         self, attack: Attack, original: AttackedText, final: AttackedText
     ) -> float | None:
@@ -128,7 +146,7 @@ class Toolkit:
         if attack.min_similarity is None:  # the recipe has a constraint of its own
             before, after = self.similarity(0).embeddings(original, final)
             return float(torch.cosine_similarity(before, after))
-        constraint = attack.similarity_constraint(self, attack.min_similarity)
+        constraint = self.similarity_of(attack)
         if isinstance(constraint, Similarity):
             return constraint.to_record(original, final)
         return final.attack_attrs.get("similarity_score")

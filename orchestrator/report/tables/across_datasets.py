@@ -43,15 +43,17 @@ def _averages(groups: Sequence[ComparisonGroup]) -> Iterator[Table]:
             cleans.append(100 * fmean(group.numbers(row, group.clean) or [float("nan")]))
             wins += row in ranking.bold
             cells.append(f"{means[-1]:.1f}{' !' if row in ranking.excluded else ''}")
-        averages = (f"{fmean(values):.1f}" for values in (means, places, cleans))
+        averages = [f"{fmean(values):.1f}" for values in (means, places, cleans)]
+        if any(rows[name] in r.excluded for r, rows in zip(rankings, by_name, strict=True)):
+            averages[0] = GAP
         body.append([name, *cells, *averages, f"{wins} of {len(groups)}"])
     header = ["model" if groups[0].compares_checkpoints else "method"]
     header += [f"{group.scored_on} {group.headline.label}" for group in groups]
     header += ["average", "mean rank", "clean average", "shown better"]
     notes = [
         "Each dataset's column is the one that its verdict rests on. Rank 1 is the highest mean, "
-        "and a row marked ! is not ranked there, so it comes last. Averages and ranks are not "
-        "tested; shown better counts the datasets on which the row is bold."
+        "and a row marked ! is not ranked there, so it comes last and has no average. Averages "
+        "and ranks are not tested; shown better counts the datasets on which the row is bold."
     ]
     caption = f"{groups[0].model}: {groups[0].clean.style.label} across datasets, %"
     yield Table(caption, header, body, notes=notes)

@@ -5,6 +5,12 @@ from typing import Any
 
 from orchestrator.report.tables.table import GAP, Section, Table
 
+REASONS = {
+    "missing": "a result that it needs is missing, or faced another test.",
+    "too_little_data": "raise `evaluation.examples`, add seeds, or widen the check's `margin`.",
+    "both_at_zero": "the attack leaves nothing of either row. Allow it fewer edits.",
+}
+
 
 def checks_section(checks: Sequence[Mapping[str, Any]]) -> list[Section]:
     if not checks:
@@ -15,7 +21,7 @@ def checks_section(checks: Sequence[Mapping[str, Any]]) -> list[Section]:
             f"{check['column']}/{check['metric'].rpartition('/')[2]}",
             _condition(check),
             GAP if check["value"] is None else f"{check['value']:.3f}",
-            "passed" if check["passed"] else "FAILED",
+            "passed" if check["passed"] else f"FAILED ({', '.join(check['reasons'])})",
         ]
         for check in checks
     ]
@@ -23,11 +29,13 @@ def checks_section(checks: Sequence[Mapping[str, Any]]) -> list[Section]:
     notes = []
     if any("no_worse_than" in check for check in checks):
         notes.append(
-            "A comparison fails if the row is significantly worse on the same examples. A loss "
-            "within the 95% interval in brackets may still be real."
+            "A comparison passes only if the 95% interval in brackets excludes a loss beyond the "
+            "margin."
         )
-    if any(check["value"] is None or _is_untested(check) for check in checks):
-        notes.append("A check fails if a result that it needs is missing, or faced another test.")
+    reasons = dict.fromkeys(reason for check in checks for reason in check["reasons"])
+    notes += [f"{reason}: {REASONS[reason]}" for reason in reasons if reason in REASONS]
+    if reasons.keys() - REASONS.keys() - {"beyond_limit", "worse"}:
+        notes.append("No check passes on a row whose flags make its number meaningless.")
     failed = sum(not check["passed"] for check in checks)
     verdict = f"{failed} of {len(checks)} checks failed." if failed else "Every check passed."
     return [Section("Checks", [Table("Checks", header, rows, name_columns=5)], notes, verdict)]
@@ -41,5 +49,7 @@ def _condition(check: Mapping[str, Any]) -> str:
     if "no_worse_than" not in check:
         name = "at_least" if "at_least" in check else "at_most"
         return f"{name.replace('_', ' ')} {check[name]:g}"
-    test = "" if _is_untested(check) else ": {difference:+.3f} [{low:+.3f}, {high:+.3f}]"
+    test = (
+        "" if _is_untested(check) else " by {margin:g}: {difference:+.3f} [{low:+.3f}, {high:+.3f}]"
+    )
     return f"no worse than {check['no_worse_than']}{test.format(**check)}"

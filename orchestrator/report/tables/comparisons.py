@@ -8,7 +8,7 @@ from orchestrator.evaluations.display import Column
 from orchestrator.report.tables.table import GAP, Table, row_name
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import rank
-from orchestrator.results.statistics import Sample, mean_of
+from orchestrator.results.statistics import mean_of
 
 STATISTICS_COLUMNS = (
     *("section", "method", "evaluation", "metric", "seeds", "examples", "mean", "low", "high"),
@@ -22,11 +22,12 @@ def interval_tables(group: ComparisonGroup) -> Iterator[Table]:
     for column in _columns(group):
         ranking, rows = rank(group, column), []
         for row, sample in ranking.samples.items():
-            mean = points(column.style, sample.mean, interval_of(group, column, sample))
+            mean = points(column.style, sample.mean, mean_of(sample).interval)
             compared = ["", "", "", ""]
             if versus := ranking.differences.get(row):
                 gain = points(column.style, versus.estimate.value, versus.estimate.interval, True)
-                compared = [versus.against.name, gain, p_value(versus.p), versus.outcome]
+                outcome = "void" if versus.voided_by else versus.outcome
+                compared = [versus.against.name, gain, p_value(versus.p), outcome]
             rows.append([row_name(group, row), mean, *compared][: 6 if ranking.differences else 2])
         if rows:
             name = "model" if group.compares_checkpoints else "method"
@@ -52,7 +53,7 @@ def statistics_rows(group: ComparisonGroup) -> Iterator[dict[str, Any]]:
             if row in ranking.top:
                 place = "best" if row is ranking.winner else "tied"
             named = (group.title, row.name, name, column.metric, *sample.values.shape)
-            interval = interval_of(group, column, sample)
+            interval = mean_of(sample).interval
             values = (
                 *named,
                 sample.mean,
@@ -68,7 +69,7 @@ def comparison_rows(group: ComparisonGroup) -> Iterator[dict[str, Any]]:
     """The `comparisons` of `summary.json`."""
     for column in _columns(group):
         label = f"{group.scored_on}/{column.label}" if group.is_transfer else column.label
-        for row, (other, estimate, p, outcome, _) in rank(group, column).differences.items():
+        for row, (other, estimate, p, outcome, void) in rank(group, column).differences.items():
             low, high = estimate.interval
             yield identity_of(row) | {
                 "column": label,
@@ -78,17 +79,13 @@ def comparison_rows(group: ComparisonGroup) -> Iterator[dict[str, Any]]:
                 "high": high,
                 "p": p,
                 "outcome": outcome,
+                "void": void,
             }
 
 
 def identity_of(row: GroupRow) -> dict[str, Any]:
     """As `results.csv` names its cells, and `name` as the tables do."""
     return {key: v for key, v in row.cell.columns.items() if key != "seed"} | {"name": row.name}
-
-
-def interval_of(group: ComparisonGroup, column: Column, sample: Sample) -> tuple[float, float]:
-    low, high = mean_of(sample).interval
-    return (max(0.0, low), min(1.0, high)) if column.metric == group.clean.metric else (low, high)
 
 
 def points(style: Metric, value: float, interval: tuple[float, float], signed: bool = False) -> str:

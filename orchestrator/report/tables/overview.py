@@ -8,17 +8,18 @@ from statistics import fmean
 from orchestrator.evaluations.display import Column, Layout
 from orchestrator.report.tables.comparisons import p_value, points
 from orchestrator.report.tables.table import Table, group_table
-from orchestrator.report.tables.training import SECONDS
+from orchestrator.report.tables.training import PASSES
 from orchestrator.report.tables.verdict import listed, measure_of
 from orchestrator.results.groups import ComparisonGroup
 from orchestrator.results.ranking import Ranking, rank
 
 
 def overview_tables(group: ComparisonGroup) -> Iterator[Table]:
-    seconds = [] if group.compares_checkpoints or group.is_transfer else [SECONDS]
-    ranking, columns = rank(group, group.headline), [*group.columns, *seconds]
+    is_counted = any(group.numbers(row, PASSES) for row in group.rows)
+    costs = [PASSES] if is_counted and not group.is_transfer else []
+    ranking, columns = rank(group, group.headline), [*group.columns, *costs]
     if any(comparison.p is not None for comparison in ranking.differences.values()):
-        yield _verdict_table(group, ranking, seconds)
+        yield _verdict_table(group, ranking, costs)
         if set(group.columns) <= {group.headline, group.clean}:
             return
         columns = group.columns
@@ -27,9 +28,9 @@ def overview_tables(group: ComparisonGroup) -> Iterator[Table]:
     yield group_table(group, Layout(caption, columns, notes=_terms(group, columns)))
 
 
-def _verdict_table(group: ComparisonGroup, ranking: Ranking, seconds: list[Column]) -> Table:
+def _verdict_table(group: ComparisonGroup, ranking: Ranking, costs: list[Column]) -> Table:
     headline, clean = group.headline, group.clean
-    columns = [*dict.fromkeys([headline, clean]), *seconds]
+    columns = [*dict.fromkeys([headline, clean]), *costs]
     table = group_table(group, Layout("", columns))
     rows = []
     for row, (name, score, *rest) in zip(group.rows, table.rows, strict=True):
@@ -63,7 +64,7 @@ def _verdict_table(group: ComparisonGroup, ranking: Ranking, seconds: list[Colum
         *table.notes,
     ]
     if any(comparison.voided_by for comparison in ranking.differences.values()):
-        notes.insert(2, "void: the flag in brackets makes the comparison meaningless.")
+        notes.insert(2, "void: the cause in brackets makes the comparison meaningless.")
     return replace(
         table,
         caption=_capital(f"{measure_of(group)}, %, against {reference}"),
@@ -81,7 +82,9 @@ def _terms(group: ComparisonGroup, columns: Sequence[Column]) -> list[str]:
             by_size[group.examples(evaluation)].append(column.label)
     sizes = "; ".join(f"{listed(labels)} on {size}" for size, labels in by_size.items())
     terms = [f"Measured: {sizes}.", "clean: on unaltered text."]
-    return [" ".join([*terms, *(["train s: seconds of training."] if SECONDS in columns else [])])]
+    if PASSES in columns:
+        terms.append("passes: of the training set through the model, forward or backward.")
+    return [" ".join(terms)]
 
 
 def _capital(text: str) -> str:

@@ -12,7 +12,7 @@ def _column(metric: str, label: str, form: str, spread: bool = False) -> Column:
     return Column(label, (TRAINING,), metric, Metric(label, format=form), spread=spread)
 
 
-SECONDS = _column("seconds", "train s", ".0f")
+PASSES = _column("passes", "passes", ".1f")
 SECONDS_PER_EPOCH = _column("seconds_per_epoch", "s per epoch", ".1f")
 KEPT_EPOCH = _column("kept_epoch", "kept epoch", ".1f")
 ACTIVE = _column("active", "active, %", ".1%")

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from orchestrator.report.tables.comparisons import interval_of, p_value, points
-from orchestrator.report.tables.hardware import hardware_differences
-from orchestrator.report.tables.training import SECONDS
+from orchestrator.report.tables.comparisons import p_value, points
+from orchestrator.report.tables.training import PASSES
 from orchestrator.results.advice import what_would_decide
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import Ranking, leader, rank
-from orchestrator.results.statistics import difference
+from orchestrator.results.statistics import difference, mean_of
 
 MAX_NAMED = 6
 
@@ -36,6 +35,13 @@ def _sentences(group: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
         yield "No winner: the rows did not face the same tests, so they are not comparable."
     elif len(ranking.ranked) == 1:
         yield f"{ranking.ranked[0].name} has {_score(group, ranking.ranked[0])}."
+    elif ranking.ranked and ranking.is_unaudited:
+        yield (
+            f"No winner is named without the audit: their {measure_of(group)} is {_span(ranking)}, "
+            "and misleading scores can raise that. Take `audit: false` out."
+        )
+    elif ranking.ranked and not any(ranking.samples[row].at_best.mean for row in ranking.ranked):
+        yield f"No winner: every row's {measure_of(group)} is 0%. Allow the attacks fewer edits."
     elif best := leader(group):
         if ranking.winner:
             yield f"{best.name} is best, with {_score(group, best)}."
@@ -43,13 +49,10 @@ def _sentences(group: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
             yield f"No single winner: {best.name} has {_score(group, best)}{_close(ranking, best)}."
         yield from _gains(group, ranking, best)
         yield from _open_questions(group, ranking)
-        if group.hardest.steers_by_scores and group.has_flag(best, "miscalibrated"):
-            yield f"{best.name} is miscalibrated and was not audited, so this may be an illusion."
     elif ranking.ranked:
-        means = [100 * ranking.samples[row].mean for row in ranking.ranked]
         yield (
             f"With one seed no method can be named the winner: their {measure_of(group)} is "
-            f"{min(means):.1f} to {max(means):.1f}%. Run at least three seeds."
+            f"{_span(ranking)}. Run at least three seeds."
         )
     if missed := [row.name for row in ranking.ranked if group.has_flag(row, "attack_missed")]:
         yield f"An attack never edited many examples of {listed(missed)}, so that may be too high."
@@ -58,6 +61,11 @@ def _sentences(group: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
         yield f"Not ranked: {listed(barred)}."
     if masked := [row.name for row in group.rows if group.has_flag(row, "masked")]:
         yield f"The audit found that {listed(masked)} looked more robust than is so."
+
+
+def _span(ranking: Ranking) -> str:
+    means = [100 * ranking.samples[row].mean for row in ranking.ranked]
+    return f"{min(means):.1f} to {max(means):.1f}%"
 
 
 def _close(ranking: Ranking, best: GroupRow) -> str:
@@ -109,9 +117,12 @@ def _open_questions(group: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
         low, high = (100 * end for end in ranking.differences[row].estimate.interval)
         name = row.name if len(undecided) > 1 else "it"
         possible = f"{high:.1f} points better" if high > 0 else f"{-low:.1f} points worse"
+        advice = what_would_decide(group, ranking, row)
+        if ranking.differences[row].estimate.extremes:
+            advice = "Some searches did not finish: run again, with a longer `timeout` if need be."
         yield (
             f"{_are(undecided)} undecided against {reference}: {name} may still be up to "
-            f"{possible}. {what_would_decide(group, ranking, row)}"
+            f"{possible}. {advice}"
         )
 
 
@@ -136,14 +147,14 @@ def _costs(group: ComparisonGroup, row: GroupRow, other: GroupRow) -> str:
         change = difference(first, second)
         shown = points(clean.style, change.value, change.interval, signed=True)
         costs.append(f"{shown} points of clean {clean.style.label}")
-    seconds = [group.numbers(each, SECONDS) for each in (row, other)]
-    if all(seconds) and fmean(seconds[1]) and not hardware_differences([row, other]):
-        costs.append(f"{fmean(seconds[0]) / fmean(seconds[1]):.1f} times the training time")
+    own, others = (fmean(group.numbers(each, PASSES) or [0]) for each in (row, other))
+    if own and others:
+        costs.append(f"{own / others:.1f} times the passes in training")
     return f", with {' and '.join(costs)}" if costs else ""
 
 
 def _score(group: ComparisonGroup, row: GroupRow) -> str:
     column, measure = group.headline, measure_of(group)
     sample = rank(group, column).samples[row]
-    value = points(column.style, sample.mean, interval_of(group, column, sample))
+    value = points(column.style, sample.mean, mean_of(sample).interval)
     return f"{'an' if measure[0] in 'aeiou' else 'a'} {measure} of {value.replace(' [', '% [')}"

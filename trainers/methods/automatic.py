@@ -1,0 +1,81 @@
+"""Settings that scale themselves to the run, for `Method.automatic_settings`.
+
+A paper's radius or loss level suits one model, dataset and schedule. Elsewhere it does nothing,
+or makes a constant answer the best one.
+"""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from trainers.methods.context import StepContext
+from trainers.tasks.base import Task
+
+MIDWAY = 0.4, 0.5
+"""The part of training over which a loss level is measured."""
+HIGHEST_LEVEL = 0.6
+"""Of the loss of guessing, so that a model that has not yet learnt is not held where it is."""
+ASCENT_LENGTHS = 1e-3, 0.02, 0.5
+"""The least, first and greatest length of a whole ascent, relative to a word embedding's."""
+ADJUSTMENT = 0.2
+"""The most that one step changes the logarithm of that length."""
+CALIBRATION_STEPS = 20
+
+
+@torch.no_grad()
+def embedding_rms(task: Task) -> Tensor:
+    """The root mean square of the word embeddings, through their module: BART's scales them."""
+    words, width = task.word_embeddings.weight.shape
+    chunks = torch.arange(words, device=task.device).split(4096)
+    squares = torch.stack([task.word_embeddings(ids).float().square().sum() for ids in chunks])
+    return (squares.sum() / (words * width)).sqrt()
+
+
+def initial_rms(context: StepContext) -> float:
+    if "embedding_rms" not in context.running:
+        context.running["embedding_rms"] = embedding_rms(context.task).item()
+    return context.running["embedding_rms"]
+
+
+def midway_level(context: StepContext, logged: Mapping[str, float]) -> float:
+    """The mean loss shortly before the middle of training, and 0 until then."""
+    running, (start, end) = context.running, MIDWAY
+    if logged and context.progress > start and (context.progress <= end or not running):
+        running["losses"] = running.get("losses", 0) + logged["loss"]
+        running["steps"] = running.get("steps", 0) + 1
+    if context.progress < end:
+        return 0
+    return min(running["losses"] / running["steps"], HIGHEST_LEVEL * context.chance_loss)
+
+
+def ascent_length(context: StepContext, logged: Mapping[str, float], share: float) -> float:
+    """A length at which the ascent takes back `share` of what the model has learnt.
+
+    That is the loss of guessing less the recent loss, counted up to ln 2. Since the ascent never
+    takes back all of it, a constant answer never has the lower loss.
+    """
+    running, width = context.running, context.task.word_embeddings.weight.shape[1]
+    least, length, greatest = ASCENT_LENGTHS
+    length = running.get("length", length)
+    if "loss_rise" in logged:
+        loss, rise = logged["first_loss"], max(logged["loss_rise"], 0)
+        running["loss"] = 0.9 * running.get("loss", loss) + 0.1 * loss
+        wanted = share * min(max(context.chance_loss - running["loss"], 0), math.log(2))
+        error = (wanted - rise) / (wanted + rise) if wanted else -1
+        length = running["length"] = min(
+            max(length * math.exp(ADJUSTMENT * error), least), greatest
+        )
+    return length * initial_rms(context) * math.sqrt(width)
+
+
+def balancing_weight(
+    context: StepContext, loss: float | None, term: float | None, share: float
+) -> float | None:
+    """The weight that makes a term `share` of the loss over the first steps. Then it is fixed."""
+    running = context.running
+    if loss is not None and term and running.get("steps", 0) < CALIBRATION_STEPS:
+        for name, value in (("steps", 1), ("losses", loss), ("terms", term)):
+            running[name] = running.get(name, 0) + value
+    return share * running["losses"] / running["terms"] if running else None
