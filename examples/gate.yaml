@@ -9,7 +9,8 @@ methods: [none]
 evaluation:
   examples: 200
   attacks: [{name: deepwordbug, max_edits: 2}]
+  audit_queries: 200
 checks:
   - {metric: clean/accuracy, at_least: 0.85, where: {model: candidate}}
   - {metric: clean/accuracy, no_worse_than: released}
-  - {metric: deepwordbug/accuracy, no_worse_than: released}
+  - {metric: audited/accuracy, no_worse_than: released, margin: 0.05}

@@ -2,7 +2,7 @@
 name: perturbations
 models: [{path: google/flan-t5-small, as: flan-t5-small}]
 datasets: [xsum]
-methods: [finetune, {name: r3f, sigma: 0.5}, smart, {name: s2r2, eta: 1}]
+methods: [finetune, r3f, smart, s2r2]
 training: {epochs: 1, learning_rate: 2e-3, batch_size: 4, max_length: 192, max_target_length: 64, max_examples: 200, lora: {rank: 8}}
 evaluation:
   examples: 32

@@ -7,7 +7,7 @@ datasets: [movie_reviews]
 methods:
   - finetune
   - {name: embedding_noise, scale: [0.02, 0.05]}
-training: {epochs: 1, learning_rate: 5e-4, batch_size: 32, max_length: 64}
+training: {epochs: 1, learning_rate: 5e-4, batch_size: 32}
 evaluation:
   examples: 100
   attacks: [{name: look_alikes, max_words_changed: 0.1}]

@@ -8,8 +8,8 @@ methods:
   - {name: augment, edits: typos, rate: 0.3, worst_of: 2, consistency: 2}
 seeds: [0, 1]
 training:
-  {epochs: 2, learning_rate: 1e-3, batch_size: 32, max_length: 64, group_by_length: true}
+  {epochs: 2, learning_rate: 1e-3, batch_size: 32, group_by_length: true}
 evaluation:
-  examples: 400
+  examples: 200
   attacks:  # unlimited, it leaves next to nothing of either method
-    - {name: deepwordbug, max_words_changed: 0.1}
+    - {name: deepwordbug, max_edits: 1}

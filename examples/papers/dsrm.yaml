@@ -7,17 +7,16 @@ models: [{path: google-bert/bert-base-uncased, as: bert}]
 datasets: [sst2, qnli, imdb, ag_news]
 methods:
   - finetune
-  - pgd
-  - freelb
-  - freelb++
-  - tavat
-  - infobert
-  - flooding_x
-  - {name: dsrm, epsilon: 1.0}
+  - {name: pgd, step_size: 0.03}
+  - {name: freelb, step_size: 0.03}
+  - {name: freelb++, step_size: 0.03}
+  - {name: tavat, step_size: 0.05}
+  - {name: infobert, step_size: 0.04}
+  - {name: flooding_x, level: 0.025}
+  - {name: dsrm, epsilon: 1.0, held_out: 0.1}
 seeds: [0, 1, 2]
 training:
   epochs: 8
-  select: last         # an early epoch has not yet reached Flooding's or DSRM's level
   max_grad_norm: null  # the authors do not clip
   learning_rate: 2e-5
   batch_size: 16
@@ -25,8 +24,7 @@ training:
 evaluation:
   examples: 1000
   attacks: [textfooler, bert_attack, textbugger]
-  encoder: use  # as TextAttack's recipes have it; needs the `use` extra
-  audit: true   # not in the paper
+  encoder: use  # as TextAttack's recipes have it, with their thresholds; needs the `use` extra
 resources: {cpus: 2, gpus: 1, evaluation: {cpus: 2, gpus: 0.5}}
 overrides:
   # DSRM holds a tenth of the training rows out, so the others train on nine tenths too.

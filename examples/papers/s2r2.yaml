@@ -9,9 +9,8 @@ datasets: [cnn_dailymail, xsum, pubmed]
 exclude:
   - {model: bart, dataset: pubmed}
   - {model: [flan-t5, mistral], dataset: [cnn_dailymail, xsum]}
-# R3F's σ and S²R²'s η do nothing at their defaults. These values act on Flan-T5-small, and are
-# untuned for the models here; `search:` would choose them on validation.
-methods: [finetune, {name: r3f, sigma: 0.5}, smart, {name: s2r2, eta: 1}]
+# R3F is fairseq's. The paper gives no η, so S²R² scales it to the run.
+methods: [finetune, {name: r3f, sigma: 1e-5, share_dropout: false}, smart, s2r2]
 seeds: [0, 1, 2]
 training:
   epochs: 3

@@ -5,7 +5,7 @@ datasets: [ag_news]
 methods:
   - finetune
   - {name: cert_ed, rate: 0.8}
-training: {epochs: 5, learning_rate: 5e-4, batch_size: 32, max_length: 64, select: last}
+training: {epochs: 5, learning_rate: 5e-4, batch_size: 32, max_length: 64}
 evaluation:
   examples: 200
   certified: {draws: 1000}

@@ -27,6 +27,5 @@ evaluation:
     - {name: textbugger, max_words_changed: 0.1}
     - {name: bert_attack, max_words_changed: 0.1}
   tagger: textblob
-  audit: true
 overrides:  # the defences all train at this rate, so one row shows fine-tuning at it too
   - {where: {method: untuned}, training: {learning_rate: {choices: [5e-4]}}}

@@ -8,10 +8,8 @@ methods:
   - {name: augment, edits: synonyms, rate: 0.25, worst_of: 4}
 seeds: [0, 1, 2]
 training:
-  {epochs: 3, learning_rate: 3e-4, batch_size: 32, max_length: 64, group_by_length: true,
-   select: last}
+  {epochs: 3, learning_rate: 3e-4, batch_size: 32, max_length: 64, group_by_length: true}
 evaluation:
   examples: 300
   attacks: [{name: textfooler, max_words_changed: 0.1}]
   tagger: textblob
-  audit: true

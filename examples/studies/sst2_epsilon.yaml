@@ -14,4 +14,3 @@ evaluation:
   examples: 150
   attacks: [{name: textfooler, max_words_changed: 0.1}]
   tagger: textblob
-  audit: true

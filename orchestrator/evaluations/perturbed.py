@@ -171,6 +171,7 @@ def missed_flags(name: str, metrics: Mapping[str, float]) -> Iterator[Flag]:
             "perturbation_missed",
             f"{name} left {metrics['inputs_unchanged']:.0%} of the inputs as they were, in the "
             "part that the model reads. Raise its rate or training.max_length.",
+            voids=True,
         )
 
 

@@ -11,7 +11,7 @@ from orchestrator.grid.entries import Entry
 
 EXAMPLES = 2
 EPOCHS = 2  # some methods act between epochs
-ATTACK_SECONDS = 60
+ATTACK_SECONDS, AUDIT_QUERIES = 60, 20
 DRAWS = {"draws": 2, "deviations": 2}
 
 
@@ -45,9 +45,12 @@ def _shrunk_scoring(scoring: Scoring) -> Scoring:
     def changed(entry: Entry[Component], **settings: Any) -> Entry[Component]:
         return replace(entry, value=replace(entry.value, settings=entry.value.settings | settings))
 
+    queries = min(scoring.settings.audit_queries, AUDIT_QUERIES)
     return replace(
         scoring,
-        settings=scoring.settings.model_copy(update={"examples": EXAMPLES}),
+        settings=scoring.settings.model_copy(
+            update={"examples": EXAMPLES, "audit_queries": queries}
+        ),
         attacks=[changed(entry, timeout=ATTACK_SECONDS) for entry in scoring.attacks],
         bounds=[changed(e, **DRAWS) if e.name == "certificate" else e for e in scoring.bounds],
     )

@@ -1,6 +1,7 @@
 """Word lists and models that know only English, used on text that is not English."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from evaluators import Resources
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET
@@ -32,6 +33,7 @@ def language_flags(cell: PlannedCell) -> Iterator[Flag]:
             jobs = with_inputs(Job(cell.untrained, evaluation, ids))
             used = tuple(named for job in jobs for named in job.evaluation.resources)
             users.append((evaluation.name, evaluation.part.dataset, evaluation.part.rows, used))
+    attacks = {evaluation.name for evaluation, _ in cell.evaluations if evaluation.runs_attacks}
     for name, dataset, rows, resources in users:
         kinds = sorted({kind for kind, r in resources if r.name in ENGLISH_ONLY.get(kind, ())})
         if kinds and rows.foreign_language:
@@ -40,4 +42,5 @@ def language_flags(cell: PlannedCell) -> Iterator[Flag]:
                 f"in another language ({rows.foreign_language}), so its result means little. Name "
                 "one for that language under `evaluation`, or use edits of characters."
             )
-            yield Flag("not_english", message, is_about_data=True, dataset=dataset, source=name)
+            where: dict[str, Any] = {"is_about_data": True, "dataset": dataset, "source": name}
+            yield Flag("not_english", message, voids=name in attacks, **where)

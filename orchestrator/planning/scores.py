@@ -78,8 +78,7 @@ def score_cell(
         if (active := scores.training.get("active", 1)) < MIN_ACTIVE:
             message = (
                 f"Its defence was only {active:.1%} active up to the kept epoch, so this "
-                "is little more than fine-tuning. Give it a stronger setting, or keep a later "
-                "epoch with `training.select: last`."
+                "is little more than fine-tuning. Train for longer, or give it a stronger setting."
             )
             scores.flags.append(Flag("inactive", message))
 

@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import torch
 
 from evaluators.attacks import DeepWordBug
@@ -70,6 +71,7 @@ class Unlucky(TAVAT):
         tasks = sum(type(found) is type(context.task) for found in gc.get_objects())
         seen = {"pid": os.getpid(), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"), "models": tasks}
         seen["workers"] = context.team.size
+        seen["addresses"] = [c.laddr.ip for c in psutil.Process().net_connections()]
         if (ray := sys.modules.get("ray")) and ray.is_initialized():
             seen["node"] = ray.get_runtime_context().get_node_id()
         with Path(self.folder, "workers").open("a") as log:

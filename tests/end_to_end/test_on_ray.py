@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -188,6 +189,9 @@ def test_two_workers_train_one_cell_and_resume_together(shared_ray, unlucky, tmp
     whole = orchestrator.run(grid, tmp_path / "whole")
     assert whole.ok, whole.summary["failures"]
     assert [worker["workers"] for worker in unlucky.workers] == [2, 2]
+    addresses = {address for worker in unlucky.workers for address in worker["addresses"]}
+    assert addresses
+    assert all(ip_address(a.removeprefix("::ffff:")).is_loopback for a in addresses)
     assert len(unlucky.steps) == 2 * 54  # the batches are shared, not doubled
     provenance = whole.cells[0].trained.provenance
     assert [provenance[key] for key in ("workers", "cpus", "gpus")] == [2, 1, 0]

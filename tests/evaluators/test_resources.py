@@ -284,3 +284,13 @@ def test_importing_textattack_opens_no_connection_and_leaves_no_trace(tmp_path):
     environment = os.environ | {"TA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=environment, cwd=tmp_path, check=True)
     assert not (tmp_path / "post_install_check_3").exists()
+
+
+def test_published_thresholds_hold_for_their_encoder_and_are_converted_for_another():
+    from evaluators.attacks.parts.toolkit import Toolkit
+
+    own, other = Toolkit(Resources(encoder="use"), "cpu"), Toolkit(Resources(), "cpu")
+    assert own.converted(0.8, "angular") == 0.8
+    # An angle of 36° has the cosine 0.809; 1 − 1.68 × 0.191 = 0.679 is that of 47.2°.
+    assert other.converted(0.8, "angular") == pytest.approx(1 - 47.2 / 180, abs=1e-3)
+    assert other.converted(0.94, "cosine") == 0.79

@@ -8,6 +8,7 @@ import torch
 
 from evaluators import Victim
 from evaluators.attacks import TextFooler
+from evaluators.audit import search_worst_case
 from evaluators.inference import screening
 from evaluators.inference import victim as victims
 from evaluators.inference.layouts import layout_of
@@ -83,3 +84,18 @@ def test_the_worst_case_has_the_same_outcomes_and_proofs(attacker, victim, revie
     expected = endings(False)
     assert {("succeeded", False), ("failed", True)} <= set(expected)
     assert endings(True) == expected
+
+
+def test_no_proof_rests_on_screening_whose_allowance_is_strained(attacker, victim, reviews, forced):
+    attack, attacked = TextFooler(max_edits=1, search="worst_case"), Victim(victim)
+    exact = attacker.attack(victim, attack.model_copy(update={"screening": False}), reviews[:20])
+    assert not attacked.strains_screening(attacked.inputs([e.text for e in reviews[:20]]))
+
+    # From now on its rough pass never changes its mind, and is sure of that.
+    _, rough = attacked._screening()
+    for example, expected in zip(reviews[:20], exact, strict=True):
+        sure = 9.0 * np.eye(2, dtype=np.float32)[example.label]
+        rough.rough = lambda texts, sure=sure: (np.tile(sure, (len(texts), 1)), np.ones(len(texts)))
+        (record,) = search_worst_case(attacker, attacked, [attack], [example])
+        assert (record["outcome"], record["proven"]) == (expected["outcome"], expected["proven"])
+    assert {"succeeded", "failed"} <= {record["outcome"] for record in exact}

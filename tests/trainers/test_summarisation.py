@@ -1,6 +1,8 @@
 """The task: prompts, losses, segments and generation, with real tokenizers and small models."""
 
+import copy
 from itertools import groupby
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -94,6 +96,14 @@ def test_truncation_keeps_the_instruction(model):
     assert cut.ids[:12] == whole.ids[:12]
     assert "Now summarise it." in made.tokenizer.decode(cut.ids)
     assert cut.ids[-4:] == whole.ids[-4:]
+
+
+def test_a_chat_template_prints_the_same_date_on_any_day():
+    made = prompter(CHAT, max_length=128)
+    tokenizer = copy.deepcopy(made.tokenizer)
+    tokenizer.chat_template = "{{ strftime_now('%d %b %Y') }}: {{ messages[0].content }}"
+    dated = Prompter(tokenizer, SimpleNamespace(is_encoder_decoder=False), 128, None)
+    assert tokenizer.decode(dated.prompt(ARTICLE).ids).startswith("01 Jan 2025: ")
 
 
 def test_a_chat_model_is_trained_on_its_own_template():

@@ -1,17 +1,16 @@
 # InfoBERT and label smoothing on MiniLM, under synonym edits and the audit; see docs/results.md.
 name: minilm-baselines
 models: [{path: sentence-transformers/all-MiniLM-L6-v2, as: minilm}]
-datasets: [sst2]
+datasets: [{name: sst2, keep_repeats: true}]
 methods:
   - finetune
   - label_smoothing
   - {name: infobert, steps: 2, step_size: 0.08}
 seeds: [0, 1, 2]
-training: {epochs: 3, learning_rate: 1e-4, batch_size: 32, max_length: 64, select: last}
+training: {epochs: 3, learning_rate: 1e-4, batch_size: 32, max_length: 64}
 evaluation:
   examples: 200
-  attacks: [{name: textfooler, max_words_changed: 0.1}]
+  attacks: [{name: textfooler, max_words_changed: 0.1, min_similarity: 0.840845057}]
   synonyms: synonyms.json
   tagger: textblob
-  audit: true
   audit_queries: 500

@@ -7,7 +7,7 @@ methods:
   - {name: r3f, lambda: 1, sigma: {low: 0.1, high: 10, log: true}}
   - {name: s2r2, lambda: 1, eta: {low: 0.1, high: 100, log: true}}
 seeds: [0]
-search: {trials: 4, objective: s2r2/empirical_risk, max_clean_drop: 0.02}
+search: {trials: 4, objective: s2r2/empirical_risk, max_clean_drop: 0.02, training_seed: 0}
 training:
   epochs: 1
   learning_rate: 2e-3
