@@ -5,7 +5,6 @@ network. The models have random weights.
 """
 
 import argparse
-import importlib.util
 import random
 import sys
 import tempfile
@@ -142,20 +141,12 @@ def run(steps: int, **size: int) -> bool:
     return all(passed)
 
 
-def skip_initialiser(package: str) -> None:
-    """So that one module of the package imports without the libraries that the others need."""
-    spec = importlib.util.find_spec(package)
-    assert spec is not None
-    sys.modules.setdefault(package, importlib.util.module_from_spec(spec))
-
-
 def main(**size: int) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=30, help="timed steps of each kind")
     steps = parser.parse_args().steps
     if not torch.cuda.is_available():
         sys.exit(f"torch {torch.__version__} sees no GPU, so nothing was checked.")
-    skip_initialiser("evaluators")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}", end=", ")

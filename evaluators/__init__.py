@@ -1,15 +1,19 @@
 """Score a predictor, one plain record per example. Needs neither Ray nor a grid."""
 
-from evaluators.attacks import ATTACKS, Attack, Attacker, Recipe, Resources
-from evaluators.attacks.word_lists import synonym_lookup
-from evaluators.bounds import BOUNDS, Certificate, S2R2Score
-from evaluators.clean import classify, summarise
-from evaluators.defences import DEFENCES, Defence
-from evaluators.evaluation import Evaluation, Metric
-from evaluators.inference.victim import Victim
-from evaluators.llms import Endpoint, EndpointClassifier, EndpointSummariser, PromptedClassifier
-from evaluators.perturbations import PERTURBATIONS, Perturbation, Perturber
-from evaluators.protocols import Classifier, Document, Example, Record, Summariser
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evaluators.attacks import ATTACKS, Attack, Attacker, Recipe, Resources
+    from evaluators.attacks.word_lists import synonym_lookup
+    from evaluators.bounds import BOUNDS, Certificate, S2R2Score
+    from evaluators.clean import classify, summarise
+    from evaluators.defences import DEFENCES, Defence
+    from evaluators.evaluation import Evaluation, Metric
+    from evaluators.inference.victim import Victim
+    from evaluators.llms import Endpoint, EndpointClassifier, EndpointSummariser, PromptedClassifier
+    from evaluators.perturbations import PERTURBATIONS, Perturbation, Perturber
+    from evaluators.protocols import Classifier, Document, Example, Record, Summariser
 
 __all__ = [
     "ATTACKS",
@@ -41,3 +45,15 @@ __all__ = [
     "summarise",
     "synonym_lookup",
 ]
+_HOMES = (
+    *("protocols", "evaluation", "inference.victim", "clean", "bounds", "perturbations"),
+    *("defences", "llms", "attacks", "attacks.word_lists"),
+)
+
+
+def __getattr__(name: str) -> Any:
+    # Late, so that `trainers` can use the models and words without the attacks' libraries.
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(f"{__name__}.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,6 +10,8 @@ UNSPACED = r"[[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]&&\
 """The letters of Chinese, Japanese, Thai, Lao, Khmer and Burmese. Without a dictionary, Unicode's
 rules take each one, with its marks, for a word."""
 WORD_CHARACTER = regex.compile(rf"{UNSPACED}\p{{M}}*", regex.V1)
+LETTERS = rf"(?:[[\p{{L}}\p{{Nl}}\p{{No}}]--{UNSPACED}]\p{{M}}*)+"
+WORD = regex.compile(rf"{UNSPACED}\p{{M}}*|{LETTERS}(?:['’]{LETTERS})*", regex.V1)
 CHUNK = regex.compile(rf"{UNSPACED}\p{{M}}*|[[^\s\x1c-\x1f]--{UNSPACED}]+", regex.V1)
 """What stands between two spaces, or would if the script had them."""
 MIN_ENGLISH = 0.002

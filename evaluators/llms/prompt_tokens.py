@@ -1,21 +1,15 @@
 """From an input to the tokens of a whole prompt, and from an answer to its tokens."""
 
 import re
-from collections.abc import Sequence
-from datetime import date
 from itertools import pairwise, permutations, takewhile
 from typing import Any
 
 from evaluators.llms.answers import Answers
-from evaluators.llms.prompts import Prompt, chat_messages, shortened
+from evaluators.llms.prompts import Prompt, shortened
+from evaluators.models.chat import chat_messages, render_chat
 from evaluators.protocols import Text
 
 Ids = tuple[int, ...]
-TEMPLATE_OPTIONS = {
-    # Some templates print today's date, which would change the results from day to day.
-    "strftime_now": date(2025, 1, 1).strftime,
-    "enable_thinking": False,
-}
 ANSWER_MARK = "@@answer@@"
 
 
@@ -124,15 +118,11 @@ class PromptTokens:
 
 def _in_chat_template(tokenizer: Any, prompt: str, system: str | None) -> tuple[str, str]:
     """The prompt as the user's turn, and any space that the template puts before a reply."""
-
-    def rendered(turns: Sequence[dict[str, str]], opens_reply: bool) -> str:
-        return tokenizer.apply_chat_template(
-            turns, tokenize=False, add_generation_prompt=opens_reply, **TEMPLATE_OPTIONS
-        )
-
     turns = chat_messages(prompt, system)
-    asked = rendered(turns, True)
-    answered = rendered([*turns, {"role": "assistant", "content": ANSWER_MARK}], False)
+    asked = render_chat(tokenizer, turns)
+    answered = render_chat(
+        tokenizer, [*turns, {"role": "assistant", "content": ANSWER_MARK}], False
+    )
     between = answered.partition(ANSWER_MARK)[0].removeprefix(asked)
     return asked, between if between.isspace() else ""
 

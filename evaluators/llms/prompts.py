@@ -34,11 +34,6 @@ class Prompt:
         return "".join(self.filled_parts(fields))
 
 
-def chat_messages(request: str, system: str | None) -> list[dict[str, str]]:
-    turns = [("system", system), ("user", request)] if system else [("user", request)]
-    return [{"role": role, "content": content} for role, content in turns]
-
-
 def shortened(fields: Sequence[str], ends: Sequence[Sequence[int]], limit: int) -> list[str]:
     """The fields with at most `limit` units together, cutting the longer one first.
 

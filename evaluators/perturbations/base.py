@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import regex
 
-from evaluators.languages import UNSPACED, is_unspaced
+from evaluators.languages import is_unspaced
 from evaluators.protocols import Text
 from evaluators.settings import Named
 
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from evaluators.inference.paraphraser import Paraphraser
 
 PARAPHRASER = "humarin/chatgpt_paraphraser_on_T5_base"
-LETTERS = rf"(?:[[\p{{L}}\p{{Nl}}\p{{No}}]--{UNSPACED}]\p{{M}}*)+"
-WORD = regex.compile(rf"{UNSPACED}\p{{M}}*|{LETTERS}(?:['’]{LETTERS})*", regex.V1)
 
 
 def had_other_words(text: str) -> bool:

@@ -4,7 +4,8 @@ from random import Random
 import regex
 from pydantic import Field
 
-from evaluators.perturbations.base import WORD, Perturbation, Perturber
+from evaluators.languages import WORD
+from evaluators.perturbations.base import Perturbation, Perturber
 
 
 class Synonym(Perturbation):

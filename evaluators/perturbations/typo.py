@@ -3,8 +3,8 @@ from random import Random
 import regex
 from pydantic import Field
 
-from evaluators.languages import CHUNK
-from evaluators.perturbations.base import WORD, Perturbation, Perturber, had_other_words
+from evaluators.languages import CHUNK, WORD
+from evaluators.perturbations.base import Perturbation, Perturber, had_other_words
 
 LONGEST_WORD = 64  # listing a word's swaps takes time quadratic in its length
 WITH_SPACE = regex.compile(rf"({CHUNK.pattern})([\s\x1c-\x1f]*)", regex.V1)

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
-from evaluators.languages import CHUNK
+from evaluators.languages import CHUNK, WORD
 from evaluators.metrics.perturbed import edit_rate
 from evaluators.metrics.rouge import rouge, was_misscored
 from evaluators.perturbations import Typo
-from evaluators.perturbations.base import WORD, had_other_words
+from evaluators.perturbations.base import had_other_words
 from orchestrator import api
 from tests.helpers import toy_grid, write_jsonl
 from tests.orchestrator.computing import compute

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from evaluators.perturbations.base import WORD
+from evaluators.languages import WORD
 from trainers.methods.base import Numbers, Space, log_range
 from trainers.methods.consistency import Consistency, kl_divergence
 from trainers.methods.context import StepContext

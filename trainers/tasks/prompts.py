@@ -3,7 +3,7 @@
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
-from evaluators.llms.prompt_tokens import TEMPLATE_OPTIONS
+from evaluators.models.chat import chat_messages, render_chat
 from trainers.errors import TrainingError
 
 PLACEHOLDER = "{text}"
@@ -83,8 +83,5 @@ class Prompter:
     def _render(self, document: str) -> list[int]:
         text = self.instruction.replace(PLACEHOLDER, document)
         if self._is_chat:
-            turn = [{"role": "user", "content": text}]
-            text = self.tokenizer.apply_chat_template(
-                turn, tokenize=False, add_generation_prompt=True, **TEMPLATE_OPTIONS
-            )
+            text = render_chat(self.tokenizer, chat_messages(text))
         return self.tokenizer.encode(text, add_special_tokens=not self._is_chat, verbose=False)

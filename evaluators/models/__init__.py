@@ -1,0 +1,1 @@
+"""Loading models, prompting them and predicting with them. `trainers` builds on it too."""
