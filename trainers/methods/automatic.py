@@ -15,8 +15,8 @@ from trainers.tasks.base import Task
 
 MIDWAY = 0.4, 0.5
 """The part of training over which a loss level is measured."""
-HIGHEST_LEVEL = 0.6
-"""Of the loss of guessing, so that a model that has not yet learnt is not held where it is."""
+LEVEL_SHARE = 0.7
+"""Of that loss. A short run is still learning there, and held at all of it loses accuracy."""
 ASCENT_LENGTHS = 1e-3, 0.02, 0.5
 """The least, first and greatest length of a whole ascent, relative to a word embedding's."""
 ADJUSTMENT = 0.2
@@ -40,14 +40,14 @@ def initial_rms(context: StepContext) -> float:
 
 
 def midway_level(context: StepContext, logged: Mapping[str, float]) -> float:
-    """The mean loss shortly before the middle of training, and 0 until then."""
+    """A share of the mean loss shortly before the middle of training, and 0 until then."""
     running, (start, end) = context.running, MIDWAY
     if logged and context.progress > start and (context.progress <= end or not running):
         running["losses"] = running.get("losses", 0) + logged["loss"]
         running["steps"] = running.get("steps", 0) + 1
     if context.progress < end:
         return 0
-    return min(running["losses"] / running["steps"], HIGHEST_LEVEL * context.chance_loss)
+    return LEVEL_SHARE * running["losses"] / running["steps"]
 
 
 def ascent_length(context: StepContext, logged: Mapping[str, float], share: float) -> float:

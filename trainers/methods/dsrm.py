@@ -31,8 +31,8 @@ class DSRM(Method):
     - `eq8`: w = 1 + b·ε·l/‖l‖, which uses no held-out data.
 
     Defaults: weights clipped at ±30, as in their code. ε is `midway`, which is ours: the first half
-    of training is plain, and ε is the loss that it had reached. Appendix B has 0.8 to 1.5, and the
-    authors' script 0.1; above ln 2 a binary task reweights nearly every batch, at a cost in
+    of training is plain, and ε is 0.7 of the loss that it had reached. Appendix B has 0.8 to 1.5,
+    and their script 0.1; above ln 2 a binary task reweights nearly every batch, at a cost in
     accuracy. The held-out examples are drawn from the training set, so that DSRM trains on the
     same rows as its baseline; `held_out: 0.1` sets a tenth aside, as the authors do.
 

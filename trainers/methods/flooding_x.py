@@ -34,8 +34,8 @@ class FloodingX(Method):
     c and ascend below it. One forward and one backward pass.
 
     Default: `midway`, which is ours. The first half of training is plain, and the second is held
-    at the loss that it had reached. The authors' code has c = 0.025, and uses 0.1 and 0.2 for
-    SST-2, 0.036 for QNLI and 0.02 for IMDB; a short training never gets that low.
+    at 0.7 of the loss that it had reached. The authors' code has c = 0.025, and uses 0.1 and 0.2
+    for SST-2, 0.036 for QNLI and 0.02 for IMDB; a short training never gets that low.
 
     With `level: auto`, c is the mean training loss of the first epoch that ends with a positive
     gradient accordance: the mean cosine between gradients of different classes in different
