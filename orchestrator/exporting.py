@@ -135,8 +135,8 @@ def _highest(rows: list[tuple[ComparisonGroup, GroupRow]]) -> tuple[GroupRow, st
     ranked = {row: group for group, row in rows if row in rankings[group].ranked}
     if not ranked:
         raise InputError(
-            "There is no best cell: each is unfinished, collapsed, trivial or below the clean "
-            "floor. Name one with --method, --model and --seed."
+            "There is no best cell: each is unfinished, collapsed, trivial, missed by its "
+            "attack or below the clean floor. Name one with --method, --model and --seed."
         )
     tests = {(g.headline, g.threats(row, g.headline)) for g, row in rows if g in ranked.values()}
     if len(tests) > 1:

@@ -151,6 +151,11 @@ class Evaluation:
         return {kind: resource.name for kind, resource in self.resources}
 
     @property
+    def flag_source(self) -> str:
+        """Tells its flags from those of its namesakes in a sweep."""
+        return " ".join([self.name, *spelt(self.settings)])
+
+    @property
     def declared(self) -> Mapping[str, Metric]:
         """Its metrics. Override this where they depend on its settings."""
         return self.metrics

@@ -9,6 +9,7 @@ from typing import Any
 
 from orchestrator.common.escaping import spreadsheet
 from orchestrator.common.keys import keyed_settings
+from orchestrator.evaluations.audit_steps import AuditStep
 from orchestrator.evaluations.base import Job
 from orchestrator.grid.cells import settings_json
 from orchestrator.models.pretrained import Pretrained
@@ -46,7 +47,8 @@ def why_redone(study: Study, pending: PendingWork) -> list[str]:
                 evaluation, part = job.evaluation, job.evaluation.part
                 where = spreadsheet(part.dataset), part.split
                 was_scored = (*where, evaluation.name, settings_json(evaluation.settings)) in scored
-                if was_scored and len(positions) == len(job.ids) and not evaluation.is_late:
+                follows_others = evaluation.is_late or isinstance(evaluation, AuditStep)
+                if was_scored and len(positions) == len(job.ids) and not follows_others:
                     why = ", and ".join(last.evaluation_changes(job, study)) or CORRECTED
                     groups[f"Scored again by {evaluation.name}", why].append(name)
     return [f"{what}, because {why}: {_listed(names)}." for (what, why), names in groups.items()]

@@ -146,7 +146,7 @@ def _add(scores: Scores, evaluation: Evaluation, by_target: Sequence[Score]) -> 
     }
 
     flags = {flag.name: flag for score in reversed(by_target) for flag in score.flags}
-    dataset, source = evaluation.part.dataset, evaluation.name
+    dataset, source = evaluation.part.dataset, evaluation.flag_source
     scores.flags += [flag._replace(dataset=dataset, source=source) for flag in flags.values()]
 
 

@@ -116,11 +116,18 @@ class ComparisonGroup:
     @cached_property
     def headline(self) -> Column:
         """The hardest test that the study has, on which the verdict rests."""
-        first, *others = (
+        hardest = [
             column
             for column, e in self.owners.items()
             if e.hardness == self.hardest.hardness and column.metric == e.main_metric
-        )
+        ]
+        # A sweep's rate of 0 says nothing of any row, and must not void the others.
+        telling = [
+            column
+            for column in hardest
+            if not all(any(f.voids for f in self.flags_in(row, column)) for row in self.rows)
+        ]
+        first, *others = telling or hardest
         if not (others and self.hardest.all_together):
             return first
         names = tuple(name for column in (first, *others) for name in column.evaluations)
@@ -167,7 +174,7 @@ class ComparisonGroup:
 
     def flags_in(self, row: GroupRow, column: Column) -> list[Flag]:
         """Those that the column's own evaluations raised."""
-        sources = {evaluation.name for evaluation in self.evaluations_in(column)}
+        sources = {evaluation.flag_source for evaluation in self.evaluations_in(column)}
         return [flag for _, flag in self.flags(row) if flag.source in sources]
 
     @property

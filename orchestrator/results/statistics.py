@@ -213,7 +213,8 @@ def _combined(
     if all(sample.is_binary for sample in of):
         variance = max(variance, (UNSEEN / len(per_example)) ** 2)
     elif variance < 1e-24:  # as if one had differed by as much as the scores do
-        variance = ((max(float(s.values.std()) for s in of) or 1) / len(per_example)) ** 2
+        spread = round(max(float(sample.values.std()) for sample in of), 12)
+        variance = ((spread or 1) / len(per_example)) ** 2
     terms = [(variance, degrees), *seed_terms]
     total = sum(part for part, _ in terms)
     variance = total - min(twice, sum(part for part, _ in seed_terms))

@@ -28,7 +28,11 @@ class UnluckyStudy:
             plugins=[str(ROOT / "tests/end_to_end/accidents.py")],
             methods=[{"name": "unlucky", "epsilon": 0.01, **here}],
             seeds=[0, 1],
-            evaluation={"examples": 6, "attacks": [{"name": "unlucky_attack", **here}]},
+            evaluation={
+                "examples": 6,
+                "attacks": [{"name": "unlucky_attack", **here}],
+                "audit_queries": 20,
+            },
         )
         grid["training"] |= {"checkpoint_seconds": 0}
         return write_grid(self.folder / "grid.yaml", grid | changes)

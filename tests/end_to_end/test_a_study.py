@@ -37,7 +37,7 @@ def grid_of(folder, **changes):
     base = {
         "methods": ["finetune", {"name": "freelb", "steps": 2}],
         "seeds": [0, 1],
-        "evaluation": {"examples": 6, "attacks": ["deepwordbug"]},
+        "evaluation": {"examples": 6, "attacks": ["deepwordbug"], "audit_queries": 50},
     }
     return toy_grid(folder, **base | changes)
 
@@ -58,6 +58,10 @@ def stored(out):
     return {path: path.stat().st_mtime_ns for path in (out / "store").rglob("*") if path.is_file()}
 
 
+def attacked_in(path):
+    return [record for record in read_jsonl(path) if record["evaluation"] != "audited"]
+
+
 def counts(results):
     return [results.summary[name] for name in ("trained", "reused", "failed")]
 
@@ -68,7 +72,10 @@ def test_the_files(first):
     pandas.testing.assert_frame_equal(frame, first.to_pandas())
     assert not frame.drop(columns="value").duplicated().any()
     assert frame.groupby("evaluation").metric.agg(set).to_dict() == {
-        "training": {"seconds", "seconds_per_epoch", "loss", "plain_loss", "kept_epoch"},
+        "training": {
+            *("seconds", "seconds_per_epoch", "loss", "plain_loss", "kept_epoch"),
+            *("examples", "passes", "truncated_documents"),
+        },
         "clean": {"accuracy", "macro_f1", "calibration_error", "saturated"},
         "deepwordbug": {
             "accuracy",
@@ -80,6 +87,10 @@ def test_the_files(first):
             "words_changed",
         },
         "all_attacks": {"accuracy", "examples", "undecided"},
+        "audited": {
+            *("accuracy", "examples", "undecided", "proven", "unprovable", "temperature"),
+            *(f"lost_to_{way}" for way in ("worst_case", "temperature", "labels_only", "replay")),
+        },
     }
     assert json.loads((first.out / "summary.json").read_text()) == first.summary
     assert counts(first) == [4, 0, 0]
@@ -94,12 +105,12 @@ def test_the_numbers_are_those_of_the_saved_model(first):
     outputs = classifier.model.config.label2id
     right = [classifier.logits([row.text]).argmax() == outputs[row.label] for row in rows]
     values = first.to_pandas().query("method == 'finetune' and seed == 0 and metric == 'accuracy'")
-    clean, attacked, _ = values.value
+    clean, attacked, _, audited = values.value
     assert clean == pytest.approx(sum(right) / len(right))
-    assert clean > 2 / 3 > attacked
+    assert clean > 2 / 3 > attacked >= audited
 
     (path,) = (first.out / "examples").glob("finetune-seed-0-*.jsonl")
-    records = read_jsonl(path)
+    records = attacked_in(path)
     assert sorted(r["label"] for r in records) == ["blue", "blue", "green", "green", "red", "red"]
     examples = [Example(r["id"], r["text"], outputs[r["label"]]) for r in records]
     alone = Attacker().attack(classifier, DeepWordBug(), examples)
@@ -154,7 +165,7 @@ def test_another_study_on_the_same_store_computes_nothing(first, tmp_path):
     ]
 
 
-def test_a_larger_grid_computes_only_what_is_new(first, out, tmp_path):
+def test_a_larger_grid_computes_only_what_is_new(first, out, tmp_path, capfd):
     plugins = [
         shutil.copy(ROOT / "examples" / name, tmp_path)
         for name in ("embedding_noise.py", "look_alikes.py")
@@ -164,7 +175,7 @@ def test_a_larger_grid_computes_only_what_is_new(first, out, tmp_path):
         plugins=plugins,
         methods=["finetune", {"name": "freelb", "steps": 2}, "embedding_noise"],
         seeds=[0, 1, 2],
-        evaluation={"examples": 9, "attacks": ["deepwordbug", "look_alikes"]},
+        evaluation={"examples": 9, "attacks": ["deepwordbug", "look_alikes"], "audit_queries": 50},
     )
     statuses = [cell["status"] for cell in orchestrator.plan(grid, out)["cells"]]
     assert statuses == ["trained", "trained", "missing"] * 2 + ["missing"] * 3
@@ -175,7 +186,8 @@ def test_a_larger_grid_computes_only_what_is_new(first, out, tmp_path):
     assert stored(out).items() >= before.items()
     for folder in (out / "store/evaluations").iterdir():
         ids = [record["id"] for shard in folder.iterdir() for record in read_jsonl(shard)]
-        assert len(ids) == len(set(ids)) == 9
+        assert len(ids) == len(set(ids))
+    assert "Scored again" not in capfd.readouterr().err
 
     _, runs = mlflow_runs(out)
     assert len(runs) == 1 + 9
@@ -199,7 +211,7 @@ def test_failures_cost_only_what_depends_on_them(first, tmp_path):
     log = (tmp_path / training["log"]).read_text()
     assert log.count('raise ValueError("no good")') == 1
     assert results.to_pandas().groupby("method").evaluation.agg(set).to_dict() == {
-        "finetune": {"training", "clean", "deepwordbug", "all_attacks"},
+        "finetune": {"training", "clean", "deepwordbug", "all_attacks", "audited"},
         "label_smoothing": {"training", "clean", "deepwordbug"},
     }
     assert results.cells[1].trained.checkpoints == first.cells[0].trained.checkpoints
@@ -219,13 +231,13 @@ def test_an_example_that_kills_its_actor_is_undecided_until_the_next_run(
             pool._scheduler.shard_lost(taken[0], RuntimeError("killed"))
 
     monkeypatch.setattr(InProcessPool, "pump", pump)
-    records = read_jsonl(next((out / "examples").glob("finetune-seed-0-*")))
+    records = attacked_in(next((out / "examples").glob("finetune-seed-0-*")))
     text = next(record["text"] for record in records if record["outcome"] != "skipped")
     marker = tmp_path / "marker"
     marker.touch()
     fragile = {"name": "fragile", "text": text, "marker": str(marker)}
     grid = grid_of(tmp_path, plugins=[PLUGINS], methods=["finetune"], seeds=[0])
-    grid["evaluation"]["attacks"] = [fragile]
+    grid["evaluation"] |= {"attacks": [fragile], "audit": False}
 
     def outcomes():
         results = run(grid, out)

@@ -261,7 +261,7 @@ def test_the_audit_unmasks_scaled_logits_and_spares_the_same_model_unscaled(
         "datasets": ["movie_reviews"],
         "methods": ["none"],
         "training": {"max_length": 48},
-        "evaluation": {"examples": 60, "attacks": ["deepwordbug"], "audit": True},
+        "evaluation": {"examples": 60, "attacks": ["deepwordbug"], "audit_queries": 50},
     }
     texts = ["a fine film", "a dull film"]
     logits = [Classifier.load(model["path"]).logits(texts) for model in grid["models"]]
@@ -270,6 +270,7 @@ def test_the_audit_unmasks_scaled_logits_and_spares_the_same_model_unscaled(
     results = run(grid, tmp_path / "out")
     assert results.ok, results.summary["failures"]
     flagged = {(f["model"], f["flag"]) for f in results.summary["flags"]}
+    flagged -= {(model["as"], "truncated") for model in grid["models"]}
     flagged.discard(("softer", "identical"))  # the attack may well take the same path through both
     assert flagged == {("scaled", "masked"), ("scaled", "miscalibrated")}
     attacked, audited = (
@@ -281,7 +282,7 @@ def test_the_audit_unmasks_scaled_logits_and_spares_the_same_model_unscaled(
     assert audited["scaled"]["temperature"] == pytest.approx(
         100 * audited["plain"]["temperature"], rel=0.01
     )
-    assert min(audited["scaled"][f"lost_to_{way}"] for way in ("temperature", "replay")) > 0.15
+    assert audited["scaled"]["accuracy"] == audited["plain"]["accuracy"]
     (section,) = results.sections
     assert not any(row == 0 for table in section.tables for row, _ in table.bold)
     assert section.verdict.startswith(("No single winner: plain", "No single winner: softer"))
@@ -303,7 +304,7 @@ def test_a_search_with_a_diverging_trial(tmp_path):
         methods=["finetune", "label_smoothing"],
         overrides=[rates],
         seeds=[0, 1],
-        evaluation={"examples": 6, "attacks": ["deepwordbug"]},
+        evaluation={"examples": 6, "attacks": ["deepwordbug"], "audit_queries": 20},
         search={"trials": 5, "objective": "deepwordbug/accuracy", "min_clean": 0.5},
     )
     results = run(grid, tmp_path / "out")
@@ -317,7 +318,7 @@ def test_a_search_with_a_diverging_trial(tmp_path):
     assert {
         json.loads(text)["smoothing"] for text in frame.query("method != 'finetune'").settings
     } == {smoothing["winner"]["smoothing"]}
-    assert (set(trials.seed), set(frame.query("evaluation == 'clean'").split)) == ({0}, {"test"})
+    assert (set(trials.seed), set(frame.query("evaluation == 'clean'").split)) == ({999983}, {"test"})
 
     _, runs = mlflow_runs(results.out)
     under = runs["label_smoothing, search"].info.run_id

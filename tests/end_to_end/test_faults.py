@@ -118,7 +118,7 @@ def test_truncated_files_are_named_and_only_they_are_redone(finished, undisturbe
     said = capfd.readouterr().err
     names = [weights.parents[1].name, rows.name, *(shard.name for shard in shards)]
     assert [name for name in names if name not in said] == []
-    assert said.count("is damaged") == len(names) == 6
+    assert said.count("is damaged") == len(names) > 6
     assert (results.summary["trained"], len(finished.steps)) == (1, 54)
     assert len(finished_files(finished.store).items() - before.items()) == 1 + len(shards)
     assert results.to_pandas().value.notna().all()

@@ -11,7 +11,7 @@ from tests.helpers import ROOT, movie_reviews, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 SAMPLE = ["--set", "datasets=[{name: movie_reviews, path: sample}]"]
-SMALLER = [*SAMPLE, "--set", "evaluation.examples=4"]
+SMALLER = [*SAMPLE, "--set", "evaluation.examples=4", "--set", "evaluation.audit_queries=50"]
 RUN = [*SMALLER, "--set", "seeds=[0]", "--no-ray"]
 FURTHER = {"attack": SMALLER, "plan": SMALLER, "run": RUN, "export": []}
 
