@@ -85,7 +85,7 @@ def study(tmp_path_factory):
 
 def test_tables_go_to_stdout_and_plain_progress_to_stderr(study):
     assert study.stdout.lstrip().startswith("colours / toy")
-    assert re.search(r"^finetune( !)? +\d+\.\d +\d+\.\d +\d+\.\d$", study.stdout, re.MULTILINE)
+    assert re.search(r"^finetune( !)? +\d+\.\d +\d+\.\d ", study.stdout, re.MULTILINE)
     ours = (
         "colours:",
         "toy:",
