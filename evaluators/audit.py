@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from evaluators.attacks import Attack, Attacker, Charmer, HardLabel, Outcome
-from evaluators.attacks.base import setting
 from evaluators.attacks.outcome import SURVIVED, UNDECIDED
 from evaluators.inference.victim import Victim
 from evaluators.protocols import Classifier, Example, Record, Text
@@ -50,7 +49,7 @@ def attack_again(
 def _may_end_otherwise(attack: Attack, victim: Victim) -> bool:
     """Whether its search is worth repeating at another temperature, which changes neither a label
     nor the order of logit margins."""
-    if setting(attack, "search") != "own":
+    if attack.search != "own":
         return False
     same_steps = type(attack) in (Charmer, HardLabel)  # a subclass may steer by something else
     return not (same_steps and victim.deterministic)

@@ -1,11 +1,8 @@
 """Run a grid of NLP robustness experiments: `orchestrator.run("grid.yaml").to_pandas()`."""
 
-import sys
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.common.errors import InputError, StorageError
-from orchestrator.common.moved import MOVED, Forwarder
 
 if TYPE_CHECKING:
     from orchestrator.api import attack, doctor, export, fetch, plan, prune, rebuild, run, status
@@ -24,8 +21,6 @@ __all__ = [
     "status",
 ]
 
-sys.meta_path.append(Forwarder())
-
 
 def __getattr__(name: str) -> Any:
     # Late, so that `orchestrator --help` does not wait for torch.
@@ -34,8 +29,6 @@ def __getattr__(name: str) -> Any:
         from orchestrator import api
 
         return getattr(api, name)
-    if name in MOVED:
-        return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

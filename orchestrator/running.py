@@ -11,7 +11,6 @@ from typing import Any
 from orchestrator.common.errors import InputError, StorageError, first_line
 from orchestrator.common.escaping import file_name
 from orchestrator.common.machine import this_machine
-from orchestrator.common.pins import Pins
 from orchestrator.common.progress import Progress
 from orchestrator.execution.capacity import local_precision
 from orchestrator.execution.executor import Executor
@@ -27,11 +26,11 @@ from orchestrator.models.witness import store_witness
 from orchestrator.planning.changes import why_redone
 from orchestrator.planning.estimates import SMOKE_FOLDER
 from orchestrator.planning.holding import hold_cells
-from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.pending import PendingWork, downloads_of
-from orchestrator.planning.record import identities_for, open_store, save_record, with_named_plugins
+from orchestrator.planning.record import RECORD_FILE, open_store, save_record
 from orchestrator.planning.rough_time import rough_seconds, rough_sentence
 from orchestrator.planning.study import Study, prepare_study
+from orchestrator.planning.upgrade import NamedInputs, read_pins
 from orchestrator.report.interim import InterimReports
 from orchestrator.report.outputs import write_outputs
 from orchestrator.report.results import Results
@@ -63,11 +62,9 @@ def prepare(
     check_output_folder(folder)
     within = SMOKE_FOLDER if smoke else ""
     folder, opened = folder / within, open_store(folder / within, store, within)
-    pins, identities = Pins(folder, refresh), identities_for(folder, opened)
-    grid, inputs = (
-        with_named_plugins(grid, identities),
-        Inputs(grid.document.path, pins, identities, opened),
-    )
+    pins = read_pins(folder, refresh)
+    inputs = NamedInputs(grid.document.path, pins, opened, folder / RECORD_FILE)
+    grid = inputs.with_named_plugins(grid)
     with quiet_downloads(True):
         return prepare_study(grid, folder, opened, pins, inputs, auto_precision)
 

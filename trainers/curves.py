@@ -46,7 +46,7 @@ class StepCurves:
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.points = state["points"]
-        self._epoch = state.get("epoch", {})  # older snapshots lack it
+        self._epoch = state.get("epoch", {})
         recent, sums, counts = state["tallies"]
         self._recent.update(recent)
         self._sums.update(sums)

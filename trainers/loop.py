@@ -20,7 +20,7 @@ from trainers.errors import TrainingError
 from trainers.examples import Example, derive_seed, split_off
 from trainers.lazy import selected
 from trainers.lora import norm_statistics
-from trainers.methods.base import Method, Setup, activity_of, reason_against
+from trainers.methods.base import Method, Setup, reason_against
 from trainers.segments import with_model_cuts
 from trainers.settings import TrainingSettings
 from trainers.snapshots import Snapshots
@@ -235,7 +235,7 @@ class _Run:
     def _step_means(self) -> dict[str, float]:
         means = self.curves.end_epoch()
         record = {f"step_{name}": mean for name, mean in means.items()}
-        if (activity := activity_of(self.method)) and activity in means:
+        if (activity := self.method.activity) and activity in means:
             record["active"] = means[activity]
         return record
 

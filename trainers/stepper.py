@@ -12,7 +12,7 @@ from trainers.encoding import Encoder
 from trainers.errors import Diverged, TrainingError
 from trainers.examples import Example, derive_seed, split_off
 from trainers.lora import adapter_norms
-from trainers.methods.base import Method, Numbers, requested_tools
+from trainers.methods.base import Method, Numbers
 from trainers.methods.context import DropoutReplay, StepContext
 from trainers.optimiser import OptimiserView, build_optimiser
 from trainers.settings import TrainingSettings
@@ -36,7 +36,7 @@ class Stepper:
     ) -> None:
         from transformers import get_linear_schedule_with_warmup
 
-        if missing := {n: t for n, t in requested_tools(method).items() if n not in (tools or {})}:
+        if missing := {n: t for n, t in method.tools().items() if n not in (tools or {})}:
             wanted = ", ".join(f"{name!r} ({tool.kind})" for name, tool in missing.items())
             raise TrainingError(
                 f"{method.name} needs tools that it was not given: {wanted}. Pass them to `train` "
@@ -89,7 +89,7 @@ class Stepper:
         """Start an epoch and give its batches. Order, dropout and noise follow from the seed."""
         self.context.epoch = number
         self.context.generator.manual_seed(derive_seed(self.seed, number, "method"))
-        if not self._random_state and callable(self.method.before_epoch):  # see requested_tools
+        if not self._random_state:
             torch.manual_seed(derive_seed(self.seed, number, "before") + self._team.rank)
             self.method.before_epoch(self.context)
         torch.manual_seed(derive_seed(self.seed, number, "dropout") + self._team.rank)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple,
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from evaluators.attacks.edits import Edit
-from evaluators.protocols import ACCESS, Gives, Record, Text
+from evaluators.protocols import Gives, Record, Text
 from evaluators.settings import Named
 
 if TYPE_CHECKING:
@@ -21,68 +21,28 @@ ATTACKER_VERSION = 1
 RESOURCE_NAMES = ("synonyms", "tagger", "encoder", "masked_lm", "wordnet")
 
 
-class CommonSetting:
-    """Marks a setting of every attack, to tell it from a plug-in's own field of the same name."""
-
-
 Cosine = Annotated[float, Field(ge=-1, le=1)]
 Angular = Annotated[float, Field(ge=0, le=1)]
-MaxEdits = Annotated[int | None, Field(ge=1, description="Edits per example."), CommonSetting]
+MaxEdits = Annotated[int | None, Field(ge=1, description="Edits per example.")]
 SearchName = Annotated[
     Literal["own", "gradient", "worst_case"],
     Field(description="How the attack's edits are searched."),
-    CommonSetting,
 ]
 QueriesPerWord = Annotated[
-    float | None, Field(gt=0, description="A query budget that grows with the text."), CommonSetting
+    float | None, Field(gt=0, description="A query budget that grows with the text.")
 ]
 KeepPolarity = Annotated[
-    bool, Field(description="Forbid antonyms, and adding or removing a negation."), CommonSetting
+    bool, Field(description="Forbid antonyms, and adding or removing a negation.")
 ]
-Screening = Annotated[
-    bool, Field(description="Let `worst_case` and the audit screen in bfloat16."), CommonSetting
-]
-LATER_SETTINGS: dict[str, object] = {
+Screening = Annotated[bool, Field(description="Let `worst_case` and the audit screen in bfloat16.")]
+NEUTRAL: dict[str, object] = {
     "max_edits": None,
     "search": "own",
     "queries_per_word": None,
     "keep_polarity": False,
     "screening": True,
 }
-"""Settings newer than some plug-ins, each with the value at which old attacks are unchanged."""
-
-
-def _is_common(cls: type[Named], name: str) -> bool:
-    return name in cls.model_fields and CommonSetting in cls.model_fields[name].metadata
-
-
-@cache
-def _is_redeclared(cls: type[Named], name: str) -> bool:
-    """Whether a plug-in has the setting under an annotation of its own, as `max_edits: int = 2`.
-
-    A default that the common setting cannot have, as in `search: str = "beam"`, marks another one.
-    """
-    if name not in cls.model_fields or _is_common(cls, name):
-        return False
-    field = cls.model_fields[name]
-    return field.is_required() or _fits(name, field.default)
-
-
-def _fits(name: str, value: object) -> bool:
-    try:
-        _adapter(name).validate_python(value, strict=True)
-    except ValidationError:
-        return False
-    return True
-
-
-@cache
-def _adapter(name: str) -> TypeAdapter[Any]:
-    return TypeAdapter(Attack.model_fields[name].rebuild_annotation())
-
-
-def redeclares_settings(cls: type[Named]) -> bool:
-    return any(_is_redeclared(cls, name) for name in LATER_SETTINGS)
+"""The values at which these settings have no effect, and stay out of the key."""
 
 
 class Recipe(NamedTuple):
@@ -99,7 +59,7 @@ class Attack(Named):
     uses: ClassVar[frozenset[str]] = frozenset()
     """Which of `RESOURCE_NAMES` the recipe takes from the toolkit."""
     not_in_key: ClassVar[frozenset[str]] = frozenset({"timeout"})
-    not_in_key_at: ClassVar[dict[str, object]] = LATER_SETTINGS
+    not_in_key_at: ClassVar[dict[str, object]] = NEUTRAL
     own_search_needs: ClassVar[Gives] = "scores"
     published_similarity: ClassVar[tuple[float, str] | None] = None
     """The threshold for the Universal Sentence Encoder, and its metric. `min_similarity: auto` is
@@ -126,36 +86,25 @@ class Attack(Named):
     keep_polarity: KeepPolarity = False
     screening: Screening = True
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        for name in LATER_SETTINGS:
-            # pydantic would take a plug-in's method or property of that name for a default value.
-            owner = next((base for base in cls.__mro__ if name in vars(base)), None)
-            if owner and name not in vars(owner).get("__annotations__", {}):
-                cls.__annotations__[name] = ClassVar
-
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         cls.uses = frozenset(cls.uses)
         if not cls.uses <= set(RESOURCE_NAMES):
             raise TypeError(f"{cls.__name__}.uses should be a set of some of {RESOURCE_NAMES}")
-        declared = dict(cls.not_in_key_at)
-        for name, neutral in LATER_SETTINGS.items():
-            if _is_common(cls, name):
-                declared[name] = neutral
-            elif "not_in_key_at" not in vars(cls) and any(
-                issubclass(base, Attack) and _is_common(base, name) for base in cls.__bases__
-            ):
-                declared.pop(name, None)  # the plug-in's own field stays in its key
-        cls.not_in_key_at = declared
+        cls.not_in_key_at = NEUTRAL | cls.not_in_key_at
 
     @model_validator(mode="after")
     def _check_common_settings(self) -> Self:
         if self.min_similarity == "auto" and not self.published_similarity:
             raise ValueError(f"{self.name} has no published min_similarity. Give a number")
-        for name in ("max_edits", "queries_per_word"):  # such a limit must not lapse unnoticed
-            if _is_redeclared(type(self), name) and not _fits(name, getattr(self, name)):
-                raise ValueError(f"{name} should be above 0, or null")
+        for name in NEUTRAL:  # a plug-in may have declared it again, without its checks
+            try:
+                _checker(name).validate_python(getattr(self, name))
+            except ValidationError as error:
+                raise ValueError(
+                    f"{name} is a setting of every attack. {error.errors()[0]['msg']}; if yours "
+                    "means something else, rename it"
+                ) from None
         return self
 
     @abstractmethod
@@ -176,11 +125,13 @@ class Attack(Named):
 
     def needs(self) -> Gives:
         """The least that a victim must give. Enumerating takes no scores."""
-        return _needs_of_search(self)
+        if self.search == "gradient" or self.own_search_needs == "gradients":
+            return "gradients"
+        return "labels" if self.search == "worst_case" else self.own_search_needs
 
     def resources_used(self) -> frozenset[str]:
         used = self.uses | ({"encoder"} if self.min_similarity is not None else set())
-        return used | ({"wordnet"} if setting(self, "keep_polarity") else set())
+        return used | ({"wordnet"} if self.keep_polarity else set())
 
 
 class EditAttack(Attack):
@@ -202,34 +153,14 @@ class EditAttack(Attack):
         return Recipe(edits, [], RandomWalks(None))  # TextAttack insists on a search of its kind
 
 
-def setting(attack: Attack, name: str) -> Any:
-    """One of `LATER_SETTINGS`. It has that value if a plug-in uses the name for something else."""
-    kind = type(attack)
-    is_shared = _is_common(kind, name) or (
-        _is_redeclared(kind, name) and _fits(name, getattr(attack, name))
-    )
-    return getattr(attack, name) if is_shared else LATER_SETTINGS[name]
-
-
-def needs_of(attack: Attack) -> Gives:
-    """`attack.needs()`, also for a plug-in that uses that name for something else."""
-    try:
-        needs = attack.needs()
-    except TypeError:
-        needs = None
-    return needs if needs in ACCESS else _needs_of_search(attack)
-
-
 def query_budget(attack: Attack, words: int) -> int | None:
     """The lower of the two budgets, for a text of so many words."""
     budgets = [attack.query_budget]
-    if per_word := setting(attack, "queries_per_word"):
+    if per_word := attack.queries_per_word:
         budgets.append(max(1, math.ceil(round(per_word * words, 6))))
     return min(filter(None, budgets), default=None)
 
 
-def _needs_of_search(attack: Attack) -> Gives:
-    search = setting(attack, "search")
-    if search == "gradient" or attack.own_search_needs == "gradients":
-        return "gradients"
-    return "labels" if search == "worst_case" else attack.own_search_needs
+@cache
+def _checker(name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(Attack.model_fields[name].rebuild_annotation())

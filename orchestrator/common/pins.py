@@ -13,19 +13,18 @@ from orchestrator.common.keys import file_hash
 
 PINS_FILE = "pins.json"
 COMMIT = re.compile(r"[0-9a-f]{40}")
-AS_IN_0_1 = {"packing": False, "cpu_precision": "fp32"}
-"""What `auto` means in a folder of the first release, so that its cells keep their keys."""
 
 
 class Pins:
-    def __init__(self, out: Path, refresh: bool = False) -> None:
-        self._path = out / PINS_FILE
+    def __init__(
+        self, out: Path, refresh: bool = False, upgraded: Callable[[Any], Any] = dict
+    ) -> None:
+        self._path, self._upgraded = out / PINS_FILE, upgraded
         fresh = {"revisions": {}, "files": {}, "packing": True}
         self._data: dict[str, Any] = {"study": uuid.uuid4().hex} | fresh
         if self._path.exists():
             try:
-                saved = json.loads(self._path.read_bytes())
-                self._data |= saved if "packing" in saved else AS_IN_0_1 | saved
+                self._data |= upgraded(json.loads(self._path.read_bytes()))
             except (ValueError, TypeError):
                 raise InputError(f"{self._path} is damaged. Delete it to pin anew.") from None
         if refresh:
@@ -73,7 +72,7 @@ class Pins:
 
     def save_revisions(self) -> None:
         """Leaves the precision open: `fetch` may run on a login node that has no GPU."""
-        saved = Pins(self._path.parent)
+        saved = Pins(self._path.parent, upgraded=self._upgraded)
         saved._data["revisions"] = self._data["revisions"] | saved._data["revisions"]
         saved.save()
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from evaluators import Attack, Record
-from evaluators.attacks.base import EditAttack, setting
+from evaluators import Record
 from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Missed, Outcome
 from orchestrator.evaluations.display import Flag
 
@@ -41,9 +40,9 @@ def random_flags(records: Sequence[Record]) -> Iterator[Flag]:
         )
 
 
-def missed_flags(name: str, attack: Attack, records: Sequence[Record]) -> Iterator[Flag]:
+def missed_flags(name: str, records: Sequence[Record]) -> Iterator[Flag]:
     attacked = [r for r in records if r["outcome"] in SURVIVED | {Outcome.SUCCEEDED}]
-    causes = Counter(filter(None, (_missed(attack, record) for record in attacked)))
+    causes = Counter(Missed(record["missed"]) for record in attacked if "missed" in record)
     if causes.total() > max(1, MAX_MISSED * len(attacked)):
         ((cause, _),) = causes.most_common(1)
         yield Flag(
@@ -80,15 +79,3 @@ def class_flags(
                 f"None of the {count:,} examples of {labels[label]!r} survives {name}, so its "
                 "accuracy comes from the other classes alone.",
             )
-
-
-def _missed(attack: Attack, record: Record) -> Missed | None:
-    if "missed" in record:
-        return Missed(record["missed"])
-    # Older records lack the field, but show when there was at most one query for each word.
-    is_recipe = setting(attack, "search") == "own" and not isinstance(attack, EditAttack)
-    ranks_words = is_recipe and attack.own_search_needs == "scores"
-    is_untouched = record["outcome"] == Outcome.OUT_OF_BUDGET and not record["words_changed"]
-    if ranks_words and is_untouched and record["queries"] <= record["words"]:
-        return Missed.RANKING
-    return None

@@ -54,14 +54,13 @@ def validity_table(group: Group, evaluation: Evaluation, metrics: Mapping[str, M
     return Layout("What the successes changed", columns, notes=notes)
 
 
-def stale_similarity_notes(group: Group, evaluation: Evaluation) -> Iterator[str]:
+def missing_similarity_notes(group: Group, evaluation: Evaluation) -> Iterator[str]:
     """For an attack with the encoder, where a row has successes but no similarity."""
     words, similarity = (group.column(evaluation, metric) for metric in VALIDITY)
     if any(len(group.numbers(r, similarity)) < len(group.numbers(r, words)) for r in group.rows):
         yield (
-            f"{group.name(evaluation)}: similarity is left out where an earlier release stored the "
-            "results, since it measured a window and not the text. The outcomes are right. To get "
-            "it, run the grid in a new store."
+            f"{group.name(evaluation)}: similarity is left out where the stored records lack that "
+            "of the whole text. The outcomes are right. To get it, run the grid in a new store."
         )
 
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from evaluators import Example, Metric, Record, Resources
 from evaluators.attacks.attacker import undecided_record
-from evaluators.attacks.base import ATTACKER_VERSION, needs_of, setting
+from evaluators.attacks.base import ATTACKER_VERSION
 from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Outcome
-from evaluators.attacks.stale_similarity import trusted
 from evaluators.metrics import all_attacks_metrics, attack_metrics
 from evaluators.metrics.attack import validity_metrics
 from evaluators.protocols import satisfies
@@ -32,7 +31,7 @@ from orchestrator.evaluations.attack_tables import (
     VALIDITY,
     bracket_table,
     budget_plot,
-    stale_similarity_notes,
+    missing_similarity_notes,
     unprovable_notes,
     validity_table,
 )
@@ -107,7 +106,7 @@ class AttackEvaluation(RunsAttacks):
 
     @property
     def can_prove(self) -> bool:
-        return setting(self.attack.instance, "search") == "worst_case"
+        return self.attack.instance.search == "worst_case"
 
     @property
     def _has_encoder(self) -> bool:
@@ -122,8 +121,8 @@ class AttackEvaluation(RunsAttacks):
 
     @property
     def timed_as(self) -> str:
-        """A shard's attacks are timed together. This is the spelling in `costs.json`."""
-        return "Attacked "
+        """A shard's attacks are timed together."""
+        return "attacks"
 
     @property
     def batch_key(self) -> Hashable:
@@ -145,8 +144,7 @@ class AttackEvaluation(RunsAttacks):
         victim.model.clear()
 
     def score(self, job: Job, read: Reader) -> Score:
-        attack = self.attack.instance
-        records = [trusted(attack, record) for record in read(job)]
+        attack, records = self.attack.instance, read(job)
         if cause := error_of_all(records):
             raise Unscorable(f"Every example errored: {cause}")
         values = {
@@ -157,7 +155,7 @@ class AttackEvaluation(RunsAttacks):
         if self.can_prove:
             values["proven"] = proofs([records])
         metrics = attack_metrics(records) | validity_metrics(records, attack.as_cosine)
-        flags = [*undecided_flags(self.name, records), *missed_flags(self.name, attack, records)]
+        flags = [*undecided_flags(self.name, records), *missed_flags(self.name, records)]
         standing = values["accuracy"] + values["undecided"]
         flags += [
             *random_flags(records),
@@ -188,7 +186,7 @@ class AttackEvaluation(RunsAttacks):
             yield f"{name} ran out of queries {count:,.0f} time(s), which counts as survived."
         yield from unprovable_notes(group, self)
         if self._has_encoder:
-            yield from stale_similarity_notes(group, self)
+            yield from missing_similarity_notes(group, self)
 
     def spelt_settings(self) -> list[str]:
         has_fields = self.part.source is None or self.part.source.is_pairs
@@ -261,7 +259,7 @@ def plan(request: Request) -> Iterator[Sampled]:
                 f"{part.dataset} has single texts, so nothing could change. Set this attack for "
                 "the datasets of pairs alone, under `overrides`.",
             )
-        needs, gives = needs_of(entry.value.instance), request.target.gives
+        needs, gives = entry.value.instance.needs(), request.target.gives
         if not satisfies(gives, needs):
             request.checker.report(
                 entry.location,

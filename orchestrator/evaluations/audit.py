@@ -1,13 +1,13 @@
 """The audit: what survived every attack is tried again in four ways."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, ClassVar, Self
 
-from evaluators import Metric
+from evaluators import Metric, Record
 from evaluators.attacks.outcome import Outcome
-from evaluators.attacks.stale_similarity import trusted
 from evaluators.metrics import all_attacks_metrics
 from evaluators.metrics.attack import proof_metrics
 from orchestrator.evaluations.attack_flags import class_flags, undecided_flags, void_flags
@@ -24,7 +24,6 @@ from orchestrator.evaluations.attacks import (
 from orchestrator.evaluations.audit_steps import (
     AdversarialTexts,
     AttackedAgain,
-    AuditStep,
     Replayed,
     WorstCase,
 )
@@ -48,10 +47,7 @@ Source = tuple[str, int, int]
 class Audited(Evaluation):
     again: AttackedAgain
     replayed: Replayed
-    worst_case: WorstCase | None
-    """None for an audit that was stored before there was this step, and is only being opened."""
-    is_old: bool = False
-    """It is being opened from the folder of a study of revision 1."""
+    worst_case: WorstCase
 
     is_stored = False
     shows_examples = is_late = True
@@ -65,46 +61,30 @@ class Audited(Evaluation):
 
     @property
     def threat(self) -> str:
-        budget = f" {self.worst_case.queries}" if self.worst_case else ""
-        return self.again.attacked.fingerprint + budget
+        return f"{self.again.attacked.fingerprint} {self.worst_case.queries}"
 
     @classmethod
     def completed(
         cls, evaluations: Sequence[Self], jobs: Sequence[Job], store: Store
     ) -> dict[Self, Self]:
         """Fills the pools: all cells on one dataset face the same texts, whatever their model."""
-        # By dataset; each source with the fingerprints of the attacks whose limits it kept.
-        sources: dict[str, dict[Source, set[str]]] = {e.part.digest: {} for e in evaluations}
-        for job in (job for job in jobs if job.part.digest in sources):
-            for maker, attacks in _makers_of_texts(job.evaluation):
-                if decided := len(job.of(maker).decided(store)):
-                    source = job.of(maker).key, len(job.ids), decided
-                    sources[job.part.digest][source] = {attack.fingerprint for attack in attacks}
+        sources = sources_of_texts(jobs, store)
+        return {audit: audit.with_pools(sources[audit.part.digest]) for audit in evaluations}
 
-        def filled(audit: Self, as_released: bool) -> Self:
-            made_by, replayed = sources[audit.part.digest], audit.replayed
-            attacks = {attack.fingerprint for attack in replayed.attacked.attacks}
-            same = {s for s, makers in made_by.items() if as_released or makers <= attacks}
-            pool, others = (
-                replace(replayed.pool, sources=tuple(sorted(chosen)))
-                for chosen in (same, set(made_by) - same)
-            )
-            replayed = replace(replayed, pool=pool, others=others)
-            worst_case = None if as_released else audit.worst_case
-            return replace(audit, replayed=replayed, worst_case=worst_case)
-
-        if all(audit.is_old for audit in evaluations):
-            released = {audit: filled(audit, True) for audit in evaluations}
-            audits = [(job, e) for job in jobs if isinstance(e := job.evaluation, cls)]
-            searches = (job.of(e.worst_case) for job, e in audits if e.worst_case)
-            replays = (job.of(released[e].replayed) for job, e in audits)
-            never_searched = not any(j.stored(store) or store.failure(j.key) for j in searches)
-            if never_searched and any(job.stored(store) for job in replays):
-                return released
-        return {audit: filled(audit, False) for audit in evaluations}
+    def with_pools(self, made_by: Mapping[Source, set[str]]) -> Self:
+        attacks = {attack.fingerprint for attack in self.replayed.attacked.attacks}
+        same = {source for source, makers in made_by.items() if makers <= attacks}
+        pool, others = (
+            replace(self.replayed.pool, sources=tuple(sorted(chosen)))
+            for chosen in (same, set(made_by) - same)
+        )
+        return replace(self, replayed=replace(self.replayed, pool=pool, others=others))
 
     def inputs(self, job: Job) -> list[Job]:
-        return [job.of(step) for step in (self.worst_case, self.again, self.replayed) if step]
+        return [job.of(step) for step in (self.worst_case, self.again, self.replayed)]
+
+    def proofs(self, job: Job, read: Reader) -> list[Record]:
+        return read(job.of(self.worst_case))
 
     def score(self, job: Job, read: Reader) -> Score:
         before = self.again.attacked.outcomes(job, read)
@@ -113,9 +93,6 @@ class Audited(Evaluation):
             raise Unscorable(f"Every example errored: {cause}")
         everything, records = [*before, *steps], [record for step in steps for record in step]
         broken = [record for record in records if record["outcome"] == Outcome.SUCCEEDED]
-        for evaluation in self.again.attacked.attacks:
-            attack = evaluation.attack.instance
-            broken = [trusted(attack, r) if r.get("attack") == attack.name else r for r in broken]
         metrics, survived = all_attacks_metrics(everything), survival(everything)
         if job.target.gives != "labels":
             # An example that killed its actor has no temperature in its record.
@@ -131,12 +108,9 @@ class Audited(Evaluation):
             for r in reversed(records)
             if r["id"] in still_open and not RunsAttacks.is_decided(r)
         }
-        if self.worst_case:
-            searched = read(job.of(self.worst_case))
-            values["proven"] = survived * proofs([searched])
-            metrics |= proof_metrics(searched) | {"proven": float(values["proven"].mean())}
-        else:
-            del metrics["lost_to_worst_case"]
+        searched = self.proofs(job, read)
+        values["proven"] = survived * proofs([searched])
+        metrics |= proof_metrics(searched) | {"proven": float(values["proven"].mean())}
         flags = [*undecided_flags(self.name, [*undecided.values()])]
         flags += void_flags(self.name, [*before, *steps[:1]])
         flags += class_flags(
@@ -145,30 +119,22 @@ class Audited(Evaluation):
         return Score(metrics, values, flags, broken)
 
     def tables(self, group: Group) -> Iterator[Layout]:
-        if self.worst_case:
-            yield bracket_table(group, self)
-        left_out = {"accuracy", "proven", *([] if self.worst_case else ["lost_to_worst_case"])}
+        yield bracket_table(group, self)
         columns = [
             group.column(self, name, metric.label, spread=metric.scale == 100)
             for name, metric in self.metrics.items()
-            if name not in left_out
+            if name not in ("accuracy", "proven")
         ]
         yield Layout("Points that the audit takes", columns, notes=[TERMS])
 
     def notes(self, group: Group) -> Iterator[str]:
-        if self.worst_case:
-            yield (
-                "audited: survives every attack; each again as a worst-case search of "
-                f"{self.worst_case.queries:,} queries, at a temperature fitted on "
-                f"{self.again.validation.part.split}, and as a search that sees labels only; and "
-                "the texts within their limits that fooled any cell of the study."
-            )
-            yield from unprovable_notes(group, self)
-        else:
-            yield (
-                "audited: made by an earlier release, without the worst-case search, so it is "
-                "probably too high. `orchestrator run` audits it again."
-            )
+        yield (
+            "audited: survives every attack; each again as a worst-case search of "
+            f"{self.worst_case.queries:,} queries, at a temperature fitted on "
+            f"{self.again.validation.part.split}, and as a search that sees labels only; and "
+            "the texts within their limits that fooled any cell of the study."
+        )
+        yield from unprovable_notes(group, self)
 
     def row_flags(self, group: Group) -> Iterator[tuple[Any, Flag]]:
         kept, lost = (group.column(self, metric) for metric in ("accuracy", "lost"))
@@ -185,6 +151,17 @@ class Audited(Evaluation):
             yield row, Flag("masked", message)
 
 
+def sources_of_texts(jobs: Sequence[Job], store: Store) -> dict[str, dict[Source, set[str]]]:
+    """By the rows' digest: each search, with the attacks whose limits it kept."""
+    sources: dict[str, dict[Source, set[str]]] = defaultdict(dict)
+    for job in jobs:
+        for maker, attacks in _makers_of_texts(job.evaluation):
+            if decided := len(job.of(maker).decided(store)):
+                source = job.of(maker).key, len(job.ids), decided
+                sources[job.part.digest][source] = {attack.fingerprint for attack in attacks}
+    return sources
+
+
 def _makers_of_texts(
     evaluation: Evaluation,
 ) -> Iterator[tuple[Evaluation, Sequence[AttackEvaluation]]]:
@@ -195,9 +172,7 @@ def _makers_of_texts(
 
 
 def plan(request: Request) -> Iterator[Sampled]:
-    is_old = request.checker.document.revision == 1
-    is_audited = request.is_own_test if is_old else request.part.split == "test"
-    if not (request.settings.audit and is_audited):
+    if not (request.settings.audit and request.part.split == "test"):
         return
     split = request.part  # for the temperature, where the whole dataset is scored
     if len(request.dataset.splits["validation"]):
@@ -205,14 +180,10 @@ def plan(request: Request) -> Iterator[Sampled]:
     named: tuple[str, dict[str, Any], SplitRef] = ("audited", {}, request.part)
     reported = "audited", request.changed(["audit_queries"]), request.part
     validation, queries = CleanEvaluation("clean", {}, split), request.settings.audit_queries
-    empty, steps = AdversarialTexts(*named, ()), tuple[AuditStep, ...]()
+    empty = AdversarialTexts(*named, ())
     for attacks in request.earlier(AllAttacks):
-        if is_old:
-            again = AttackedAgain(*named, attacks, (), validation)
-            worst_case = WorstCase(*reported, attacks, (again,), queries)
-        else:  # the search breaks an example in the fewest queries, and alone can prove one
-            worst_case = WorstCase(*reported, attacks, (), queries)
-            again = AttackedAgain(*named, attacks, (worst_case,), validation)
-            steps = worst_case, again
-        replayed = Replayed(*named, attacks, steps, empty, empty)
-        yield Sampled(Audited(*reported, again, replayed, worst_case, is_old), request.sample)
+        # The search goes first: it breaks an example in the fewest queries, and can prove one.
+        worst_case = WorstCase(*reported, attacks, (), queries)
+        again = AttackedAgain(*named, attacks, (worst_case,), validation)
+        replayed = Replayed(*named, attacks, (worst_case, again), empty, empty)
+        yield Sampled(Audited(*reported, again, replayed, worst_case), request.sample)

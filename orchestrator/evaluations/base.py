@@ -90,11 +90,14 @@ class Reader:
     def __call__(self, job: Job) -> list[Record]:
         key = job.key
         if key not in self._held:
-            self._held[key] = job.stored(self._store)
+            self._held[key] = self._stored(job)
         try:
             return [self._held[key][example_id] for example_id in job.ids]
         except KeyError:
             raise Unfinished(f"The store lacks records of {job.evaluation.name}.") from None
+
+    def _stored(self, job: Job) -> dict[str, Record]:
+        return job.stored(self._store)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,8 +122,6 @@ class Evaluation:
     """False for one that reads only records, and so can do without a cell's weights."""
     shows_examples: ClassVar[bool] = False
     """Whether its examples have an altered text, for the report's page."""
-    costs_name: ClassVar[str] = ""
-    """Its spelling in `costs.json`, where that is not the name of the class."""
 
     metrics: ClassVar[Mapping[str, Metric]] = {}
     """The first is the main one. `score` may give others, which only `results.csv` then shows."""
@@ -186,7 +187,7 @@ class Evaluation:
     @property
     def timed_as(self) -> str:
         """Evaluations with the same one are expected to take as long for each example."""
-        return f"{self.costs_name or type(self).__name__} {self.name}"
+        return f"{type(self).__name__} {self.name}"
 
     @property
     def expected_queries(self) -> float | None:

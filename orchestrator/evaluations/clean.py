@@ -54,7 +54,7 @@ class OnCleanText(Evaluation):
 
 @dataclass(frozen=True, eq=False)
 class CleanEvaluation(OnCleanText):
-    is_quick, costs_name = True, "Classified"
+    is_quick = True
     terms = (
         "macro F1: the mean of the classes' F1. calibration error: the mean gap between confidence "
         "and accuracy. saturated scores: the share of confidences within 1e-6 of 1."

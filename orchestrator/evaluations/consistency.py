@@ -41,7 +41,7 @@ class ConsistencyEvaluation(Evaluation):
     rescaled: bool
 
     shows_examples = True
-    hardness, all_together, costs_name = 2, "all perturbations", "Consistency"
+    hardness, all_together = 2, "all perturbations"
     metrics: ClassVar = {
         "rouge_l": ROUGE_L,
         "self_bertscore": Metric("Self-BERTScore", "higher"),

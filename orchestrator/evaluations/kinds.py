@@ -1,5 +1,7 @@
 """The kinds of evaluation, in the order of their columns. A new one is a file and a line here."""
 
+from collections.abc import Callable, Iterable
+
 from orchestrator.common.errors import InputError
 from orchestrator.evaluations import (
     answers,
@@ -19,7 +21,8 @@ from orchestrator.evaluations import (
 from orchestrator.evaluations.base import Sampled
 from orchestrator.evaluations.request import Request
 
-KINDS = (
+Planning = Callable[[Request], Iterable[Sampled]]
+KINDS: tuple[Planning, ...] = (
     clean.plan,
     attacks.plan,
     judge.plan,
@@ -36,8 +39,8 @@ KINDS = (
 )
 
 
-def plan_evaluations(request: Request) -> list[Sampled]:
-    for plan in KINDS:
+def plan_evaluations(request: Request, kinds: Iterable[Planning]) -> list[Sampled]:
+    for plan in kinds:
         request.planned += list(plan(request))
     for entry in request.scoring.bounds:
         if entry.name not in request.claimed_bounds:

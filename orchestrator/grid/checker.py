@@ -10,7 +10,6 @@ from pydantic import BaseModel, ValidationError
 
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.grid.document import Document, Location
-from orchestrator.grid.revisions import as_of
 from search_spaces import SweepError, expand_sweeps, nested_model
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -72,7 +71,7 @@ class Checker:
         self, model: type[Model], values: dict[str, Any], layers: Sequence[Layer]
     ) -> Model | None:
         try:
-            settings = as_of(self.document.revision, model).model_validate(values, by_name=False)
+            settings = self.document.with_defaults(model).model_validate(values, by_name=False)
         except ValidationError as error:
             for path, message in _explain(model, values, error):
                 self.report(locate(layers, path), message)

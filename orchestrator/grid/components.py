@@ -22,10 +22,10 @@ from evaluators import (
     Evaluation,
     Perturbation,
 )
+from evaluators.attacks.base import NEUTRAL
 from orchestrator.common.errors import InputError
 from orchestrator.common.global_state import default_torch_settings
 from orchestrator.common.keys import keyed_settings
-from orchestrator.grid.revisions import REVISION, as_of, versions_of
 from trainers import METHODS, Method
 
 Kind = Literal["method", "attack", "perturbation", "bound", "defence", "evaluation"]
@@ -51,32 +51,6 @@ LISTS: dict[Kind, str] = {
     "evaluation": "custom",
 }
 """The key under `evaluation` that lists each of these kinds."""
-FIRST_NAMES = {
-    *(
-        ("method", name)
-        for name in (
-            "dsrm",
-            "finetune",
-            "flooding_x",
-            "freelb++",
-            "freelb",
-            "infobert",
-            "label_smoothing",
-            "none",
-            "pgd",
-            "r3f",
-            "s2r2",
-            "smart",
-            "tavat",
-        )
-    ),
-    *(
-        ("attack", name)
-        for name in ("bert_attack", "deepwordbug", "pwws", "textbugger", "textfooler")
-    ),
-    *(("perturbation", name) for name in ("typo", "synonym", "paraphrase")),
-}
-"""No plug-in may take these. A later built-in yields its name, since a plug-in may have had it."""
 
 
 @dataclass(frozen=True)
@@ -101,32 +75,41 @@ class Component:
     name: str
     settings: dict[str, Any]
     plugin: Plugin | None = None
-    revision: int = REVISION
+
+    @property
+    def cls(self) -> Any:
+        classes = plugin_classes(self.plugin, self.kind) if self.plugin else BUILT_IN[self.kind]
+        return classes[self.name]
 
     @cached_property
     def instance(self) -> Any:
-        classes = plugin_classes(self.plugin, self.kind) if self.plugin else BUILT_IN[self.kind]
-        return as_of(self.revision, classes[self.name]).model_validate(self.settings)
+        return self.cls.model_validate(self.settings)
+
+    @property
+    def versions(self) -> list[Any]:
+        """Every version up the line, so that a fix to FreeLB also retrains what derives from it."""
+        versions = [vars(base)["version"] for base in self.cls.mro() if "version" in vars(base)]
+        return versions + ["common settings"] * bool(redeclared_settings(self.cls))
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         identity = {
             "name": self.name,
-            "version": versions_of(self.revision, type(self.instance)),
+            "version": self.versions,
             "settings": keyed_settings(self.instance),
         }
         plugin = self.plugin
         return identity | ({"source": plugin.identity or plugin.digest} if plugin else {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Component, (self.kind, self.name, self.settings, self.plugin, self.revision)
+        return type(self), (self.kind, self.name, self.settings, self.plugin)
 
 
 class Catalogue:
     """All that one grid may name."""
 
-    def __init__(self, revision: int = REVISION) -> None:
-        self._revision = revision
+    def __init__(self, component: type[Component] = Component) -> None:
+        self._component = component
         self.classes = {kind: dict(classes) for kind, classes in BUILT_IN.items()}
         self._plugins: dict[tuple[Kind, str], Plugin] = {}
 
@@ -140,12 +123,19 @@ class Catalogue:
                 f"{', '.join(bases)}, and give the class a `name`."
             )
         for kind, name, cls in defined:
-            if (kind, name) in self._plugins or (kind, name) in FIRST_NAMES:
+            if (kind, name) in self._plugins:
                 raise InputError(f"{path}: there is already a {kind} named {name!r}. Rename yours.")
             self.classes[kind][name], self._plugins[kind, name] = cls, plugin
 
     def component(self, kind: Kind, name: str, settings: dict[str, Any]) -> Component:
-        return Component(kind, name, settings, self._plugins.get((kind, name)), self._revision)
+        return self._component(kind, name, settings, self._plugins.get((kind, name)))
+
+
+def redeclared_settings(cls: Any) -> list[str]:
+    """The settings of every attack that a plug-in declares under an annotation of its own."""
+    names = NEUTRAL if issubclass(cls, Attack) else ()
+    own, common = cls.model_fields, Attack.model_fields
+    return [name for name in names if own[name].description != common[name].description]
 
 
 def read_plugin(path: Path) -> Plugin:

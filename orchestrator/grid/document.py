@@ -3,8 +3,9 @@
 import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from pydantic import BaseModel
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -12,8 +13,9 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from orchestrator.common.errors import InputError
 from orchestrator.common.text_files import read_text
-from orchestrator.grid.revisions import REVISION
+from orchestrator.grid.components import Catalogue
 
+Settings = TypeVar("Settings", bound=BaseModel)
 Location = tuple[str | int, ...]
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
@@ -26,8 +28,6 @@ class Document:
         self._values = 0
         self.is_recorded = False
         """It has run before, and what it names may be gone."""
-        self.revision = REVISION
-        """That of the release which ran it, whose defaults then hold."""
         self.file = None if isinstance(grid, Mapping) else Path(grid).resolve()
         if isinstance(grid, Mapping):
             self.name, self.folder, self.data = "grid", Path.cwd(), copy.deepcopy(dict(grid))
@@ -46,6 +46,13 @@ class Document:
         )
         dotted = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in location).lstrip(".")
         return InputError(": ".join(filter(None, (self._origins[known], dotted, message))))
+
+    def with_defaults(self, cls: type[Settings]) -> type[Settings]:
+        """The class of a section or a component, with the defaults that hold for this grid."""
+        return cls
+
+    def catalogue(self) -> Catalogue:
+        return Catalogue()
 
     def path(self, name: str) -> Path:
         """A path in the grid is relative to the grid's file."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from orchestrator.common.errors import suggest
 from orchestrator.grid.cells import TRAINING, Cell
 from orchestrator.grid.checker import Checker, Layer
-from orchestrator.grid.components import Catalogue, Plugin, read_plugin
+from orchestrator.grid.components import Plugin, read_plugin
 from orchestrator.grid.document import Document, Location
 from orchestrator.grid.entries import Entry, component_entries, dataset_entries, model_entries
 from orchestrator.grid.schema import Check, Filter, GridFile, Override
@@ -53,7 +53,7 @@ class Grid:
         if smoke and file.search:
             self.search = file.search.model_copy(update=SMOKE_SEARCH)
 
-        self.catalogue, self.plugins = Catalogue(document.revision), dict(plugins or {})
+        self.catalogue, self.plugins = document.catalogue(), dict(plugins or {})
         for index, name in enumerate(file.plugins):
             with checker.at(("plugins", index)):
                 self.plugins[name] = self.plugins.get(name) or read_plugin(document.path(name))

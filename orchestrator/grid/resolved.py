@@ -12,7 +12,6 @@ from orchestrator.grid.checker import Layer, merged
 from orchestrator.grid.components import LISTS, Kind
 from orchestrator.grid.entries import dataset_entries
 from orchestrator.grid.expansion import Grid
-from orchestrator.grid.revisions import as_of
 from orchestrator.grid.schema import EvaluationSettings, ResourceSettings
 from orchestrator.sources import ModelSource
 from trainers import TrainingSettings
@@ -45,7 +44,7 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
         return absolute(values, "synonyms")
 
     def filled(model: type[BaseModel], given: Mapping[str, Any]) -> dict[str, Any]:
-        defaults = default_settings(as_of(grid.document.revision, model))
+        defaults = default_settings(grid.document.with_defaults(model))
         return merged([Layer((), defaults), Layer((), given)])
 
     def component(kind: Kind, item: Any) -> dict[str, Any]:

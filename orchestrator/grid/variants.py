@@ -7,7 +7,6 @@ from pydantic import BaseModel
 
 from orchestrator.common.keys import default_settings
 from orchestrator.grid.checker import Checker, Layer, merged
-from orchestrator.grid.revisions import as_of
 from search_spaces import Range, split_ranges, with_value
 from search_spaces.ranges import Path
 
@@ -37,7 +36,7 @@ def variants(
 
     # Until a search has chosen, a setting holds the one value that the grid gives it elsewhere,
     # else its default, else any value. A search's floor is measured there.
-    own = default_settings(as_of(checker.document.revision, model))
+    own = default_settings(checker.document.with_defaults(model))
     defaults: dict[Path, Any] = {(name,): value for name, value in own.items()}
     for path, span in ranges.items():
         if _has_one_value(merged(fixed), path):

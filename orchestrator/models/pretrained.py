@@ -15,13 +15,7 @@ from orchestrator.grid.schema import ModelEntry
 from orchestrator.models import hub
 from orchestrator.models.adapters import adapted_config
 from orchestrator.models.hub import ADAPTER_CONFIG, CODE, CONFIG, PICKLED_WEIGHTS, SAFE_WEIGHTS
-from orchestrator.models.local_files import (
-    Pinned,
-    changed_error,
-    check_unchanged,
-    content_key,
-    current_hash,
-)
+from orchestrator.models.local_files import Pinned, check_unchanged
 
 MODEL_FILES = (
     *("config*.json", "*_config.json", "*.index.json", "modules.json", "[0-9]*/*.json"),
@@ -30,11 +24,10 @@ MODEL_FILES = (
     *(pattern for pattern in hub.TOKENIZER_FILES if pattern not in ("*.json", "*.txt")),
 )
 """What transformers may read besides the weights. Notes and a trainer's logs are not among them."""
+SETTINGS_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "[0-9]*/*.json")
+Naming = Callable[["Pretrained"], str]
+"""Gives a local model its identity."""
 VOCABULARIES = ("*token*", "*vocab*", "*.model", "*.spm", "tekken.json")
-OLD_KEYED_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "[0-9]*/*.json")
-"""What release 0.1 hashed besides the weights."""
-Naming = Callable[[str, str], str]
-"""From a folder's content and its old name to its identity."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,7 @@ class Pretrained:
     base: "Pretrained | None" = None
     """For a folder of adapters, the model under them."""
     pinned: Pinned = field(default_factory=dict, compare=False, repr=False)
-    """A local folder's files at planning. The records of release 0.1 have none."""
+    """A local folder's files at planning."""
 
     @property
     def trust(self) -> dict[str, bool]:
@@ -67,7 +60,7 @@ class Pretrained:
         """Those of a local folder that make up the model."""
         path = Path(self.source)
         if self.trust_remote_code:  # its code may read any of them
-            patterns += (*CODE, *OLD_KEYED_FILES)
+            patterns += (*CODE, *SETTINGS_FILES)
         patterns += (*SAFE_WEIGHTS, *PICKLED_WEIGHTS)
         files = {file for pattern in patterns for file in path.glob(pattern) if file.is_file()}
         # A checkpoint folder inside it is another model.
@@ -88,15 +81,7 @@ class Pretrained:
         self.base.check_tokenizer()
 
     def check_unchanged(self) -> None:
-        if self.pinned:
-            return check_unchanged(self.source, self.files(), self.pinned)
-        hashes = {name: current_hash(file) for name, file in self.files(OLD_KEYED_FILES).items()}
-        identity = key_of(files=hashes)
-        if self.base:
-            identity = key_of(adapter=identity, base=self.base.identity)
-        if identity != self.identity:
-            raise changed_error(self.source, "its weights or settings")
-        return None
+        check_unchanged(self.source, self.files(), self.pinned)
 
 
 def find_pretrained(
@@ -109,12 +94,9 @@ def find_pretrained(
             raise InputError(f"{path} is a folder, so it has no revision.")
         model = replace(model, source=str(path))
         described = path / (ADAPTER_CONFIG if (path / ADAPTER_CONFIG).exists() else CONFIG)
-        pinned, old = (
-            {name: pins.file(file) for name, file in model.files(patterns).items()}
-            for patterns in (MODEL_FILES, OLD_KEYED_FILES)
-        )
-        identity = naming(content_key(pinned), content_key(old))
-        model = replace(model, identity=identity, config=_read_config(described), pinned=pinned)
+        pinned = {name: pins.file(file) for name, file in model.files().items()}
+        model = replace(model, config=_read_config(described), pinned=pinned)
+        model = replace(model, identity=naming(model))
         model.folder()
     elif "/" in name and not looks_like_hub_id(name, path):
         raise missing_path(path, "A model is a folder, or a Hub id of the form owner/name.")

@@ -8,7 +8,6 @@ from evaluators.protocols import Gives
 from orchestrator.common.keys import key_of
 from orchestrator.data.tables import fold
 from orchestrator.grid.components import Component
-from orchestrator.grid.revisions import REVISION
 from orchestrator.models.local_files import LocalFile
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.sourced import Model, SourcedModel
@@ -18,6 +17,8 @@ from trainers import TrainingSettings
 from trainers.loop import LOOP_VERSION
 from trainers.settings import CLASSIFICATION
 from trainers.tasks.architectures import SEE_PADDING, pads_left
+
+TEMPLATE_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Training:
     workers: int = 1
     """In the key, since each worker draws its own dropout."""
     tools: dict[str, ComponentRef] = field(default_factory=dict)
-    revision: int = REVISION
+    template_version: int | None = TEMPLATE_VERSION
 
     @cached_property
     def key(self) -> str:
@@ -129,7 +130,7 @@ class ModelRef:
     """A classifier is always scored in float32; a large summariser would not fit in it."""
     defences: tuple[ComponentRef, ...] = ()
     """What it predicts through, innermost first."""
-    revision: int = REVISION
+    template_version: int | None = TEMPLATE_VERSION
 
     @property
     def gives(self) -> Gives:
@@ -175,7 +176,6 @@ class ModelRef:
         generation = {"task": self.task, "instruction": self.instruction, "bf16": self.bf16}
         generation |= _template_version(self)
         kind = self.model.config.get("model_type") if self.source is None else None
-        # Release 0.1 let padding change the logits of these.
         is_corrected = self.task == CLASSIFICATION and (kind in SEE_PADDING or pads_left(kind))
         return key_of(
             **({"padding": "corrected"} if is_corrected else {}),
@@ -190,11 +190,11 @@ class ModelRef:
 
 
 def _template_version(unit: Training | ModelRef) -> dict[str, Any]:
-    """Revision 1 let a summariser's chat template print the day's date."""
+    """Only a decoder-only model gets a chat template."""
     may_chat = isinstance(unit.model, Pretrained) and not unit.model.config.get(
         "is_encoder_decoder"
     )
-    return {"template": 2} if may_chat and unit.revision > 1 else {}
+    return {"template": unit.template_version} if may_chat and unit.template_version else {}
 
 
 NO_MODEL = ModelRef(Pretrained("", None, "", {}), (), 0)

@@ -1,13 +1,14 @@
 """A cell with its units: what to train, and what to do with the weights."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from orchestrator.common.errors import InputError
 from orchestrator.data.dataset import Dataset
 from orchestrator.evaluations.base import Evaluation, Job, Sampled, with_inputs
-from orchestrator.evaluations.kinds import plan_evaluations
+from orchestrator.evaluations.kinds import KINDS, Planning, plan_evaluations
 from orchestrator.evaluations.request import Request, Trained
 from orchestrator.evaluations.segments import segmentation
 from orchestrator.evaluations.splits import SplitRef
@@ -17,7 +18,7 @@ from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry, Split
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.sourced import Model
-from orchestrator.models.units import ModelRef, Resource, Training
+from orchestrator.models.units import TEMPLATE_VERSION, ModelRef, Resource, Training
 from orchestrator.planning.automatic import Automatic
 from orchestrator.planning.components import ComponentPlanner
 from orchestrator.planning.inputs import Inputs
@@ -87,6 +88,9 @@ class PlannedCell:
 class CellPlanner:
     """Thousands of cells share a few datasets, models and `evaluation` sections."""
 
+    kinds: Sequence[Planning] = KINDS
+    template_version: int | None = TEMPLATE_VERSION
+
     def __init__(
         self,
         grid: Grid,
@@ -128,7 +132,7 @@ class CellPlanner:
             cuts = self._segmentation(
                 segmenter, name, settings.max_examples, settings.prior_fraction
             )
-        training, revision = None, self._checker.document.revision
+        training, template = None, self.template_version
         if cell.trains and isinstance(model, Pretrained):
             training = Training(
                 method=cell.method.value,
@@ -142,10 +146,10 @@ class CellPlanner:
                 segments=cuts.key if cuts else None,
                 workers=cell.resources.workers,
                 tools=self._components.tools(cell),
-                revision=revision,
+                template_version=template,
             )
         length, defences = tokens_read(cell, dataset, model.config), self._components.defences(cell)
-        untrained = ModelRef(model, labels, length, defences=defences, revision=revision)
+        untrained = ModelRef(model, labels, length, defences=defences, template_version=template)
         if task == SUMMARISATION:
             bf16 = settings.precision == "bf16"
             untrained = replace(untrained, task=task, instruction=settings.instruction, bf16=bf16)
@@ -180,7 +184,7 @@ class CellPlanner:
             part = SplitRef.of(scored, self.datasets[scored], split)
             request = Request(scoring, part, train, target, trained, self._checker, self._resource)
             request.test_sets, request.decoding = test_sets, decoding
-            evaluations += plan_evaluations(request)
+            evaluations += plan_evaluations(request, self.kinds)
         return evaluations
 
     def _resource(self, kind: str, name: str, allow_pickle: bool = False) -> Resource:

@@ -15,7 +15,6 @@ from orchestrator.models.units import ComponentRef, Resource
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.resources import find_resource
 from trainers import Tool
-from trainers.methods.base import requested_defence, requested_tools
 
 
 class ComponentPlanner:
@@ -23,14 +22,14 @@ class ComponentPlanner:
         self._catalogue, self._inputs = catalogue, inputs
 
     def tools(self, cell: Cell) -> dict[str, ComponentRef]:
-        requests = requested_tools(cell.method.value.instance)
+        requests = cell.method.value.instance.tools()
         return {name: self._tool(cell, tool) for name, tool in requests.items()}
 
     def defences(self, cell: Cell) -> tuple[ComponentRef, ...]:
         """Innermost first: the method's own, then the grid's. The same name twice is one defence,
         which is how a grid changes the settings of the method's own."""
         defences = [cell.defence] if cell.defence else []
-        if entry := requested_defence(cell.method.value.instance):
+        if entry := cell.method.value.instance.defence():
             brought = self._component(cell, "defence", entry)
             if cell.defence and cell.defence.name == brought.name:
                 defences = [replace(brought, settings=brought.settings | cell.defence.settings)]

@@ -30,7 +30,6 @@ from orchestrator.models.witness import find_witness
 from orchestrator.planning.smoke import shrunk_dataset
 from orchestrator.sources import ModelSource
 from orchestrator.store.datasets import dataset_read_before, stored_dataset
-from orchestrator.store.identities import Identities
 from orchestrator.store.store import Store
 
 PROBED_TEXTS = 3
@@ -38,11 +37,8 @@ Found = TypeVar("Found")
 
 
 class Inputs:
-    def __init__(
-        self, resolve: Callable[[str], Path], pins: Pins, identities: Identities, store: Store
-    ) -> None:
-        self._store = store
-        self.path, self.identities, self._pins = resolve, identities, pins
+    def __init__(self, resolve: Callable[[str], Path], pins: Pins, store: Store) -> None:
+        self.path, self._pins, self._store = resolve, pins, store
         self._found: dict[str, Any] = {}
 
     def dataset(self, entry: DatasetEntry, smoke_batch: int | None = None) -> Dataset:
@@ -60,7 +56,7 @@ class Inputs:
 
     def model(self, entry: ModelEntry) -> Pretrained:
         given = entry.model_dump(exclude_defaults=True, exclude={"display", "labels"})
-        find = partial(find_pretrained, entry, self.path, self._pins, self.identities.name)
+        find = partial(find_pretrained, entry, self.path, self._pins, self._model_identity)
         return self._once("model", given, find)
 
     def pretrained(self, **entry: Any) -> Pretrained:
@@ -117,9 +113,8 @@ class Inputs:
                 content = download_content(kind, name)
             except ResourceError:  # reported when the downloads are checked
                 content = None
-            return Resource(
-                name, self.identities.name(content, name) if content else name, name, content
-            )
+            identity = self._download_identity(content, name) if content else name
+            return Resource(name, identity, name, content)
 
         return self._once("download", [kind, name], find)
 
@@ -147,6 +142,15 @@ class Inputs:
 
         return {name: plain(found) for name, found in self._found.items()}
 
+    def save(self) -> None:
+        """Called when the study is recorded, for a subclass that has more to keep."""
+
+    def _model_identity(self, model: Pretrained) -> str:
+        return content_key(model.pinned)
+
+    def _download_identity(self, content: str, name: str) -> str:
+        return content
+
     def _secret(self, entry: ModelSource) -> str | None:
         return entry.secret()
 
@@ -164,42 +168,24 @@ class RecordedInputs(Inputs):
     def __init__(
         self, resolve: Callable[[str], Path], pins: Pins, record: dict[str, Any], store: Store
     ) -> None:
-        super().__init__(resolve, pins, Identities(store), store)
+        super().__init__(resolve, pins, store)
         self._record = record
 
     def _secret(self, entry: ModelSource) -> None:
         """Reading a study asks no server."""
 
     def _find(self, kind: str, name: str, find: Callable[[], Any]) -> Any:
-        if (plain := self._record.get(name)) is None and kind == "download":  # in release 0.1
-            _, download = json.loads(name.removeprefix(kind))
-            return Resource(download, download, download)
-        if kind == "witness":  # revision 1 had none
-            return plain or {}
-        if plain is None:
+        if (plain := self._record.get(name)) is None:
             return find()
-        if kind == "gives":
+        if kind in ("gives", "witness"):
             return plain
         if kind == "download":
             return Resource(**plain)
         if kind == "file":
             return LocalFile(**plain)
         if kind == "model":
-            return _pretrained(plain)
+            return self._pretrained(plain)
         return stored_dataset(self._store, plain)
 
-
-def recorded_identities(record: dict[str, Any]) -> dict[str, str]:
-    """From each content to the name that it had in the recorded run."""
-    names = {}
-    for name, plain in record.items():
-        if name.startswith("model ") and not plain["base"]:
-            pinned = plain.get("pinned")
-            names[content_key(pinned) if pinned else plain["identity"]] = plain["identity"]
-        elif name.startswith("download ") and plain["content"]:
-            names[plain["content"]] = plain["identity"]
-    return names
-
-
-def _pretrained(plain: dict[str, Any]) -> Pretrained:
-    return replace(Pretrained(**plain), base=plain["base"] and _pretrained(plain["base"]))
+    def _pretrained(self, plain: dict[str, Any]) -> Pretrained:
+        return replace(Pretrained(**plain), base=plain["base"] and self._pretrained(plain["base"]))

@@ -12,7 +12,6 @@ from evaluators import Record
 from orchestrator.evaluations.base import (
     Evaluation,
     Job,
-    Reader,
     Score,
     Unfinished,
     Unscorable,
@@ -22,6 +21,7 @@ from orchestrator.evaluations.display import Flag
 from orchestrator.grid.cells import settings_json
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.english import language_flags
+from orchestrator.planning.upgrade import UpgradingReader, active_share
 from orchestrator.store.store import Failure, Store, TrainedCell
 
 Metrics = dict[str, float]
@@ -56,7 +56,7 @@ class Scores:
         if not self.trained:
             return {}
         metrics = {"seconds": self.trained.seconds, "loss": self.trained.loss}
-        activity = getattr(self.planned.cell.method.value.instance, "activity", None)
+        activity = self.planned.cell.method.value.instance.activity
         return metrics | self.trained.metrics | _at_kept_epochs(self.trained, activity)
 
 
@@ -83,7 +83,7 @@ def score_cell(
             scores.flags.append(Flag("inactive", message))
 
     scores.flags += language_flags(planned)
-    read = Reader(store, scores.trained)
+    read = UpgradingReader(store, scores.trained)
     for evaluation, ids in planned.evaluations:
         jobs = [Job(target, evaluation, ids) for target in targets]
         try:
@@ -116,21 +116,9 @@ def _at_kept_epochs(trained: TrainedCell, activity: str | None) -> Metrics:
     records = [trained.epoch_of(checkpoint) for checkpoint in trained.checkpoints]
     if all("train_loss" in record for record in records):
         metrics["plain_loss"] = fmean(record["train_loss"] for record in records)
-    if activity and isinstance(activity, str):
-        metrics["active"] = fmean(_active_share(trained, activity, epoch) for epoch in kept)
+    if activity:
+        metrics["active"] = fmean(active_share(trained, activity, epoch) for epoch in kept)
     return metrics
-
-
-def _active_share(trained: TrainedCell, activity: str, epoch: int) -> float:
-    if any("active" in record for record in trained.epochs) or not trained.steps:
-        return fmean(record.get("active", 0) for record in trained.epochs[:epoch])
-    # Cells of the first release have only their curves, whose points are means over some steps.
-    end = trained.steps[-1]["step"] * epoch / len(trained.epochs)
-    acted = start = 0.0
-    for point in trained.steps:
-        acted += point.get(activity, 0) * max(0, min(point["step"], end) - start)
-        start = point["step"]
-    return acted / end
 
 
 def _add(scores: Scores, evaluation: Evaluation, by_target: Sequence[Score]) -> None:

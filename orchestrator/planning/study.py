@@ -137,6 +137,7 @@ def prepare_study(
     pins: Pins,
     inputs: Inputs,
     auto_precision: Callable[[ResourceSettings], str],
+    planning: type[CellPlanner] = CellPlanner,
 ) -> Study:
     """Check all that can be checked without training, and write nothing."""
     checker = grid.checker
@@ -161,9 +162,7 @@ def prepare_study(
                 texts = [rows.row(each).text for each in rows.sampling_order[:SAMPLED_TEXTS]]
                 models[model.display] = inputs.sourced(model.value, texts, store)
     checker.stop_if_faulty()
-    planner = CellPlanner(
-        grid, inputs, datasets, models, Automatic(pins, auto_precision), test_sets
-    )
+    planner = planning(grid, inputs, datasets, models, Automatic(pins, auto_precision), test_sets)
     study = Study(grid, out, store, pins, inputs, planner).refreshed()
     validate_checks(grid, study.cells)
     checker.stop_if_faulty()

@@ -56,7 +56,7 @@ class Results:
             )
             for cell in study.cells
         ]
-        self.groups = self.blocks = build_groups(self.cells, study.grid)  # `blocks` was released
+        self.groups = build_groups(self.cells, study.grid)
         self.figure_failures: dict[str, list[str]] = defaultdict(list)
         """By section, what could not be drawn and why."""
 

@@ -318,7 +318,10 @@ def test_a_search_with_a_diverging_trial(tmp_path):
     assert {
         json.loads(text)["smoothing"] for text in frame.query("method != 'finetune'").settings
     } == {smoothing["winner"]["smoothing"]}
-    assert (set(trials.seed), set(frame.query("evaluation == 'clean'").split)) == ({999983}, {"test"})
+    assert (set(trials.seed), set(frame.query("evaluation == 'clean'").split)) == (
+        {999983},
+        {"test"},
+    )
 
     _, runs = mlflow_runs(results.out)
     under = runs["label_smoothing, search"].info.run_id

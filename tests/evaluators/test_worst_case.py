@@ -5,16 +5,13 @@ import itertools
 import json
 import random
 import string
-from typing import ClassVar, Literal
 
-import numpy as np
 import pytest
-from orchestrator.keys import keyed_settings
 from pydantic import ValidationError
 
 from evaluators import Attack, Attacker, Example, Recipe, Resources, Victim
 from evaluators.attacks import BERTAttack, DeepWordBug, TextBugger, TextFooler
-from evaluators.attacks.base import EditAttack, MaxEdits, needs_of, query_budget
+from evaluators.attacks.base import EditAttack, MaxEdits, query_budget
 from evaluators.attacks.edits import Edit, apply_edits
 
 GROUPS = [[f"{stem}{n}" for n in range(4)] for stem in ("ka", "lo", "mu", "ne", "pi", "ro", "su")]
@@ -355,35 +352,6 @@ def test_the_budget_per_word(toy_attacker):
         Swaps(max_edits=0)
 
 
-class OwnFields(Swaps):
-    max_edits: int | None = None
-    search: Literal["own", "beam"] = "own"
-    needs: str = "coffee"
-
-
-class OwnMembers(Swaps):
-    max_edits: ClassVar[int] = 1
-    not_in_key_at: ClassVar = {"width": 1}
-    width: int = 1
-
-    def search(self):
-        return "mine"
-
-
-def test_a_plug_in_keeps_its_own_use_of_the_newer_names(toy_attacker):
-    released = set(keyed_settings(Swaps()))
-    assert released == {"query_budget", "max_words_changed", "min_similarity", "field"}
-    assert set(keyed_settings(OwnFields())) == released | {"max_edits", "search", "needs"}
-    assert set(keyed_settings(OwnMembers())) == released
-    assert OwnMembers().search() == "mine"
-    assert needs_of(OwnFields()) == "scores"
-    examples = sentences(8)
-    expected = toy_attacker.attack(Rugged(3), Swaps(), examples)
-    assert np.max([record["words_changed"] for record in expected]) > 1
-    for attack in (OwnFields(search="beam"), OwnMembers()):
-        assert toy_attacker.attack(Rugged(3), attack, examples) == expected
-
-
 def test_a_plug_ins_limit_holds_under_any_annotation(toy_attacker):
     class Limited(Swaps):
         max_edits: int = 1
@@ -392,5 +360,13 @@ def test_a_plug_ins_limit_holds_under_any_annotation(toy_attacker):
     expected = toy_attacker.attack(Rugged(3), Swaps(max_edits=1), examples)
     assert toy_attacker.attack(Rugged(3), Limited(), examples) == expected
     assert toy_attacker.attack(Rugged(3), Swaps(), examples) != expected
-    with pytest.raises(ValidationError, match="max_edits should be above 0"):
+    with pytest.raises(ValidationError, match="max_edits is a setting of every attack"):
         Limited(max_edits=0)
+
+
+def test_a_plug_in_that_means_something_else_by_a_common_name_is_refused():
+    class Beam(Swaps):
+        search: str = "beam"
+
+    with pytest.raises(ValidationError, match="rename it"):
+        Beam()

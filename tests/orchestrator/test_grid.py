@@ -163,7 +163,6 @@ def test_runaway_grids_are_refused(grid):
         ("import evaluators\nclass A(evaluators.Attack):\n uses = {'words'}", "A.uses should be"),
         ("def f(:", r"mine.py:1: SyntaxError"),
         ("import trainers\nclass A(trainers.Method):\n name = 'a'", "A must define step"),
-        ("import trainers\nclass A(trainers.methods.PGD):\n name = 'pgd'", "already a method"),
     ],
 )
 def test_a_faulty_plug_in_is_refused(grid, tmp_path, source, message):

@@ -20,8 +20,8 @@ from orchestrator.common.progress import Progress
 from orchestrator.execution.in_process import InProcessExecutor
 from orchestrator.models.pretrained import MODEL_FILES
 from orchestrator.models.shipping import Locator, ship
+from orchestrator.planning.upgrade import Names
 from orchestrator.report.outputs import write_outputs
-from orchestrator.store.identities import Identities
 from orchestrator.store.store import Store
 from tests.helpers import ROOT, spell_out_old_defaults, toy_grid, toy_summaries_grid, write_toy_data
 from tests.orchestrator.computing import compute, copy_of_trained_toy, values, without_outputs
@@ -191,10 +191,10 @@ def test_a_key_follows_code_and_not_its_comments():
 
 def test_an_old_name_goes_to_the_first_content_and_stays_with_it(tmp_path):
     (store := Store(str(tmp_path))).create()
-    first = Identities(store)
+    first = Names(store)
     assert (first.name("one", "old"), first.name("two", "old")) == ("old", "two")
     first.save()
-    later = Identities(store, {"three": "old"})
+    later = Names(store, {"three": "old"})
     assert [later.name(content, "new") for content in ("two", "one")] == ["two", "old"]
     assert later.name("three", "old") == "three"
 

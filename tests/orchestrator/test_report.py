@@ -213,7 +213,7 @@ def test_sweeps_become_lines_with_bands_or_heat_maps(tmp_path):
     for cell in study.cells[:-2]:
         epsilon = getattr(cell.cell.method.value.instance, "epsilon", None) or 0
         fill(study, cell, surviving(round(5 * epsilon) + 2 * cell.cell.seed, 10))
-    (block,) = write_outputs(study).blocks
+    (block,) = write_outputs(study).groups
     charts = dict(charts_of(block, method_colours([block])))
 
     panel = charts["sweep-dsrm-epsilon"].panels[1]

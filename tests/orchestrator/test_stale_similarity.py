@@ -2,8 +2,7 @@
 
 import json
 
-from evaluators.attacks.parts import example_attack
-from evaluators.attacks.stale_similarity import MARK
+from evaluators.attacks.parts.example_attack import ExampleAttack
 from orchestrator.api import prepare
 from orchestrator.report.results import Results
 from tests.helpers import toy_grid
@@ -16,7 +15,9 @@ def shown(grid, out):
     results = Results(prepare(grid, out), on_examples=lambda *parts: examples.extend(parts[2]))
     successes = [record for record in examples if record.get("outcome") == "succeeded"]
     notes = [note for section in results.sections for note in section.notes]
-    return {r["similarity"] for r in successes}, any("earlier release" in note for note in notes)
+    return {r["similarity"] for r in successes}, any(
+        "similarity is left out" in note for note in notes
+    )
 
 
 def test_their_outcomes_stay_and_their_similarity_is_shown_nowhere(tmp_path, monkeypatch):
@@ -26,12 +27,13 @@ def test_their_outcomes_stay_and_their_similarity_is_shown_nowhere(tmp_path, mon
     model = {"path": str(copy_of_trained_toy(tmp_path / "victim")), "as": "toy"}
     grid = toy_grid(tmp_path, models=[model], methods=["none"], evaluation=evaluation)
 
-    def as_released(attack, record):
-        assert MARK not in record
+    def as_released(self, ending, current=ExampleAttack._record):
+        record = current(self, ending)
+        record.pop("similarity_over", None)
         return record | {"similarity": 1.0 if record["words_changed"] else None}
 
     with monkeypatch.context() as patch:
-        patch.setattr(example_attack, "marked", as_released)
+        patch.setattr(ExampleAttack, "_record", as_released)
         compute(grid, tmp_path / "old")
     old, new = compute(grid, tmp_path / "old"), compute(grid, tmp_path / "new")
     for metric in ("accuracy", "words_changed"):

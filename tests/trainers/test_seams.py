@@ -3,9 +3,7 @@
 import pytest
 import torch
 
-from search_spaces import DEFAULT_SPACES, declared_space, default_space
-from trainers import METHODS, Classifier, Tool, TrainingError, methods, train
-from trainers.methods.base import requested_defence, requested_tools
+from trainers import Classifier, Tool, TrainingError, methods, train
 from trainers.testing import toy_examples, toy_stepper
 
 
@@ -67,33 +65,6 @@ def test_a_tool_that_was_not_lent_is_named(tmp_path):
     examples = stepper.examples
     with pytest.raises(TrainingError, match=r"'typos' \(perturbation\)"):
         train(stepper.task, Borrower(), stepper.settings, examples, examples, tmp_path)
-
-
-@pytest.mark.filterwarnings("ignore:Field name")
-def test_an_older_plug_in_may_have_settings_named_like_the_newer_hooks(tmp_path):
-    class Older(methods.FineTune):
-        tools: int = 3
-        defence: str = "mine"
-        activity: str = "loss"
-        search_space: float = 0.5
-        before_epoch: bool = True
-
-    method = Older(search_space=0.25)
-    assert (method.tools, method.activity, method.search_space) == (3, "loss", 0.25)
-    assert (requested_tools(method), requested_defence(method)) == ({}, None)
-    assert Older.search_space() == {}
-    stepper = toy_stepper(method, epochs=1)
-    examples = toy_examples(8)
-    result = train(stepper.task, method, stepper.settings, examples, examples, tmp_path)
-    assert "active" not in result.epochs[0]
-
-
-@pytest.mark.parametrize("name", METHODS)
-def test_the_listed_spaces_are_the_declared_ones(name):
-    for fixed in ({}, {"rule": "algorithm1"}, {"epsilon": 0.1}):
-        declared = declared_space(METHODS[name].search_space(fixed), fixed)
-        assert list(declared.items()) == list(default_space(name, fixed).items())
-    assert set(DEFAULT_SPACES) <= set(METHODS)
 
 
 def test_a_subclass_has_no_search_space_until_it_declares_one():

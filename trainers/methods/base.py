@@ -114,21 +114,6 @@ class Method(Settings):
         return None
 
 
-def requested_tools(method: Method) -> Mapping[str, Tool]:
-    """`method.tools()`, unless the method is older than that hook and has a setting of its name."""
-    return method.tools() if callable(method.tools) else {}
-
-
-def requested_defence(method: Method) -> Entry | None:
-    """`method.defence()`, with the same care."""
-    return method.defence() if callable(method.defence) else None
-
-
-def activity_of(method: Method) -> str | None:
-    """`method.activity`, with the same care."""
-    return None if "activity" in type(method).model_fields else method.activity
-
-
 def reason_against(method: Method, setup: Setup, workers: int = 1) -> str | None:
     training = setup.training
     if not setup.examples:

@@ -5,7 +5,7 @@ from random import Random
 from typing import Any
 
 from trainers.examples import Text
-from trainers.methods.base import Method, requested_tools
+from trainers.methods.base import Method
 from trainers.tools import AttackedExample, Scorer
 
 GROUPS = (("old", "new", "unused"), ("door", "car", "sky"), ("is", "was"), ("very", "quite"))
@@ -14,7 +14,7 @@ GROUPS = (("old", "new", "unused"), ("door", "car", "sky"), ("is", "was"), ("ver
 def toy_tools(method: Method) -> dict[str, Any]:
     """One for each of the method's requests, by its kind."""
     by_kind = {"perturbation": toy_perturbation, "synonyms": toy_synonyms, "attack": toy_attack}
-    return {name: by_kind[tool.kind] for name, tool in requested_tools(method).items()}
+    return {name: by_kind[tool.kind] for name, tool in method.tools().items()}
 
 
 def toy_synonyms(word: str) -> list[str]:

@@ -10,22 +10,14 @@ from textattack.search_methods import GreedyWordSwapWIR
 from textattack.shared import AttackedText
 from torch import Tensor
 
-from evaluators.attacks.base import Attack, EditAttack, needs_of, setting
+from evaluators.attacks.base import Attack, EditAttack
 from evaluators.attacks.parts.gradients import GradientOrder
 from evaluators.attacks.parts.label_search import RandomWalks
-from evaluators.attacks.parts.limits import (
-    EditLimit,
-    StepLimit,
-    WordDistanceLimit,
-    WordLimit,
-    edits_made,
-)
+from evaluators.attacks.parts.limits import EditLimit, StepLimit, WordDistanceLimit, WordLimit
 from evaluators.attacks.parts.toolkit import Toolkit
 from evaluators.attacks.parts.transformations import FIELDS
 from evaluators.inference.victim import Victim
-from evaluators.protocols import Classifier, Example, Record, satisfies
-
-__all__ = ["FIELDS", "Goal", "WordLimit", "assemble", "attack_example", "edits_made"]
+from evaluators.protocols import Classifier, satisfies
 
 
 class Goal(UntargetedClassification):
@@ -54,7 +46,7 @@ def assemble(
 ) -> textattack.Attack:
     toolkit = toolkit.restricted_to(attack)
     transformation, recipe_constraints, search = attack.recipe(toolkit)
-    max_edits, share = setting(attack, "max_edits"), attack.max_words_changed
+    max_edits, share = attack.max_edits, attack.max_words_changed
     if labels_only:
         search = RandomWalks(share, max_edits)
     elif type(search) is GreedyWordSwapWIR and search.wir_method == "gradient":
@@ -68,7 +60,7 @@ def assemble(
     if max_edits is not None:
         once = any(isinstance(constraint, RepeatModification) for constraint in constraints)
         constraints.append(StepLimit(max_edits) if lists_edits else EditLimit(max_edits, once))
-    if setting(attack, "keep_polarity"):
+    if attack.keep_polarity:
         constraints.append(toolkit.polarity())
     if attack.min_similarity is not None:  # last, as it costs most
         constraints.append(toolkit.similarity_of(attack))
@@ -76,7 +68,7 @@ def assemble(
     assembled = textattack.Attack(
         Goal(victim, attack.query_budget), constraints, transformation, search
     )
-    ordered_by_gradient = isinstance(search, GradientOrder) and needs_of(attack) == "gradients"
+    ordered_by_gradient = isinstance(search, GradientOrder) and attack.needs() == "gradients"
     if not getattr(transformation, "is_black_box", True):
         raise ValueError(
             f"{attack.name} makes its edits from the victim's gradients, through TextAttack's "
@@ -91,14 +83,5 @@ def assemble(
 
 
 def check_access(attack: Attack, victim: Victim) -> None:
-    if not satisfies(victim.gives, needs := needs_of(attack)):
+    if not satisfies(victim.gives, needs := attack.needs()):
         raise ValueError(f"{attack.name} needs {needs}, but the victim gives only {victim.gives}.")
-
-
-def attack_example(
-    attack: Attack, toolkit: Toolkit, victim: Victim, example: Example, labels_only: bool = False
-) -> Record:
-    """The released name of `ExampleAttack.run`."""
-    from evaluators.attacks.parts.example_attack import ExampleAttack
-
-    return ExampleAttack(attack, toolkit, victim, example, labels_only).run()

@@ -9,7 +9,7 @@ from textattack.attack_results import SkippedAttackResult, SuccessfulAttackResul
 from textattack.search_methods import GreedyWordSwapWIR
 from textattack.shared import AttackedText
 
-from evaluators.attacks.base import Attack, EditAttack, query_budget, setting
+from evaluators.attacks.base import Attack, EditAttack, query_budget
 from evaluators.attacks.edits import parts_of
 from evaluators.attacks.outcome import SURVIVED, Missed, Outcome
 from evaluators.attacks.parts.assembly import assemble
@@ -21,7 +21,6 @@ from evaluators.attacks.parts.threat_model import ThreatModel
 from evaluators.attacks.parts.toolkit import Toolkit
 from evaluators.attacks.parts.transformations import attacked_text, editable_parts
 from evaluators.attacks.probe import BudgetSpent, Probe
-from evaluators.attacks.stale_similarity import marked
 from evaluators.inference.victim import Victim
 from evaluators.protocols import Example, Record, Text
 
@@ -54,7 +53,7 @@ class ExampleAttack:
         self._toolkit, self._victim = toolkit.restricted_to(attack), victim.for_example(example)
         self._original = original = attacked_text(example.text)
         self._budget = query_budget(attack, original.num_words)
-        self._max_edits = setting(attack, "max_edits")
+        self._max_edits = attack.max_edits
         self._assembled = assemble(attack, toolkit, self._victim, labels_only)
         self._goal = self._assembled.goal_function
         self._goal.query_budget = self._budget or math.inf
@@ -63,7 +62,7 @@ class ExampleAttack:
         self._goal.max_edits = min(filter(None, limits), default=None)
 
     def run(self) -> Record:
-        search = "own" if self._labels_only else setting(self._attack, "search")
+        search = "own" if self._labels_only else self._attack.search
         if search == "worst_case":
             return self._worst_case()
         if search == "gradient":
@@ -186,7 +185,7 @@ class ExampleAttack:
             return self._ending(probe, None, False, False)
         threat.list_candidates(victim.words_read(threat.text, self._original.words))
         estimates = None
-        if exhaust and may_screen and setting(self._attack, "screening"):
+        if exhaust and may_screen and self._attack.screening:
             probe.screening = victim.screened()
         if not exhaust and probe.queries < probe.budget:
             probe.queries += 1  # the backward pass
@@ -242,4 +241,6 @@ class ExampleAttack:
             record["missed"] = ending.missed.value
         if self._victim.forward_passes is not None:
             record["forward_passes"] = self._victim.forward_passes
-        return marked(self._attack, record)
+        if record["similarity"] is not None:
+            record["similarity_over"] = "text"
+        return record

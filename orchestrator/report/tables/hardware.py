@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 
-# Keys of a cell's provenance. Cells of release 0.1 lack some, and those count as no difference.
+# Keys of a cell's provenance. One that a cell lacks counts as no difference.
 FACTS = {
     "device": "device",
     "workers": "workers",
