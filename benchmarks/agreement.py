@@ -18,11 +18,11 @@ import orchestrator
 from benchmarks.common import set_up, show
 from evaluators import Attacker, Example, Record
 from evaluators.attacks import DeepWordBug
-from evaluators.inference.interleave import Search, interleave
-from evaluators.inference.victim import Victim
 from evaluators.metrics import bertscore
 from evaluators.metrics.attack import attack_metrics
 from evaluators.metrics.rouge import rouge
+from evaluators.models.shared_model import Search, interleave
+from evaluators.models.victim import Victim
 from trainers import Classifier, Decoding, Summariser
 
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

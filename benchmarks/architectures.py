@@ -16,6 +16,7 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from benchmarks.common import set_up
+from evaluators.models.architectures import token_limit
 from orchestrator.api import prepare
 from orchestrator.common.errors import InputError, first_line
 from trainers import (
@@ -29,7 +30,6 @@ from trainers import (
 )
 from trainers.settings import CLASSIFICATION, SUMMARISATION
 from trainers.stepper import Stepper
-from trainers.tasks.architectures import token_limit
 from trainers.testing.toys import LABELS, toy_documents, toy_examples, toy_model
 
 POSITIONS = 64

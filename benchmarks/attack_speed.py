@@ -7,7 +7,7 @@ from functools import partial
 from benchmarks import stock
 from benchmarks.common import preset_sample, set_up, show, timed
 from evaluators import ATTACKS, Attack, Attacker, Example, Record, Resources
-from evaluators.inference.victim import Victim
+from evaluators.models.victim import Victim
 from trainers import Classifier
 
 VICTIM = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

@@ -90,12 +90,12 @@ class Check:
     @torch.no_grad()
     def packed_pass(self) -> str:
         """Against transformers at its best: batches of like length, in float32 as well."""
-        from evaluators.inference.layouts import layout_of
-        from evaluators.inference.packed import PackedEncoder, Tokens
+        from evaluators.models.layouts import frozen_layout_of
+        from evaluators.models.packed import PackedEncoder, Tokens
 
         task = self.plain.task
         rows = sorted(self.plain.rows, key=lambda row: row["length"])
-        texts, layout = [Tokens.of(row["tokens"]) for row in rows], layout_of(task.model)
+        texts, layout = [Tokens.of(row["tokens"]) for row in rows], frozen_layout_of(task.model)
         assert layout is not None
         encoder = PackedEncoder(task.model, layout)
 

@@ -17,7 +17,7 @@ from typing import cast
 from evaluators import DEFENCES, PERTURBATIONS, Perturber, Victim
 from trainers import METHODS, Example, Method, SummarisationTask, Task, TrainingSettings, train
 from trainers import ClassificationTask as Classes
-from trainers.tasks.live import LiveClassifier
+from trainers.tasks.classification import LiveClassifier
 
 BARE = "finetune pgd freelb freelb++ tavat infobert flooding_x dsrm r3f smart cert_ed ranmask"
 VOTED_ROWS = 300

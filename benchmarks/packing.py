@@ -11,8 +11,8 @@ import torch
 
 from benchmarks.common import cpu_seconds, preset_sample, set_up, show
 from benchmarks.training_steps import Bench
+from evaluators.models.hardware import cpu_has_bf16
 from trainers import ClassificationTask, Example, Method, TrainingSettings, methods
-from trainers.hardware import cpu_has_bf16
 from trainers.stepper import Stepper
 
 TIMED: dict[str, Method] = {"finetune": methods.FineTune(), "freelb": methods.FreeLB(steps=2)}

@@ -9,9 +9,9 @@ from benchmarks.attack_speed import VICTIM, WARM_UP
 from benchmarks.common import cpu_seconds, preset_sample, set_up, show
 from evaluators import Attacker, Example, Record, Resources, Victim
 from evaluators.attacks import TextFooler
-from evaluators.inference.layouts import layout_of
-from evaluators.inference.packed import PackedClassifier
-from evaluators.inference.screening import ScreeningClassifier, screening_pays
+from evaluators.models.layouts import frozen_layout_of
+from evaluators.models.packed import PackedClassifier
+from evaluators.models.screening import ScreeningClassifier, screening_pays
 from trainers import Classifier
 
 
@@ -34,7 +34,7 @@ def main() -> None:
     options = parser.parse_args()
     set_up()
     classifier = Classifier.load(options.model, max_length=128)
-    layout = layout_of(classifier.model)
+    layout = frozen_layout_of(classifier.model)
     if layout is None or not screening_pays(classifier.model):
         parser.error("Screening needs a wide model of the BERT family, and a CPU with bf16.")
     resources = Resources(synonyms=options.synonyms, tagger="textblob")

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from evaluators import Resources
-from evaluators.inference.sentence_encoder import SentenceEmbedder, unit_rows
+from evaluators.models.sentence_encoder import SentenceEmbedder, unit_rows
 
 PUBLISHED_COSINES = {"textfooler": math.cos(math.pi * (1 - 0.840845057)), "bae": 0.936338023}
 WINDOW, ADMITTED = 15, 0.95

@@ -38,7 +38,9 @@ def plain_process(dataset_name: str, seeds: list[int]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         pins, settings = Pins(Path(folder)), TrainingSettings.model_validate(TRAINING)
         data = load_dataset(DatasetEntry(name=dataset_name), Path, pins)
-        found = find_pretrained(ModelEntry(path=MODEL), Path, pins, naming=lambda model: model.source)
+        found = find_pretrained(
+            ModelEntry(path=MODEL), Path, pins, naming=lambda model: model.source
+        )
         model, code = found.folder(), data.labels.index
         examples, validation = (
             [Example(row.text, code(row.label)) for row in rows.rows]

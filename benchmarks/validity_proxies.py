@@ -19,7 +19,7 @@ from scipy.stats import rankdata
 
 from benchmarks.common import set_up, show
 from evaluators import Attacker, Resources, Victim
-from evaluators.inference.sentence_encoder import SentenceEmbedder, unit_rows
+from evaluators.models.sentence_encoder import SentenceEmbedder, unit_rows
 from trainers import Classifier
 
 JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

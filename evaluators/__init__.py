@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from evaluators.clean import classify, summarise
     from evaluators.defences import DEFENCES, Defence
     from evaluators.evaluation import Evaluation, Metric
-    from evaluators.inference.victim import Victim
     from evaluators.llms import Endpoint, EndpointClassifier, EndpointSummariser, PromptedClassifier
+    from evaluators.models.victim import Victim
     from evaluators.perturbations import PERTURBATIONS, Perturbation, Perturber
     from evaluators.protocols import Classifier, Document, Example, Record, Summariser
 
@@ -46,7 +46,7 @@ __all__ = [
     "synonym_lookup",
 ]
 _HOMES = (
-    *("protocols", "evaluation", "inference.victim", "clean", "bounds", "perturbations"),
+    *("protocols", "evaluation", "models.victim", "clean", "bounds", "perturbations"),
     *("defences", "llms", "attacks", "attacks.word_lists"),
 )
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from evaluators.inference.victim import Victim
 from evaluators.metrics.rouge import rouge, sentences
+from evaluators.models.victim import Victim
 from evaluators.protocols import Classifier, Document, Example, Record, Summariser
 
 CLEAN_VERSION = 1

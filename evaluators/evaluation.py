@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from evaluators.inference.victim import Victim
+from evaluators.models.victim import Victim
 from evaluators.protocols import Example, Gives, Record
-from evaluators.settings import Named
+from evaluators.settings import NamedSettings
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Metric:
         return int(self.format[1])
 
 
-class Evaluation(Named):
+class Evaluation(NamedSettings):
     """An evaluation is its settings, declared as pydantic fields, its `metrics`, and `measure`.
 
     A study reports each metric's mean over the sampled examples of a classification dataset.

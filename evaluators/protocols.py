@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -103,14 +103,5 @@ class Wrapper(Protocol):
     def wrap(self, classifier: Any) -> Classifier: ...
 
 
-@runtime_checkable
-class TransformerClassifier(Classifier, Protocol):
-    """A classifier that shows its transformers model and tokens, and so can be run faster.
-
-    It is, if its class also keeps `logits` under the name `plain_logits`, and nothing overrides it.
-    """
-
-    model: Any
-
-    def tokenise(self, texts: Sequence[Text]) -> list[dict[str, list[int]]]:
-        """`input_ids`, and `token_type_ids` if the model takes them; truncated, not padded."""
+def parts_of(text: Text) -> tuple[str, ...]:
+    return (text,) if isinstance(text, str) else tuple(text)

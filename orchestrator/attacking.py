@@ -10,7 +10,7 @@ import numpy as np
 
 from evaluators import Record
 from evaluators.audit import WORST_CASE_QUERIES
-from evaluators.inference.declarations import has_plain_logits
+from evaluators.models.declarations import has_plain_logits
 from orchestrator.common.errors import InputError
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset

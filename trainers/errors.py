@@ -1,5 +1,7 @@
-class TrainingError(RuntimeError):
-    """Training cannot go on, for a reason that the message gives in the user's terms."""
+from evaluators.models.loading import ModelError
+
+TrainingError = ModelError
+"""A model cannot be loaded or trained. The message gives the reason in the user's terms."""
 
 
 class Diverged(TrainingError):

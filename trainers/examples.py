@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from evaluators.protocols import Text
 from trainers.lazy import selected
-
-Text = str | tuple[str, str]
 
 
 class Example(NamedTuple):

@@ -1,6 +1,5 @@
 """LoRA adapters, through peft."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -59,14 +58,6 @@ def store_frozen_in_bf16(model: nn.Module) -> None:
 def save_adapters(model: Any, folder: Path) -> None:
     model.save_pretrained(folder, save_embedding_layers=False)
     (folder / "README.md").unlink(missing_ok=True)
-
-
-def base_of(checkpoint: str | Path) -> str | None:
-    """The model that a folder of adapters was trained on; None for a whole model."""
-    config = Path(checkpoint, "adapter_config.json")
-    if not config.exists():
-        return None
-    return json.loads(config.read_bytes())["base_model_name_or_path"] or ""
 
 
 def adapter_pairs(parameters: Mapping[str, Tensor]) -> list[tuple[Tensor, Tensor]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch.nn import functional
 
+from evaluators.models.loading import load_tokenizer, load_trained
 from trainers.examples import Example
 
 SEGMENTER_VERSION = 1
@@ -48,13 +49,8 @@ class ModelSegmenter:
     """
 
     def __init__(self, path: str | Path, device: str = "cpu") -> None:
-        from transformers import AutoModelForTextEncoding, AutoTokenizer
-
-        self.tokenizer = AutoTokenizer.from_pretrained(path)
-        self.model = AutoModelForTextEncoding.from_pretrained(
-            path, dtype=torch.float32, use_safetensors=True, use_kernels=False
-        )
-        self.model.to(device).eval()
+        self.tokenizer = load_tokenizer(path)
+        self.model = load_trained("TextEncoding", path).to(device)
 
     def cuts(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
         return [self._cuts(text) for text in texts]

@@ -3,35 +3,17 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-import torch
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from trainers.hardware import cpu_has_bf16, is_wide
-from trainers.tasks.layouts import layout_of
+from evaluators.models.architectures import is_wide
+from evaluators.models.hardware import cpu_has_bf16, gpu_has_bf16
+from evaluators.models.layouts import layout_of
+from evaluators.settings import Settings
 
 CLASSIFICATION, SUMMARISATION = "classification", "summarisation"
 BOTH_TASKS: tuple[str, ...] = (CLASSIFICATION, SUMMARISATION)
 SUMMARISATION_ONLY = ("max_target_length", "instruction")
-SHORTEST_LIMIT = 128
-"""No length that is fitted to the data is below so many tokens."""
 NonNegative = Annotated[float, Field(ge=0)]
-
-
-def gpu_has_bf16() -> bool:
-    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-
-
-class Settings(BaseModel):
-    """Checked, immutable settings."""
-
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, validate_by_name=True
-    )
-
-    not_in_key: ClassVar[frozenset[str]] = frozenset()
-    """Settings that cannot change a result."""
-    not_in_key_at: ClassVar[dict[str, object]] = {}
-    """For a setting added after results were stored, the value that gives the old behaviour."""
 
 
 class Lora(Settings):
@@ -165,39 +147,3 @@ class TrainingSettings(Settings):
     @property
     def micro_batch_size(self) -> int:
         return -(-self.batch_size // self.gradient_accumulation)
-
-
-class Decoding(Settings):
-    """How summaries are generated. A checkpoint's own generation settings are ignored."""
-
-    not_in_key = frozenset({"batch_size"})
-    not_in_key_at: ClassVar[dict[str, object]] = {"early_stopping": False}
-
-    beams: int = Field(default=1, ge=1, description="1 is greedy.")
-    max_new_tokens: int | None = Field(
-        default=None, ge=1, description="If not set, a study fits it to the references."
-    )
-    min_new_tokens: int = Field(default=0, ge=0)
-    no_repeat_ngram: int = Field(default=0, ge=0, description="0 allows any repetition.")
-    length_penalty: float = Field(default=1.0, description="For beams: above 0 favours length.")
-    batch_size: int = Field(default=16, ge=1, description="Halved when memory runs out.")
-    early_stopping: bool = Field(
-        default=False, description="For beams: stop once as many summaries as beams have ended."
-    )
-
-    @model_validator(mode="after")
-    def _check_effect(self) -> Self:
-        if self.max_new_tokens and self.min_new_tokens > self.max_new_tokens:
-            raise ValueError("min_new_tokens is above max_new_tokens")
-        for name, value in self.beam_settings().items():
-            if self.beams == 1 and value != type(self).model_fields[name].default:
-                raise ValueError(f"{name} has no effect with one beam")
-        return self
-
-    @property
-    def longest(self) -> int:
-        return self.max_new_tokens or max(SHORTEST_LIMIT, self.min_new_tokens)
-
-    def beam_settings(self) -> dict[str, Any]:
-        """Those that only a beam search reads, under transformers' names."""
-        return {"length_penalty": self.length_penalty, "early_stopping": self.early_stopping}

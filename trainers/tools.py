@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from torch import Tensor
 
-from trainers.examples import Text
+from evaluators.protocols import Text
 
 Entry = str | Mapping[str, Any]
 

@@ -7,8 +7,8 @@ from functools import partial
 from evaluators.attacks.base import Attack
 from evaluators.attacks.outcome import Outcome
 from evaluators.attacks.resources import Resources
-from evaluators.inference.interleave import Search, TimedOut, interleave
-from evaluators.inference.victim import Victim
+from evaluators.models.shared_model import Search, TimedOut, interleave
+from evaluators.models.victim import Victim
 from evaluators.protocols import Classifier, Example, Record
 
 SEARCHES_AT_ONCE = {"cpu": 24, "cuda": 128}

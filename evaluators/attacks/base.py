@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from evaluators.attacks.edits import Edit
 from evaluators.protocols import Gives, Record, Text
-from evaluators.settings import Named
+from evaluators.settings import NamedSettings
 
 if TYPE_CHECKING:
     from evaluators.attacks.parts.toolkit import Toolkit
@@ -53,7 +53,7 @@ class Recipe(NamedTuple):
     search: Any
 
 
-class Attack(Named):
+class Attack(NamedSettings):
     """An attack is its settings, declared as pydantic fields, and a recipe."""
 
     uses: ClassVar[frozenset[str]] = frozenset()

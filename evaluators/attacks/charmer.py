@@ -6,14 +6,14 @@ import numpy as np
 from pydantic import Field
 
 from evaluators.attacks.base import EditAttack, MaxEdits
-from evaluators.attacks.edits import Edit, apply_edits, parts_of
+from evaluators.attacks.edits import Edit, apply_edits
 from evaluators.attacks.outcome import SURVIVED, Outcome
-from evaluators.protocols import Record, Text
+from evaluators.protocols import Record, Text, parts_of
 
 if TYPE_CHECKING:
     from evaluators.attacks.parts.toolkit import Toolkit
     from evaluators.attacks.probe import Probe
-    from evaluators.inference.victim import Victim
+    from evaluators.models.victim import Victim
 
 ASCII = " " + string.ascii_lowercase + string.digits + string.punctuation
 REPORTED_EDITS = (1, 2, 3)

@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, ResourceError
-from evaluators.inference.sentence_encoder import USE, fetch_use, use_folder
+from evaluators.models.sentence_encoder import USE, fetch_use, use_folder
 
 COUNTER_FITTED_URL = "https://textattack.s3.amazonaws.com/word_embeddings/paragramcf"
 COUNTER_FITTED_FILES = ("paragram.npy", "wordlist.pickle", "nn.npy")

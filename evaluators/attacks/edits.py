@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from evaluators.protocols import Span, Text
+from evaluators.protocols import Span, Text, parts_of
 
 
 class Edit(NamedTuple):
@@ -14,10 +14,6 @@ class Edit(NamedTuple):
     text: str
     part: int = 0
     """1 for the second text of a pair."""
-
-
-def parts_of(text: Text) -> tuple[str, ...]:
-    return (text,) if isinstance(text, str) else tuple(text)
 
 
 def apply_edits(text: Text, edits: Iterable[Edit]) -> Text:

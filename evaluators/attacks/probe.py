@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 import torch
 
-from evaluators.inference.victim import Victim
+from evaluators.models.victim import Victim
 from evaluators.protocols import Example, Text
 
 NEAREST_TEXTS = 16

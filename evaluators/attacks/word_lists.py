@@ -17,7 +17,7 @@ from evaluators.attacks.resources import (
     Resources,
     read_synonyms,
 )
-from evaluators.inference.sentence_encoder import SentenceEmbedder, unit_rows
+from evaluators.models.sentence_encoder import SentenceEmbedder, unit_rows
 
 NLTK_DATA = Path(__file__).parent / "nltk_data"
 NEIGHBOURS = 50

@@ -3,9 +3,9 @@
 from evaluators.bounds.certificate import Certificate
 from evaluators.bounds.kl import binary_kl, kl_inverse
 from evaluators.bounds.s2r2 import S2R2Score
-from evaluators.settings import Named
+from evaluators.settings import NamedSettings
 
-BOUNDS: dict[str, type[Named]] = {bound.name: bound for bound in (S2R2Score, Certificate)}
+BOUNDS: dict[str, type[NamedSettings]] = {bound.name: bound for bound in (S2R2Score, Certificate)}
 """Each bound's class, by the name that a grid gives it."""
 
 __all__ = ["BOUNDS", "Certificate", "S2R2Score", "binary_kl", "kl_inverse"]

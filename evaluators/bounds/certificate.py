@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from evaluators.bounds.kl import kl_inverse
 from evaluators.protocols import NoisyWeights, Record
-from evaluators.settings import Named
+from evaluators.settings import NamedSettings
 
 MIN_ROWS = 8  # Maurer's bound holds from there on
 PAC_BAYES_SHARE = 0.8  # of δ; the rest pays for estimating the risk from draws
@@ -18,7 +18,7 @@ Loss = Callable[[int, str], float]
 """From a row's position and a seed for its corruption to the model's loss, within [0, 1]."""
 
 
-class Certificate(Named):
+class Certificate(NamedSettings):
     """A PAC-Bayes bound that holds: on the risk of the model with Gaussian noise on its weights.
 
     The prior is N(θ₀, τ²I) and the posterior N(θ, τ²I), so KL = ‖θ − θ₀‖²/2τ², with τ one of J

@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import Field
 
-from evaluators.settings import Named
+from evaluators.settings import NamedSettings
 
 
-class S2R2Score(Named):
+class S2R2Score(NamedSettings):
     """The S²R² paper's "PAC-B": a score in the shape of a bound, which certifies nothing.
 
     E + √((KL + ln(2√n/δ)) / (2n − 1)), with KL = Σ(‖A‖² + ‖B‖²)/2τ² over the adapters and

@@ -3,14 +3,14 @@
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-from evaluators.inference.victim import Victim
+from evaluators.models.victim import Victim
 from evaluators.protocols import ACCESS, Classifier, Example, Gives
-from evaluators.settings import Named
+from evaluators.settings import NamedSettings
 
 RESOURCE_NAMES = ("wordnet",)
 
 
-class Defence(Named):
+class Defence(NamedSettings):
     """A defence is its settings, declared as pydantic fields, and `wrap`."""
 
     gives: ClassVar[Gives] = "scores"

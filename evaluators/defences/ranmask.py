@@ -5,7 +5,7 @@ from pydantic import Field
 
 from evaluators.defences.base import Defence
 from evaluators.defences.voting import Voter, lower_bound
-from evaluators.inference.victim import Victim
+from evaluators.models.victim import Victim
 from evaluators.perturbations.word_noise import Mask, count_words
 from evaluators.protocols import Example
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from evaluators.inference.draws import tally
-from evaluators.inference.shared_model import SharedModel
-from evaluators.inference.victim import Victim
+from evaluators.models.draws import tally
+from evaluators.models.shared_model import SharedModel
+from evaluators.models.victim import Victim
 from evaluators.perturbations.word_noise import WordNoise
 from evaluators.protocols import Classifier, Text
 

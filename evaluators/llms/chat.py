@@ -8,8 +8,7 @@ import numpy as np
 
 from evaluators.llms.answers import Answers, AnswerWords, Reading
 from evaluators.llms.endpoint import Endpoint, EndpointError, Reply
-from evaluators.llms.prompts import Prompt, first_words
-from evaluators.models.chat import chat_messages
+from evaluators.models.prompts import Prompt, chat_messages, first_words
 from evaluators.protocols import Gives, Text
 
 UNREADABLE = "(unreadable)"

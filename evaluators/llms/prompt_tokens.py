@@ -5,8 +5,7 @@ from itertools import pairwise, permutations, takewhile
 from typing import Any
 
 from evaluators.llms.answers import Answers
-from evaluators.llms.prompts import Prompt, shortened
-from evaluators.models.chat import chat_messages, render_chat
+from evaluators.models.prompts import Prompt, chat_messages, render_chat, shortened
 from evaluators.protocols import Text
 
 Ids = tuple[int, ...]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from evaluators.llms.answers import Answers, AnswerWords
 from evaluators.llms.prompt_tokens import Ids, PromptTokens
+from evaluators.models.loading import load_adapters, load_generator, load_tokenizer
 from evaluators.protocols import Text
 
 SPARE_POSITIONS = 8
@@ -70,26 +71,10 @@ class PromptedClassifier:
         **options: Any,
     ) -> Self:
         """From a folder or a Hub id. The other options are the constructor's."""
-        import transformers
-
-        trust = {"trust_remote_code": trust_remote_code}
-        has_encoder = transformers.AutoConfig.from_pretrained(path, **trust).is_encoder_decoder
-        kind = "AutoModelForSeq2SeqLM" if has_encoder else "AutoModelForCausalLM"
-        model, report = getattr(transformers, kind).from_pretrained(
-            path,
-            dtype=torch.bfloat16 if bf16 else torch.float32,
-            use_kernels=False,
-            use_safetensors=None if allow_pickle else True,
-            output_loading_info=True,
-            **trust,
-        )
-        if missing := set(report["missing_keys"]) & dict(model.named_parameters()).keys():
-            raise ValueError(f"{path} cannot write text: it has no trained {min(missing)}.")
+        model = load_generator(path, trust_remote_code, allow_pickle=allow_pickle, bf16=bf16)
         if adapters:
-            from peft import PeftModel
-
-            model = PeftModel.from_pretrained(model, adapters).merge_and_unload()
-        tokenizer = transformers.AutoTokenizer.from_pretrained(path, **trust)
+            model = load_adapters(model, adapters).merge_and_unload()
+        tokenizer = load_tokenizer(path, trust_remote_code)
         return cls(model.to(device).requires_grad_(False), tokenizer, prompt, answers, **options)
 
     def tokens_read(self, text: Text) -> list[int]:

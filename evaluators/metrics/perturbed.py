@@ -5,7 +5,7 @@ from statistics import fmean
 
 from rapidfuzz.distance import Levenshtein
 
-from evaluators.languages import spaced_words
+from evaluators.models.words import spaced_words
 from evaluators.protocols import Record
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import groupby
 from typing import Any
 
-from evaluators.languages import foreign_language, is_unspaced, spaced_words
+from evaluators.models.words import foreign_language, is_unspaced, spaced_words
 
 SENTENCE_END = re.compile(r"""(?:(?<=[.!?])|(?<=[.!?]["'”’)]))\s+|(?<=[。！？])|\n""")
 ABBREVIATION = re.compile(

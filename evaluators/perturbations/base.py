@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, ClassVar
 
 import regex
 
-from evaluators.languages import is_unspaced
+from evaluators.models.words import is_unspaced
 from evaluators.protocols import Text
-from evaluators.settings import Named
+from evaluators.settings import NamedSettings
 
 if TYPE_CHECKING:
-    from evaluators.inference.paraphraser import Paraphraser
+    from evaluators.models.paraphraser import Paraphraser
 
 PARAPHRASER = "humarin/chatgpt_paraphraser_on_T5_base"
 
@@ -22,7 +22,7 @@ def had_other_words(text: str) -> bool:
     return not text.isascii() and (is_unspaced(text) or bool(regex.search(r"\p{L}\p{M}", text)))
 
 
-class Perturbation(Named):
+class Perturbation(NamedSettings):
     """A perturbation is its settings, declared as pydantic fields, and `apply`."""
 
     uses: ClassVar[frozenset[str]] = frozenset()
@@ -62,7 +62,7 @@ class Perturber:
 
     @cached_property
     def paraphraser(self) -> "Paraphraser":
-        from evaluators.inference.paraphraser import Paraphraser
+        from evaluators.models.paraphraser import Paraphraser
 
         return Paraphraser(self._source, self._device)
 

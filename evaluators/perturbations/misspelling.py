@@ -4,7 +4,7 @@ from string import ascii_letters
 import regex
 from pydantic import Field
 
-from evaluators.languages import WORD
+from evaluators.models.words import WORD
 from evaluators.perturbations.base import Perturbation, Perturber
 
 

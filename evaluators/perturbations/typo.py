@@ -3,7 +3,7 @@ from random import Random
 import regex
 from pydantic import Field
 
-from evaluators.languages import CHUNK, WORD
+from evaluators.models.words import CHUNK, WORD
 from evaluators.perturbations.base import Perturbation, Perturber, had_other_words
 
 LONGEST_WORD = 64  # listing a word's swaps takes time quadratic in its length

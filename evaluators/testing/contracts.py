@@ -7,18 +7,18 @@ import torch
 
 from evaluators.attacks import Attack, Attacker
 from evaluators.defences import Defence
-from evaluators.inference.draws import seeded
-from evaluators.inference.victim import Victim
+from evaluators.models.draws import seeded
+from evaluators.models.victim import Victim
 from evaluators.perturbations import Perturbation, Perturber
 from evaluators.protocols import Example, Record
-from evaluators.settings import Named
+from evaluators.settings import NamedSettings
 from evaluators.testing.toys import ODD_TEXTS, REVIEWS, ToyClassifier, toy_examples, toy_resources
 
 DECIDED = {"succeeded", "failed", "skipped", "out_of_budget"}
 
 
 class SettingsContract:
-    def component(self) -> Named:
+    def component(self) -> NamedSettings:
         raise NotImplementedError
 
     def test_is_named_and_documented(self) -> None:
@@ -40,7 +40,7 @@ class AttackContract(SettingsContract):
 
     attack: Attack
 
-    def component(self) -> Named:
+    def component(self) -> NamedSettings:
         return self.attack
 
     @pytest.fixture(scope="class")
@@ -85,7 +85,7 @@ class PerturbationContract(SettingsContract):
     perturbation: Perturbation
     text = ". ".join(text for text, _ in REVIEWS) + "."
 
-    def component(self) -> Named:
+    def component(self) -> NamedSettings:
         return self.perturbation
 
     @pytest.fixture(scope="class")
@@ -119,7 +119,7 @@ class DefenceContract(SettingsContract):
 
     defence: Defence
 
-    def component(self) -> Named:
+    def component(self) -> NamedSettings:
         return self.defence
 
     @pytest.fixture

@@ -1,10 +1,10 @@
 """What must hold for any evaluation."""
 
 from evaluators.evaluation import Evaluation, Metric, measured
-from evaluators.inference.draws import seeded
-from evaluators.inference.victim import Victim
+from evaluators.models.draws import seeded
+from evaluators.models.victim import Victim
 from evaluators.protocols import ACCESS, Example, Record
-from evaluators.settings import Named
+from evaluators.settings import NamedSettings
 from evaluators.testing.contracts import SettingsContract
 from evaluators.testing.toys import ODD_TEXTS, ToyClassifier, toy_examples
 
@@ -14,7 +14,7 @@ class EvaluationContract(SettingsContract):
 
     evaluation: Evaluation
 
-    def component(self) -> Named:
+    def component(self) -> NamedSettings:
         return self.evaluation
 
     def records(self, examples: list[Example]) -> list[Record]:

@@ -10,12 +10,13 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from evaluators import Attack
+from evaluators.models.summariser import Decoding
 from orchestrator.common.escaping import printable
 from orchestrator.common.keys import default_settings
 from orchestrator.grid.components import Catalogue
 from orchestrator.grid.presets import PRESETS
 from search_spaces import declared_space
-from trainers.settings import BOTH_TASKS, Decoding, TrainingSettings
+from trainers.settings import BOTH_TASKS, TrainingSettings
 
 
 def print_catalogue(catalogue: Catalogue, console: Console) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from evaluators.protocols import Text
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.data.tables import (
     LABEL_COLUMNS,
@@ -15,7 +16,6 @@ from orchestrator.data.tables import (
 )
 from orchestrator.data.workbooks import Retyped, Unreadable
 from orchestrator.grid.schema import DatasetEntry
-from trainers.examples import Text
 
 ID_COLUMNS = {"id", "idx", "index", "unnamed: 0"}
 MAX_CHARACTERS = 1_000_000

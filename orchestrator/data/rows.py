@@ -10,8 +10,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from evaluators.bounds.independence import related_share
-from evaluators.languages import SAMPLED_TEXTS, main_foreign_language
-from trainers.examples import Text, derive_seed, stratified_order
+from evaluators.models.words import SAMPLED_TEXTS, main_foreign_language
+from evaluators.protocols import Text
+from trainers.examples import derive_seed, stratified_order
 
 
 class Row(NamedTuple):

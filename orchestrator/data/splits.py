@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from evaluators.protocols import Text
 from orchestrator.common.errors import InputError
 from orchestrator.data.rows import Row
-from trainers.examples import Text, stratified_order
+from trainers.examples import stratified_order
 
 CUT_SHARE = 0.1
 

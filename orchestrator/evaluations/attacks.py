@@ -50,7 +50,7 @@ from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.evaluations.display import Column, Group, Layout, Plot
 from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
-from orchestrator.models.units import ModelRef, Named, identities
+from orchestrator.models.units import ModelRef, UsedResources, identities
 
 WITHOUT = {
     "gradients": "Use an attack that does without, with `search: own` or `worst_case`.",
@@ -75,7 +75,7 @@ class RunsAttacks(Evaluation):
 @dataclass(frozen=True, eq=False)
 class AttackEvaluation(RunsAttacks):
     attack: Component
-    toolkit: Named
+    toolkit: UsedResources
     """The resources of all the cell's attacks, which an actor loads once for them all."""
 
     shows_examples = steers_by_scores = True

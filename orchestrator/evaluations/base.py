@@ -11,7 +11,7 @@ from orchestrator.common.keys import key_of
 from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.evaluations.display import Column, Flag, Group, Layout, Plot, spelt
 from orchestrator.evaluations.splits import SplitRef
-from orchestrator.models.units import ModelRef, Named, Resource
+from orchestrator.models.units import ModelRef, Resource, UsedResources
 from orchestrator.store.store import Store, TrainedCell
 
 
@@ -108,7 +108,7 @@ class Evaluation:
     settings: dict[str, Any]
     """What differs from the defaults."""
     part: SplitRef
-    resources: Named = field(default=(), kw_only=True)
+    resources: UsedResources = field(default=(), kw_only=True)
 
     is_stored: ClassVar[bool] = True
     """False for one that only puts together the records of its inputs."""

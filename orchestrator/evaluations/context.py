@@ -15,7 +15,7 @@ from evaluators.metrics.bertscore import BertScore, baseline_file
 from orchestrator.data.rows import Row, Rows
 from orchestrator.evaluations.splits import SplitRef
 from orchestrator.models.loading import LoadedTargets
-from orchestrator.models.units import ModelRef, Named, Resource
+from orchestrator.models.units import ModelRef, Resource, UsedResources
 from orchestrator.store.datasets import stored_rows
 from orchestrator.store.store import Store
 from trainers.lazy import selected
@@ -82,10 +82,10 @@ class EvaluationContext:
         rows = self.rows(part).rows
         return selected(rows, prior_split(len(rows), prior_fraction)[1])
 
-    def _attacker(self, toolkit: Named) -> Attacker:
+    def _attacker(self, toolkit: UsedResources) -> Attacker:
         return Attacker(Resources(**self._paths(toolkit)), self._device)
 
-    def _perturber(self, resources: Named) -> Perturber:
+    def _perturber(self, resources: UsedResources) -> Perturber:
         return Perturber(**self._paths(resources), device=self._device)
 
     def _bertscore(self, model: Resource, layer: int, rescaled: bool) -> BertScore:

@@ -15,7 +15,7 @@ from orchestrator.grid.checker import Checker, locate
 from orchestrator.grid.components import Component
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.schema import EvaluationSettings
-from orchestrator.models.units import ModelRef, Named, Resource
+from orchestrator.models.units import ModelRef, Resource, UsedResources
 from trainers import Decoding
 from trainers.settings import SUMMARISATION
 
@@ -120,7 +120,7 @@ class Request:
         """Reports an InputError as a fault of this setting."""
         return self.checker.at(locate(self.scoring.layers, (setting,)))
 
-    def resources(self, names: Mapping[str, str]) -> Named:
+    def resources(self, names: Mapping[str, str]) -> UsedResources:
         """By the setting that names each. One that cannot be found is reported and left out."""
         resources = []
         for kind, name in names.items():

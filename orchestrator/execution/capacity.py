@@ -4,11 +4,11 @@ import copy
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from evaluators.models.hardware import cpu_has_bf16
 from orchestrator.common.errors import InputError
 from orchestrator.execution.devices import Devices
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.planning.automatic import BF16_IF_WIDE
-from trainers.hardware import cpu_has_bf16
 
 ROUNDING = 1e-6
 ACTORS_PER_GPU = (8, 4, 2)  # powers of two, so that shares of different sizes fill a card

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import torch
 
+from evaluators.models.hardware import gpu_has_bf16
 from orchestrator.common.errors import InputError
-from trainers.settings import gpu_has_bf16
 
 LOGICAL_GPUS = "ORCHESTRATOR_LOGICAL_GPUS"
 """Set on a node, it lets the CPU stand in for the GPUs that Ray counts, to try a schedule."""

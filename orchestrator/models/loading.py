@@ -11,7 +11,9 @@ import torch
 from cachetools import LRUCache
 from safetensors.torch import load as load_tensors
 
-from evaluators.inference.victim import Victim
+from evaluators.models.architectures import WHOLE
+from evaluators.models.loading import base_of, load_generator, load_with_head
+from evaluators.models.victim import Victim
 from orchestrator.common.errors import InputError
 from orchestrator.common.machine import free_memory
 from orchestrator.models.pretrained import Pretrained
@@ -23,11 +25,7 @@ from orchestrator.sources.base import Loading
 from orchestrator.store.store import Store
 from trainers import Classifier, Decoding, Posterior, Summariser
 from trainers.loop import INITIAL_FILE
-from trainers.lora import base_of
 from trainers.settings import CLASSIFICATION
-from trainers.tasks.architectures import WHOLE
-from trainers.tasks.classification import load_with_head
-from trainers.tasks.summarisation import load_generator
 
 HELD_BYTES = 2**29
 
@@ -144,5 +142,5 @@ class LoadedTargets:
         if target.task == CLASSIFICATION:
             start, _ = load_with_head(base, target.labels, loaded.tokenizer.pad_token_id, **trust)
         else:
-            start = load_generator(base, False, **trust)
+            start = load_generator(base, **trust)
         return {name: value.detach() for name, value in start.named_parameters()} | saved

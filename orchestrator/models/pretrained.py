@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from evaluators.models.architectures import misreading
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import key_of
 from orchestrator.common.paths import looks_like_hub_id, missing_path
@@ -109,6 +110,8 @@ def find_pretrained(
     if entry.base:
         raise InputError(f"{name} is a whole model, not an adapter, so it takes no `base`.")
     _check_code(name, model)
+    if reason := misreading(model.config):
+        raise InputError(f"{name} {reason}")
     return model
 
 

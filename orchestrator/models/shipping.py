@@ -12,7 +12,7 @@ from orchestrator.common.keys import key_of
 from orchestrator.models.local_files import LocalFile, content_key, current_hash
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.sourced import Model, parts_of
-from orchestrator.models.units import Named, Resource
+from orchestrator.models.units import Resource, UsedResources
 from orchestrator.store.store import Store
 
 
@@ -44,7 +44,7 @@ class Locator:
         source = resource.source
         return source if isinstance(source, str) else str(self.path(source))
 
-    def paths(self, resources: Named) -> dict[str, Any]:
+    def paths(self, resources: UsedResources) -> dict[str, Any]:
         """As `Resources` and `Perturber` take them. WordNet is found without a path."""
         for kind, resource in resources:
             if resource.content:

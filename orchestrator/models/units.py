@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from evaluators.models.architectures import SEE_PADDING, pads_left
 from evaluators.protocols import Gives
 from orchestrator.common.keys import key_of
 from orchestrator.data.tables import fold
@@ -16,7 +17,6 @@ from orchestrator.store.store import TrainedCell
 from trainers import TrainingSettings
 from trainers.loop import LOOP_VERSION
 from trainers.settings import CLASSIFICATION
-from trainers.tasks.architectures import SEE_PADDING, pads_left
 
 TEMPLATE_VERSION = 2
 
@@ -33,10 +33,10 @@ class Resource:
     """For a download, a key of what the planning machine's copy holds."""
 
 
-Named = tuple[tuple[str, Resource], ...]
+UsedResources = tuple[tuple[str, Resource], ...]
 
 
-def identities(resources: Named) -> dict[str, str]:
+def identities(resources: UsedResources) -> dict[str, str]:
     return {kind: resource.identity for kind, resource in resources}
 
 
@@ -47,10 +47,10 @@ class ComponentRef:
     key: str
     component: Component | None = field(compare=False)
     """None for a list of synonyms, which is all resources."""
-    resources: Named = field(compare=False)
+    resources: UsedResources = field(compare=False)
 
     @classmethod
-    def of(cls, component: Component | None, resources: Named) -> "ComponentRef":
+    def of(cls, component: Component | None, resources: UsedResources) -> "ComponentRef":
         identity = dict(component.identity) if component else {"settings": {}}
         # A file is keyed by its content, so its path is left out.
         paths = getattr(component and component.instance, "paths", ())

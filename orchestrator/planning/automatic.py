@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from evaluators.models.architectures import is_wide
 from orchestrator.common.pins import Pins
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.schema import ResourceSettings
 from trainers import TrainingSettings
-from trainers.hardware import is_wide
 from trainers.settings import SUMMARISATION
 
 BF16_IF_WIDE = "bf16 for training wide models"

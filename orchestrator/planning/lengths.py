@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from evaluators.models.architectures import SHORTEST_LIMIT, input_limit, output_limit
 from orchestrator.data.dataset import Dataset
 from orchestrator.grid.cells import Cell
 from trainers import Decoding
-from trainers.settings import SHORTEST_LIMIT, SUMMARISATION
-from trainers.tasks.architectures import input_limit, output_limit
+from trainers.settings import SUMMARISATION
 
 BYTES_PER_TOKEN = 3
 """Fewer than tokenizers take, in most scripts. Planning has no tokenizer."""

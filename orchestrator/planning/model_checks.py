@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evaluators.models.architectures import obstacle, token_limit
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import changed_settings
 from orchestrator.data.dataset import Dataset
@@ -16,7 +17,6 @@ from trainers.methods import Setup
 from trainers.methods.base import reason_against
 from trainers.settings import SUMMARISATION
 from trainers.stages import stage_sizes
-from trainers.tasks.architectures import obstacle, token_limit
 
 WITHOUT_CHECKPOINTING = {"albert", "mobilebert", "mpnet", "squeezebert", "xlnet"}
 

@@ -8,9 +8,9 @@ from evaluators import Resources
 from evaluators.attacks import ResourceError
 from evaluators.attacks.downloads import downloads_for
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET
-from evaluators.inference.masked_lm import WORD_PIECE_STYLES
-from evaluators.inference.sentence_encoder import USE
 from evaluators.metrics.bertscore import was_misread
+from evaluators.models.masked_lm import WORD_PIECE_STYLES
+from evaluators.models.sentence_encoder import USE
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import key_of
 from orchestrator.evaluations.base import Evaluation

@@ -9,14 +9,14 @@ from functools import cache
 
 import torch
 
+from evaluators.models.architectures import SHORTEST_LIMIT
+from evaluators.models.hardware import cpu_has_bf16
 from orchestrator.evaluations.base import Job
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.estimates import example_passes
 from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.shape import Shape
 from orchestrator.planning.study import Study
-from trainers.hardware import cpu_has_bf16
-from trainers.settings import SHORTEST_LIMIT
 
 TOKENS_PER_WORD = 1.3
 PADDING = 1.8

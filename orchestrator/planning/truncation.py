@@ -4,11 +4,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from evaluators.models.architectures import WHOLE
 from orchestrator.data.rows import Rows
 from orchestrator.models import hub
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.planning.study import Study
-from trainers.tasks.architectures import WHOLE
 
 SAMPLE = 2000
 CHARACTERS_PER_TOKEN = 30  # a generous limit, so that a long text is not tokenised whole

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, WithJsonSchema, field_validator
 
 from evaluators.llms.answers import Answers
-from evaluators.llms.prompts import Prompt
+from evaluators.models.prompts import Prompt
 from orchestrator.common.errors import InputError
 from orchestrator.sources.base import Label, ModelSource, Name, Task
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field, field_validator
 
-from evaluators.inference.declarations import Declarations, Scores
+from evaluators.models.declarations import CheckedClassifier, Declarations
 from evaluators.protocols import Gives, Text
 from orchestrator.common.errors import InputError, first_line, suggest
 from orchestrator.common.global_state import default_torch_settings
@@ -85,7 +85,7 @@ class FunctionSource(ModelSource):
 
     def sampler(self, paths: Callable[[], Mapping[str, Path]], gives: Gives) -> Sampler:
         classifier = FunctionClassifier(self._import(paths()["folder"]), gives, self)
-        scores = Scores(classifier, Declarations.of(classifier))
+        scores = CheckedClassifier(classifier, Declarations.of(classifier))
         return lambda texts: scores.logits(texts).softmax(1).tolist()
 
     def with_absolute_paths(self, resolve: Callable[[str], Path]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import torch
 
 from evaluators import ATTACKS, Attack, Attacker, Example, Recipe, Resources
 from evaluators.attacks import BERTAttack, DeepWordBug, TextBugger, TextFooler
-from evaluators.inference.victim import Victim
+from evaluators.models.victim import Victim
 from examples.look_alikes import LookAlikes
 from trainers import Classifier
 

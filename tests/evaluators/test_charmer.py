@@ -11,7 +11,7 @@ from evaluators.attacks import Charmer
 from evaluators.attacks.downloads import wordnet_root
 from evaluators.attacks.edits import apply_edits
 from evaluators.audit import attack_again
-from evaluators.inference.victim import Victim
+from evaluators.models.victim import Victim
 
 ALPHABET = " aeost-"
 

@@ -6,12 +6,11 @@ import torch
 from torch.testing import assert_close
 
 from evaluators import Resources, classify
-from evaluators.inference import linear
-from evaluators.inference.interleave import Search, interleave
-from evaluators.inference.masked_lm import MaskedLM
-from evaluators.inference.sentence_encoder import SentenceEmbedder, unit_rows
-from evaluators.inference.shared_model import SharedModel
-from evaluators.inference.victim import Victim
+from evaluators.models import packed as linear
+from evaluators.models.masked_lm import MaskedLM
+from evaluators.models.sentence_encoder import SentenceEmbedder, unit_rows
+from evaluators.models.shared_model import Search, SharedModel, interleave
+from evaluators.models.victim import Victim
 from tests.helpers import TINY_BERT
 from trainers import Classifier
 from trainers.methods import FineTune

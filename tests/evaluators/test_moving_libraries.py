@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from evaluators.inference import linear
-from evaluators.inference.interleave import Search
 from evaluators.metrics.bertscore import BertScore, was_misread
+from evaluators.models import packed as linear
+from evaluators.models.shared_model import Search
 from trainers.testing import toy_model
 
 

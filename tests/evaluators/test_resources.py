@@ -26,7 +26,7 @@ from evaluators.attacks import ResourceError, TextFooler, downloads
 from evaluators.attacks.parts import stopwords, synonyms
 from evaluators.attacks.parts.constraints import load_tagger
 from evaluators.attacks.resources import read_synonyms
-from evaluators.inference import sentence_encoder
+from evaluators.models import sentence_encoder
 
 needs_wordnet = pytest.mark.skipif(not downloads.wordnet_root(), reason="needs WordNet")
 

@@ -9,12 +9,12 @@ import torch
 from evaluators import Victim
 from evaluators.attacks import TextFooler
 from evaluators.audit import search_worst_case
-from evaluators.inference import screening
-from evaluators.inference import victim as victims
-from evaluators.inference.layouts import layout_of
-from evaluators.inference.packed import PackedClassifier
+from evaluators.models import screening
+from evaluators.models import victim as victims
+from evaluators.models.hardware import cpu_has_bf16
+from evaluators.models.layouts import frozen_layout_of
+from evaluators.models.packed import PackedClassifier
 from trainers import Classifier
-from trainers.hardware import cpu_has_bf16
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_only_close_decisions_are_scored_again(victim, reviews, forced, scale):
 
 def test_a_decision_that_rounding_would_turn_is_kept(victim, reviews, forced):
     texts = [reviews[0].text]
-    plain, layout = Victim(victim), layout_of(victim.model)
+    plain, layout = Victim(victim), frozen_layout_of(victim.model)
     rough = PackedClassifier(victim.model, layout, torch.bfloat16)(plain.inputs(texts))
     halfway = float(np.diff(rough + plain.logits(texts).numpy()).item() / 2)
     on_edge = with_head(victim, lambda head: head.bias[1].sub_(halfway))

@@ -15,7 +15,7 @@ from evaluators.attacks import DeepWordBug
 from evaluators.defences import DeletionVote, MaskVote
 from evaluators.defences.ranmask import chance_of_showing
 from evaluators.defences.voting import lower_bound, upper_bound
-from evaluators.inference.draws import CONFIRMING_DRAWS, SEARCH_DRAWS
+from evaluators.models.draws import CONFIRMING_DRAWS, SEARCH_DRAWS
 from evaluators.perturbations import Delete, Mask
 from evaluators.testing import ToyClassifier
 from examples.spell_corrector import SpellCorrector

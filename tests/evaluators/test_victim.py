@@ -6,11 +6,11 @@ import torch
 from torch.testing import assert_close
 
 from evaluators import Defence, Example, Victim, classify
-from evaluators.inference.interleave import Search, interleave
+from evaluators.models.shared_model import Search, interleave
+from evaluators.models.tokens import _aligned
 from evaluators.protocols import ACCESS, satisfies
 from trainers import Classifier
 from trainers.methods import FineTune
-from trainers.tasks.spans import _aligned
 from trainers.testing import ARCHITECTURES, toy_stepper
 
 

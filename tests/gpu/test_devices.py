@@ -8,6 +8,7 @@ import torch
 
 from evaluators import Attacker, Example, Victim
 from evaluators.attacks import DeepWordBug
+from evaluators.models.summariser import without_repeats
 from tests.gpu.pretend import pretend_gpu
 from tests.helpers import ROOT
 from tests.orchestrator.computing import copy_of_trained_toy
@@ -15,7 +16,6 @@ from trainers import Classifier, methods
 from trainers.methods import meta_gradient
 from trainers.methods.context import DropoutReplay
 from trainers.tasks import classification
-from trainers.tasks.generation import without_repeats
 from trainers.testing import devices, gradients_of, toy_examples, toy_stepper
 
 MAX_SYNCS = 20

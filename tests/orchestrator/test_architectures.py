@@ -7,11 +7,11 @@ import transformers
 
 import orchestrator
 from benchmarks.architectures import outcome, save_toy
+from evaluators.models import classifier
 from orchestrator import InputError
 from tests.helpers import toy_grid
 from tests.orchestrator.computing import compute, copy_of_trained_toy, values
 from trainers import ClassificationTask, Classifier, TrainingSettings
-from trainers.tasks import classifier
 from trainers.testing.toys import LABELS, toy_examples, toy_model
 
 WITHOUT_ASCENT = "works, without freelb, tavat, infobert"

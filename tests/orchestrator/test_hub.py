@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 import orchestrator
-from evaluators.inference.paraphraser import Paraphraser
+from evaluators.models.paraphraser import Paraphraser
 from evaluators.perturbations.base import PARAPHRASER
 from orchestrator.api import prepare
 from orchestrator.common.errors import InputError

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
-from evaluators.languages import CHUNK, WORD
 from evaluators.metrics.perturbed import edit_rate
 from evaluators.metrics.rouge import rouge, was_misscored
+from evaluators.models.words import CHUNK, WORD
 from evaluators.perturbations import Typo
 from evaluators.perturbations.base import had_other_words
 from orchestrator import api

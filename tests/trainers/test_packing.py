@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainers import TrainingSettings, methods, settings
-from trainers.tasks import groups, kernels
+from trainers.tasks import packed as kernels
+from trainers.tasks import summarisation as groups
 from trainers.tasks.packing import best_rows
 from trainers.testing import gradients_of, toy_stepper
 from trainers.testing.devices import TRIED

@@ -8,6 +8,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from evaluators.models.loading import load_tokenizer
+from evaluators.models.prompts import Prompter
 from trainers import (
     Decoding,
     Example,
@@ -19,8 +21,6 @@ from trainers import (
 )
 from trainers.methods import S2R2, SMART, FineTune
 from trainers.segments import ModelSegmenter, punctuation_cuts, segment_ids, topic_shifts
-from trainers.tasks.prompts import Prompter
-from trainers.tasks.tokens import load_tokenizer
 from trainers.testing import SUMMARISERS, gradients_of, toy_documents, toy_model, toy_stepper
 
 T5, BART = "google/flan-t5-small", "facebook/bart-base"

@@ -206,7 +206,7 @@ def test_ascc_climbs_to_about_the_worst_substitution_and_trains_on_it():
 
 @pytest.mark.parametrize("model", [TINY_BERT, "distilbert/distilgpt2"])
 def test_ascc_mixes_only_whole_words_of_one_token(model):
-    from trainers.tasks.tokens import load_tokenizer
+    from evaluators.models.loading import load_tokenizer
 
     stepper = toy_stepper(methods.ASCC())
     tokenizer = stepper.task.tokenizer = load_tokenizer(model)

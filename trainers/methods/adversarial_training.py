@@ -5,8 +5,9 @@ from typing import Any
 from pydantic import Field
 from torch import nn
 
+from evaluators.protocols import Text
 from trainers.errors import TrainingError
-from trainers.examples import Example, Text
+from trainers.examples import Example
 from trainers.methods.base import Method, Numbers, Setup, Space, log_range
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch, Task

@@ -6,14 +6,14 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from evaluators.languages import WORD
+from evaluators.models.tokens import token_spans
+from evaluators.models.words import WORD
 from trainers.methods.base import Numbers, Space, log_range
 from trainers.methods.consistency import Consistency, kl_divergence
 from trainers.methods.context import StepContext
 from trainers.methods.words import SOURCE, synonyms_of
 from trainers.settings import CLASSIFICATION
 from trainers.tasks.base import Batch, Task
-from trainers.tasks.spans import token_spans
 from trainers.tools import Tool
 
 WEIGHT_DECAY = 2e-5

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import regex
 from pydantic import Field
 
-from evaluators.languages import WORD
+from evaluators.models.words import WORD
 from trainers.examples import Example
 from trainers.methods.base import Method, Numbers, Space
 from trainers.methods.consistency import kl_divergence

@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from evaluators.models.layouts import LAYOUTS, layout_of
+from evaluators.settings import NamedSettings
 from trainers.methods.context import StepContext
-from trainers.settings import CLASSIFICATION, Settings, TrainingSettings
+from trainers.settings import CLASSIFICATION, TrainingSettings
 from trainers.tasks.base import Batch, Task
-from trainers.tasks.layouts import LAYOUTS, layout_of
 from trainers.tools import Entry, Tool
 
 Numbers = Mapping[str, float | Tensor]
@@ -32,12 +33,9 @@ class Setup:
     task: str = CLASSIFICATION
 
 
-class Method(Settings):
+class Method(NamedSettings):
     """A method is its settings, declared as pydantic fields, and one step."""
 
-    name: ClassVar[str]
-    version: ClassVar[int] = 1
-    """Raise it when the same settings start to give other weights."""
     tasks: ClassVar[tuple[str, ...]] = (CLASSIFICATION,)
     """Add `summarisation` if the step also makes sense there."""
     bf16_version: ClassVar[int] = 1

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from evaluators.protocols import Text
 from trainers.encoding import column
-from trainers.examples import Example, Text, derive_seed
+from trainers.examples import Example, derive_seed
 from trainers.lora import adapter_pairs
 from trainers.optimiser import OptimiserView
 from trainers.settings import CLASSIFICATION, TrainingSettings
 from trainers.tasks.base import Batch, Encoded, Task, examples_of
-from trainers.tasks.live import LiveClassifier, row_losses
+from trainers.tasks.classification import LiveClassifier, row_losses
 from trainers.team import ALONE, Team, even_parts
 
 

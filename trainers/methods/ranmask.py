@@ -3,7 +3,7 @@ from typing import Any
 
 from pydantic import Field
 
-from trainers.examples import Text
+from evaluators.protocols import Text
 from trainers.methods.base import Method, Numbers, Space
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from trainers.examples import Text
+from evaluators.protocols import Text
 from trainers.tools import Synonyms
 
 SOURCE = "`wordnet`, `counter-fitted` or a JSON file; evaluation.synonyms if not set."

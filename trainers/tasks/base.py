@@ -1,20 +1,20 @@
 """The view of a model that a method's step gets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from evaluators.models.architectures import SHORTEST_LIMIT, WHOLE, laid_out_like, word_embeddings_of
 from trainers.examples import Example
-from trainers.settings import SHORTEST_LIMIT, TrainingSettings
-from trainers.tasks.architectures import WHOLE, laid_out_like, word_embeddings_of
-from trainers.tasks.precision import in_float32
+from trainers.settings import TrainingSettings
 
 Encoded = dict[str, Any]
 IGNORED = -100
@@ -210,3 +210,21 @@ class Task(ABC):
     @abstractmethod
     def save(self, folder: Path) -> None:
         """Write the model, or its adapters, as a Hugging Face folder."""
+
+
+@contextmanager
+def in_float32(layers: Iterable[nn.Linear]) -> Iterator[None]:
+    layers = list(layers)
+    for layer in layers:
+        layer.forward = partial(_float32_linear, layer)  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward
+
+
+def _float32_linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    bias = None if layer.bias is None else layer.bias.float()
+    with torch.autocast(inputs.device.type, enabled=False):
+        return functional.linear(inputs.float(), layer.weight.float(), bias)

@@ -1,6 +1,6 @@
 """Training a sequence classifier: an encoder or a causal model with a linear head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,54 +8,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from evaluators.models.architectures import accepted, input_limit, pads_left
+from evaluators.models.classifier import Classifier
+from evaluators.models.layouts import layout_of
+from evaluators.models.loading import load_config, load_tokenizer, load_with_head, without_adapters
+from evaluators.models.tokens import ClassifierInputs, Tokens
+from evaluators.protocols import Text
 from trainers.encoding import column
 from trainers.errors import TrainingError
 from trainers.examples import Example
 from trainers.lora import made_trainable, save_adapters, store_frozen_in_bf16
 from trainers.settings import CLASSIFICATION, TrainingSettings
-from trainers.tasks.architectures import accepted, input_limit, pads_left, word_embeddings_of
 from trainers.tasks.base import Batch, Encoded, Output, Task, examples_of
-from trainers.tasks.layouts import layout_of
 from trainers.tasks.packed import PackedPass
-from trainers.tasks.tokens import (
-    are_truncated,
-    load_tokenizer,
-    pad,
-    tokenise,
-    unreadable_tokens,
-    vocabulary_of,
-)
-
-
-def load_with_head(
-    path: str | Path,
-    labels: Sequence[str],
-    pad_id: int,
-    allow_pickle: bool,
-    trust_remote_code: bool = False,
-) -> tuple[Any, set[str]]:
-    """The pretrained model with one output per label, and the names of its fresh parameters."""
-    from transformers import AutoModelForSequenceClassification
-
-    model, report = AutoModelForSequenceClassification.from_pretrained(
-        path,
-        # On a GPU, transformers 5 would download kernels that no key records, and swap them in.
-        use_kernels=False,
-        id2label=dict(enumerate(labels)),
-        label2id={label: index for index, label in enumerate(labels)},
-        pad_token_id=pad_id,
-        dtype=torch.float32,
-        use_safetensors=None if allow_pickle else True,
-        ignore_mismatched_sizes=True,
-        trust_remote_code=trust_remote_code,
-        output_loading_info=True,
-    )
-    resized = {key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]}
-    fresh = set(report["missing_keys"]) | resized
-    embeddings = word_embeddings_of(model).weight
-    if any(p is embeddings and name in fresh for name, p in model.named_parameters()):
-        raise TrainingError(f"The weights in {path} do not fit its config.json.")
-    return model, fresh
 
 
 class ClassificationTask(Task):
@@ -68,8 +33,7 @@ class ClassificationTask(Task):
     ) -> None:
         super().__init__(model, tokenizer, fresh, bf16)
         self.max_length = max_length
-        self._unreadable = unreadable_tokens(model.config, tokenizer)
-        self._pads_left = pads_left(model.config.model_type)
+        self._inputs = ClassifierInputs(model, tokenizer)
         self._packed: PackedPass | None = None
 
     @classmethod
@@ -88,14 +52,11 @@ class ClassificationTask(Task):
 
         The seed draws the head and the adapters.
         """
-        from transformers import AutoConfig
-
         torch.manual_seed(seed)
-        config = AutoConfig.from_pretrained(path, trust_remote_code=trust_remote_code)
-        tokenizer = load_tokenizer(path, trust_remote_code, vocabulary_of(config))
-        model, fresh = load_with_head(
-            path, labels, tokenizer.pad_token_id, allow_pickle, trust_remote_code
-        )
+        config = load_config(path, trust_remote_code)
+        tokenizer = load_tokenizer(path, trust_remote_code, config)
+        trust = {"allow_pickle": allow_pickle, "trust_remote_code": trust_remote_code}
+        model, fresh = load_with_head(path, labels, tokenizer.pad_token_id, **trust)
         head = {
             n
             for n, _ in model.named_parameters()
@@ -113,14 +74,14 @@ class ClassificationTask(Task):
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
         texts = [example.text for example in examples]
-        tokens = tokenise(self.tokenizer, texts, self.max_length, self._unreadable)
+        tokens = self._inputs.tokenise(texts, self.max_length)
         return [
             {
                 "tokens": row,
                 "label": example.label,
                 "length": len(row["input_ids"]),
                 "truncated_documents": len(row["input_ids"]) == self.max_length
-                and are_truncated(self.tokenizer, [example.text], self.max_length)[0],
+                and self._inputs.is_truncated(example.text, self.max_length),
                 "example": example,
             }
             for row, example in zip(tokens, examples, strict=True)
@@ -131,8 +92,7 @@ class ClassificationTask(Task):
         return {"examples": len(rows), "truncated_documents": cut}
 
     def collate(self, rows: Sequence[Encoded]) -> Batch:
-        tokens = [row["tokens"] for row in rows]
-        inputs = pad(tokens, self.tokenizer.pad_token_id, self.device, self._pads_left)
+        inputs = self._inputs.padded([row["tokens"] for row in rows], self.device)
         labels = torch.tensor([row["label"] for row in rows], device=self.device)
         return Batch(inputs, labels, inputs["attention_mask"].bool(), examples=examples_of(rows))
 
@@ -157,13 +117,13 @@ class ClassificationTask(Task):
 
     def output_layers(self) -> list[nn.Linear]:
         # Heads go by many names, so take what lies outside the body and has a row per class.
-        model = self.model.get_base_model() if hasattr(self.model, "peft_config") else self.model
+        model = without_adapters(self.model)
         body = set(model.base_model.modules())
         layers = (m for m in model.modules() if isinstance(m, nn.Linear) and m not in body)
         return [layer for layer in layers if layer.out_features == model.config.num_labels]
 
     def _state_read_by_head(self, last_layer: Tensor, batch: Batch) -> Tensor:
-        if self._pads_left:
+        if pads_left(self.model.config.model_type):
             return last_layer[:, -1]
         if not hasattr(self.model, "score"):  # what transformers calls a causal model's head
             return last_layer[:, 0]
@@ -176,3 +136,31 @@ class ClassificationTask(Task):
         else:
             self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
+
+
+@torch.no_grad()
+def row_losses(task: Task, rows: Sequence[Encoded], size: int) -> Tensor:
+    """Each row's loss without dropout. Rows of like length share a batch, to save padding."""
+    order = sorted(range(len(rows)), key=lambda index: rows[index]["length"])
+    losses = torch.empty(len(rows), dtype=task.dtype, device=task.device)
+    with task.without_dropout():
+        for start in range(0, len(order), size):
+            chosen = order[start : start + size]
+            losses[chosen] = task.forward(task.collate([rows[index] for index in chosen])).losses
+    return losses
+
+
+class LiveClassifier(Classifier):
+    """Texts → logits from the task's current weights, in float32 and without dropout."""
+
+    def __init__(self, task: Task, heartbeat: Callable[[], None] = lambda: None) -> None:
+        if not isinstance(task, ClassificationTask):
+            raise TrainingError("A summariser is no classifier. Use context.losses instead.")
+        super().__init__(task.model, task.tokenizer, task.max_length)
+        self._task, self._heartbeat = task, heartbeat
+
+    def tokenise(self, texts: Sequence[Text]) -> list[Tokens]:
+        self._heartbeat()  # every query passes through here, even on evaluation's fast path
+        rows = super().tokenise(texts)
+        self._task.token_passes += sum(len(row["input_ids"]) for row in rows)
+        return rows

@@ -4,19 +4,24 @@ It calls the model's own modules, so the weights, adapters and gradients are tho
 pass, to any order. The last layer computes only the first tokens, which are all that a head reads.
 """
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from trainers.tasks.kernels import attention, dropout, linear, rate_of
-from trainers.tasks.layouts import LayerParts, Layout, is_unaltered
+from evaluators.models.hardware import cpu_has_bf16
+from evaluators.models.layouts import EncoderLayout, LayerParts, embed, is_unaltered
+from evaluators.models.loading import without_adapters
 from trainers.tasks.packing import Packing, real_lengths, take
 
 INPUTS = {"input_ids", "token_type_ids", "attention_mask"}
+LEVELS = 2**16
 
 
 class Result(NamedTuple):
@@ -27,9 +32,9 @@ class Result(NamedTuple):
 
 
 class PackedPass:
-    def __init__(self, model: Any, layout: Layout) -> None:
+    def __init__(self, model: Any, layout: EncoderLayout) -> None:
         self.whole, self._layout = model, layout
-        self._model = model.get_base_model() if hasattr(model, "peft_config") else model
+        self._model = without_adapters(model)
 
     def packing(self, inputs: Mapping[str, Tensor]) -> Packing | None:
         """None where a plug-in has changed the model or the batch in a way that this would miss."""
@@ -52,7 +57,7 @@ class PackedPass:
             run = partial(checkpoint, run, use_reentrant=False)
         *layers, last = self._layout.layers_of(model)
 
-        embedded = self._layout.embed(model, inputs)
+        embedded = embed(model.base_model, inputs)
         states = take(embedded, packing.sources)
         dtype = torch.promote_types(states.dtype, torch.float32)
         mask, shown = packing.mask(dtype), []
@@ -85,7 +90,46 @@ def _layer(
         )
     )
     read = attention(query, key, value, mask, rate_of(parts.attention_dropout))
-    mixed = linear(parts.mix, read.transpose(1, 2).flatten(2))
-    readers = parts.mix_norm(readers + dropout(mixed, rate_of(parts.mix_dropout)))
-    change = linear(parts.narrow, parts.activation(linear(parts.widen, readers)))
-    return parts.out_norm(readers + dropout(change, rate_of(parts.out_dropout)))
+    mixed = linear(parts.attention_output, read.transpose(1, 2).flatten(2))
+    readers = parts.attention_norm(
+        readers + dropout(mixed, rate_of(parts.attention_output_dropout))
+    )
+    change = linear(parts.output, parts.activation(linear(parts.intermediate, readers)))
+    return parts.output_norm(readers + dropout(change, rate_of(parts.output_dropout)))
+
+
+def rate_of(layer: nn.Dropout | None) -> float:
+    return getattr(layer, "p", 0.0) if layer and layer.training else 0.0
+
+
+def dropout(values: Tensor, rate: float) -> Tensor:
+    """On a CPU, each entry takes 16 bits of a quick generator, which torch's own one seeds."""
+    threshold = round(rate * LEVELS)
+    if not values.is_cpu or not 0 < threshold < LEVELS:
+        return functional.dropout(values, rate)
+    generator = np.random.SFC64(int(torch.randint(2**62, ())))
+    draws = generator.random_raw(-(-values.numel() // 4)).view(np.uint16)[: values.numel()]
+    factors = np.multiply(draws >= threshold, LEVELS / (LEVELS - threshold), dtype=np.float32)
+    return values * torch.from_numpy(factors).view(values.shape)
+
+
+def linear(layer: nn.Module, inputs: Tensor) -> Tensor:
+    """A CPU without bf16 rounds as autocast does but multiplies in float32, many times faster."""
+    rounds = inputs.is_cpu and torch.is_autocast_enabled("cpu")
+    if not rounds or cpu_has_bf16() or type(layer) is not nn.Linear:
+        return layer(inputs)
+    operands = (t.bfloat16().float() for t in (inputs, layer.weight, layer.bias) if t is not None)
+    with torch.autocast("cpu", enabled=False):
+        return functional.linear(*operands).bfloat16()
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rate: float) -> Tensor:
+    """On a CPU it runs in the mask's type: products this small gain nothing from bf16."""
+    if not query.is_cpu:
+        return functional.scaled_dot_product_attention(query, key, value, mask, rate)
+    with torch.autocast("cpu", enabled=False):
+        query, key, value = (part.to(mask.dtype) for part in (query, key, value))
+        if not rate:  # the fused kernel has no dropout
+            return functional.scaled_dot_product_attention(query, key, value, mask)
+        scores = torch.add(mask, query @ key.mT, alpha=1 / math.sqrt(query.shape[-1]))
+        return dropout(scores.softmax(-1), rate) @ value

@@ -1,6 +1,6 @@
 """Training a summariser: an encoder-decoder, or a decoder-only model with a prompt."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,45 +9,27 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from evaluators.models.architectures import SHORTEST_LIMIT, input_limit, output_limit
+from evaluators.models.loading import (
+    load_config,
+    load_generator,
+    load_tokenizer,
+    with_float32_norms,
+)
+from evaluators.models.prompts import Prompter
+from evaluators.models.tokens import pad
 from trainers.encoding import column
 from trainers.errors import TrainingError
 from trainers.examples import Example
 from trainers.lora import made_trainable, save_adapters
 from trainers.segments import punctuation_cuts, segment_ids
-from trainers.settings import SHORTEST_LIMIT, SUMMARISATION, TrainingSettings
-from trainers.tasks.architectures import input_limit, output_limit
+from trainers.settings import SUMMARISATION, TrainingSettings
 from trainers.tasks.base import IGNORED, Batch, Encoded, Output, Task, examples_of, fitting
-from trainers.tasks.groups import in_groups
-from trainers.tasks.prompts import Prompter
-from trainers.tasks.tokens import load_tokenizer, pad, vocabulary_of
+from trainers.tasks.packing import real_lengths
 
 COUNTED = ("truncated_documents", "empty_documents", "truncated_targets", "one_segment_targets")
-
-
-def load_generator(
-    path: str | Path, bf16_weights: bool, allow_pickle: bool, trust_remote_code: bool = False
-) -> Any:
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
-
-    has_encoder = AutoConfig.from_pretrained(
-        path, trust_remote_code=trust_remote_code
-    ).is_encoder_decoder
-    model, report = (
-        AutoModelForSeq2SeqLM if has_encoder else AutoModelForCausalLM
-    ).from_pretrained(
-        path,
-        dtype=torch.bfloat16 if bf16_weights else torch.float32,
-        use_kernels=False,
-        use_safetensors=None if allow_pickle else True,
-        trust_remote_code=trust_remote_code,
-        output_loading_info=True,
-    )
-    if missing := set(report["missing_keys"]) & dict(model.named_parameters()).keys():
-        raise TrainingError(f"{path} cannot generate: it has no trained value for {min(missing)}.")
-    for parameter in model.parameters():
-        if parameter.ndim < 2:  # norms take the float32 residual stream
-            parameter.data = parameter.data.float()
-    return model
+PASS_COST = 48
+"""What one more pass through the model costs, in tokens."""
 
 
 class SummarisationTask(Task):
@@ -91,16 +73,13 @@ class SummarisationTask(Task):
         trust_remote_code: bool = False,
     ) -> Self:
         """Load a folder or Hub id. Under bf16 with LoRA, the frozen weights are bfloat16 too."""
-        from transformers import AutoConfig
-
-        config = AutoConfig.from_pretrained(path, trust_remote_code=trust_remote_code)
+        config = load_config(path, trust_remote_code)
         bf16 = settings.uses_bf16(device, config.to_dict())
-        model = load_generator(
-            path, bf16 and settings.lora is not None, allow_pickle, trust_remote_code
-        )
+        options = {"allow_pickle": allow_pickle, "bf16": bf16 and settings.lora is not None}
+        model = with_float32_norms(load_generator(path, trust_remote_code, **options))
         torch.manual_seed(seed)
         model, fresh = made_trainable(model, settings, set())
-        tokenizer = load_tokenizer(path, trust_remote_code, vocabulary_of(config))
+        tokenizer = load_tokenizer(path, trust_remote_code, config)
         return cls(model.to(device).train(), tokenizer, settings, fresh, bf16)
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
@@ -189,3 +168,53 @@ class SummarisationTask(Task):
         else:
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
+
+
+def length_groups(lengths: Sequence[int]) -> list[list[int]]:
+    """The grouping of the rows with the fewest tokens, padding and the cost of passes included."""
+    order = sorted(range(len(lengths)), key=lengths.__getitem__)
+    best: list[tuple[int, list[list[int]]]] = [(0, [])]
+    for end, longest in enumerate(order, 1):
+        best.append(
+            min(
+                (cost + (end - start) * lengths[longest] + PASS_COST, [*groups, order[start:end]])
+                for start, (cost, groups) in enumerate(best)
+            )
+        )
+    return best[-1][1]
+
+
+def in_groups(
+    batch: Batch, delta: Tensor | None, forward: Callable[[Batch, Tensor | None], Output]
+) -> Output:
+    """What `forward` gives for the whole batch, apart from the draws of dropout."""
+    lengths = real_lengths(batch.inputs["attention_mask"])
+    is_per_token = delta is None or delta.shape[:2] == batch.mask.shape
+    is_plain = batch.inputs.keys() <= {"input_ids", "attention_mask", "decoder_input_ids"}
+    if not (lengths and is_per_token and is_plain) or len(groups := length_groups(lengths)) == 1:
+        return forward(batch, delta)
+    outputs = []
+    for rows in groups:
+        width = max(lengths[row] for row in rows)
+        part = _trimmed(batch.select(torch.tensor(rows)), width)
+        outputs.append(forward(part, None if delta is None else delta[rows, :width]))
+
+    order = torch.tensor([row for rows in groups for row in rows])
+    owners = order.repeat_interleave(batch.predicted.sum(1)[order])
+    by_token = owners.argsort(stable=True)
+    return Output(
+        torch.cat([output.losses for output in outputs])[order.argsort()],
+        torch.cat([output.logits for output in outputs])[by_token],
+        target_states=torch.cat([o.target_states for o in outputs if o.target_states is not None])[
+            by_token
+        ],
+    )
+
+
+def _trimmed(batch: Batch, width: int) -> Batch:
+    inputs = {name: values[:, :width] for name, values in batch.inputs.items()}
+    targets = width
+    if "decoder_input_ids" in inputs:
+        targets = int((batch.labels != IGNORED).any(0).nonzero().max()) + 1
+        inputs["decoder_input_ids"] = batch.inputs["decoder_input_ids"][:, :targets]
+    return Batch(inputs, batch.labels[:, :targets], batch.mask[:, :width])

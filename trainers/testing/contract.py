@@ -9,13 +9,13 @@ import pytest
 import torch
 from torch import Tensor
 
+from evaluators.models.classifier import Classifier
+from evaluators.models.summariser import Summariser
 from trainers.loop import train
 from trainers.methods.base import Method
 from trainers.settings import CLASSIFICATION, SUMMARISATION
 from trainers.stepper import Stepper
-from trainers.tasks.classifier import Classifier
 from trainers.tasks.summarisation import SummarisationTask
-from trainers.tasks.summariser import Summariser
 from trainers.testing.toys import (
     ARCHITECTURES,
     SUMMARISERS,

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from evaluators.models.hardware import gpu_has_bf16
+from evaluators.models.summariser import Decoding, Summariser
 from trainers import methods
 from trainers.methods.base import Method
-from trainers.settings import CLASSIFICATION, Decoding, gpu_has_bf16
+from trainers.settings import CLASSIFICATION
 from trainers.stepper import Stepper
-from trainers.tasks.summariser import Summariser
 from trainers.testing.toys import toy_documents, toy_model, toy_stepper
 
 TRIED: tuple[Method, ...] = (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any
 
-from trainers.examples import Text
+from evaluators.protocols import Text
 from trainers.methods.base import Method
 from trainers.tools import AttackedExample, Scorer
 

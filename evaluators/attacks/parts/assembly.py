@@ -16,7 +16,7 @@ from evaluators.attacks.parts.label_search import RandomWalks
 from evaluators.attacks.parts.limits import EditLimit, StepLimit, WordDistanceLimit, WordLimit
 from evaluators.attacks.parts.toolkit import Toolkit
 from evaluators.attacks.parts.transformations import FIELDS
-from evaluators.inference.victim import Victim
+from evaluators.models.victim import Victim
 from evaluators.protocols import Classifier, satisfies
 
 

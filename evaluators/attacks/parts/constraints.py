@@ -12,7 +12,7 @@ from textattack.constraints.grammaticality import PartOfSpeech
 from textattack.constraints.semantics.sentence_encoders import SentenceEncoder
 from textattack.shared import AttackedText
 
-from evaluators.inference.sentence_encoder import SentenceEmbedder
+from evaluators.models.sentence_encoder import SentenceEmbedder
 
 Tagger = Callable[[tuple[str, ...]], Sequence[str]]
 # Petrov et al.'s universal tags, which NLTK's tagger maps to as well.

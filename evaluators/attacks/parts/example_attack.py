@@ -10,7 +10,6 @@ from textattack.search_methods import GreedyWordSwapWIR
 from textattack.shared import AttackedText
 
 from evaluators.attacks.base import Attack, EditAttack, query_budget
-from evaluators.attacks.edits import parts_of
 from evaluators.attacks.outcome import SURVIVED, Missed, Outcome
 from evaluators.attacks.parts.assembly import assemble
 from evaluators.attacks.parts.gradients import first_order_effects
@@ -21,8 +20,8 @@ from evaluators.attacks.parts.threat_model import ThreatModel
 from evaluators.attacks.parts.toolkit import Toolkit
 from evaluators.attacks.parts.transformations import attacked_text, editable_parts
 from evaluators.attacks.probe import BudgetSpent, Probe
-from evaluators.inference.victim import Victim
-from evaluators.protocols import Example, Record, Text
+from evaluators.models.victim import Victim
+from evaluators.protocols import Example, Record, Text, parts_of
 
 GRADIENT_QUERIES = 200
 """The budget of `search: gradient`, unless the attack has one."""

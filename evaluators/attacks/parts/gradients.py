@@ -6,10 +6,10 @@ import numpy as np
 from textattack.search_methods import GreedyWordSwapWIR
 from textattack.shared import AttackedText
 
-from evaluators.attacks.edits import parts_of
 from evaluators.attacks.parts.threat_model import ThreatModel
-from evaluators.inference.victim import Victim
-from evaluators.inference.word_tokens import tokens_of_words
+from evaluators.models.tokens import tokens_of_words
+from evaluators.models.victim import Victim
+from evaluators.protocols import parts_of
 
 VECTORS_AT_ONCE = 4096
 

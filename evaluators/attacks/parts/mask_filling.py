@@ -13,7 +13,7 @@ from textattack.transformations.word_merges.word_merge_masked_lm import find_mer
 
 from evaluators.attacks.parts.constraints import Tagger
 from evaluators.attacks.parts.words import split_words
-from evaluators.inference.masked_lm import MaskedLM
+from evaluators.models.masked_lm import MaskedLM
 
 
 class MaskFiller:

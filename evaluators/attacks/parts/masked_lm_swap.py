@@ -8,7 +8,7 @@ from textattack.shared.utils import check_if_subword
 from textattack.transformations import WordSwap
 
 from evaluators.attacks.parts.words import split_words
-from evaluators.inference.masked_lm import MaskedLM
+from evaluators.models.masked_lm import MaskedLM
 
 MAX_COMBINATIONS = 50_000
 

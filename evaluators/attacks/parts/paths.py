@@ -5,13 +5,13 @@ import math
 from rapidfuzz.distance import Levenshtein
 from textattack.shared import AttackedText
 
-from evaluators.attacks.edits import parts_of, word_spans
+from evaluators.attacks.edits import word_spans
 from evaluators.attacks.parts.limits import edits_made
 from evaluators.attacks.parts.ranked_search import TEXTS_PER_QUERY
 from evaluators.attacks.parts.threat_model import ThreatModel
 from evaluators.attacks.parts.transformations import attacked_text, word_at
 from evaluators.attacks.probe import BudgetSpent, Probe
-from evaluators.protocols import Text
+from evaluators.protocols import Text, parts_of
 
 STEPS_TO_REACH = 200
 """Beyond one for each word. Only a text outside the set takes many."""

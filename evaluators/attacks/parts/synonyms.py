@@ -13,7 +13,7 @@ from textattack.shared import WordEmbedding
 
 from evaluators.attacks.downloads import wordnet_root
 from evaluators.attacks.word_lists import read_counter_fitted
-from evaluators.inference.sentence_encoder import SentenceEmbedder, unit_rows
+from evaluators.models.sentence_encoder import SentenceEmbedder, unit_rows
 
 LEXICOGRAPHER_FILES = 45
 PARTS_OF_SPEECH = {"NOUN": "n", "VERB": "v", "ADJ": "a", "ADV": "r"}

@@ -15,11 +15,11 @@ from textattack.constraints.semantics import WordEmbeddingDistance
 from textattack.constraints.semantics.sentence_encoders import SentenceEncoder
 from textattack.shared import AttackedText
 
-from evaluators.attacks.edits import Edit, apply_edits, parts_of, word_spans
+from evaluators.attacks.edits import Edit, apply_edits, word_spans
 from evaluators.attacks.parts.limits import edits_made
 from evaluators.attacks.parts.transformations import ListedEdits, is_context_free, members, word_at
 from evaluators.attacks.parts.words import split_words
-from evaluators.protocols import Text
+from evaluators.protocols import Text, parts_of
 
 Items = TypeVar("Items", bound=Collection[Any])
 NEVER_FREE_A_WORD = (

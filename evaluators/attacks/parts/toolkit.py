@@ -19,8 +19,8 @@ from evaluators.attacks.parts.mask_filling import MaskedSwap, MaskFiller
 from evaluators.attacks.parts.masked_lm_swap import MaskedLMSwap
 from evaluators.attacks.parts.polarity import SamePolarity
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, Resources, read_synonyms
-from evaluators.inference.masked_lm import MaskedLM
-from evaluators.inference.sentence_encoder import USE, SentenceEmbedder
+from evaluators.models.masked_lm import MaskedLM
+from evaluators.models.sentence_encoder import USE, SentenceEmbedder
 
 Loaded = TypeVar("Loaded")
 DISTANCE_SCALE, STRICTEST_COSINE = 1.68, 0.79

@@ -9,8 +9,8 @@ from typing import Any
 from textattack import transformations as stock
 from textattack.shared import AttackedText
 
-from evaluators.attacks.edits import Edit, apply_edits, parts_of, word_spans
-from evaluators.protocols import Span, Text
+from evaluators.attacks.edits import Edit, apply_edits, word_spans
+from evaluators.protocols import Span, Text, parts_of
 
 FIELDS = ["text", "text_pair"]
 DRAWS_A_LETTER = (stock.WordSwapRandomCharacterInsertion, stock.WordSwapRandomCharacterSubstitution)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from evaluators.attacks.resources import WORDNET
 from orchestrator.grid.components import Component
-from orchestrator.models.units import Named
+from orchestrator.models.units import UsedResources
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 
 WORD_SOURCES = {"synonyms": "synonyms", "masked_lm": "masked language model"}
@@ -43,7 +43,7 @@ def _shared_edits(group: ComparisonGroup, row: GroupRow) -> dict[str, list[str]]
     return shared
 
 
-def _sources(component: Component | None, resources: Named) -> dict[tuple[str, str], str]:
+def _sources(component: Component | None, resources: UsedResources) -> dict[tuple[str, str], str]:
     """Where edits come from: each source's identity → the words for it, the most specific first."""
     sources: dict[tuple[str, str], str] = {}
     if component:

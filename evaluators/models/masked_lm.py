@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import torch
 
-from evaluators.inference.layouts import layout_of
-from evaluators.inference.linear import FrozenLinear, pad_rows
-from evaluators.inference.packed import PackedEncoder, Tokens
-from evaluators.inference.shared_model import SharedModel
+from evaluators.models.layouts import frozen_layout_of
+from evaluators.models.loading import load_tokenizer, load_trained
+from evaluators.models.packed import FrozenLinear, PackedEncoder, Tokens, pad_rows
+from evaluators.models.shared_model import SharedModel
 
 MAX_LENGTH = 512
 CACHED_PREDICTIONS = 5_000
@@ -36,21 +36,10 @@ class Answer(NamedTuple):
 
 class MaskedLM:
     def __init__(self, source: str, device: str) -> None:
-        from transformers import AutoModelForMaskedLM, AutoTokenizer
-
-        self.tokenizer = AutoTokenizer.from_pretrained(source)
-        model, report = AutoModelForMaskedLM.from_pretrained(
-            source,
-            use_kernels=False,
-            dtype=torch.float32,
-            use_safetensors=True,
-            output_loading_info=True,
-        )
-        layout = layout_of(model.to(device).requires_grad_(False))
+        self.tokenizer, model = load_tokenizer(source), load_trained("MaskedLM", source)
+        layout = frozen_layout_of(model.to(device).requires_grad_(False))
         if layout is None or model.config.model_type not in WORD_PIECE_STYLES:
             raise ValueError(f"The masked_lm {source} is not a standard BERT or RoBERTa.")
-        if report["missing_keys"]:
-            raise ValueError(f"The masked_lm {source} has no trained language-model head.")
         self.word_piece_style = WORD_PIECE_STYLES[model.config.model_type]
         self._max_length = min(
             MAX_LENGTH, self.tokenizer.model_max_length, model.config.max_position_embeddings

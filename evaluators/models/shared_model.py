@@ -1,4 +1,4 @@
-"""Run many searches in turn on one thread, so that their model queries share batches.
+"""A model that many searches query, in shared batches. Each distinct input is computed once.
 
 A search is ordinary blocking code. It runs until it queries a `SharedModel`, and is resumed when
 the queries of all waiting searches have been answered together.
@@ -9,15 +9,73 @@ import signal
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from cachetools import LRUCache
+from greenlet import getcurrent, greenlet
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from evaluators.inference.shared_model import Pausable, Request, SharedModel
+from evaluators.models.hardware import Batcher
+
+Input = TypeVar("Input", bound=Hashable)
+Result = TypeVar("Result")
+
+
+class Request(NamedTuple):
+    model: "SharedModel[Any, Any]"
+    inputs: Sequence[Any]
+
+
+class Pausable(greenlet):
+    """A call that hands its model queries to its parent, to be batched with those of others."""
+
+
+class SharedModel(Generic[Input, Result]):
+    """`shareable` says that results may be batched and cached across searches.
+
+    The packed pass on one CPU thread gives the same bits in any batch. Anything else may round
+    differently from batch to batch, so a near tie between candidates can depend on the sharding.
+    """
+
+    def __init__(
+        self,
+        compute: Callable[[Sequence[Input]], Iterable[Result]],
+        *,
+        shareable: bool,
+        cache_size: int,
+    ) -> None:
+        self._compute = compute
+        self._shareable = shareable
+        self._cache: LRUCache[Input, Result] = LRUCache(cache_size)
+        self._batcher = Batcher(4096)
+        self.seconds = 0.0
+        """Time in forward passes."""
+
+    def __call__(self, inputs: Sequence[Input]) -> list[Result]:
+        known = {item: self._cache[item] for item in inputs if item in self._cache}
+        if missing := [item for item in inputs if item not in known]:
+            current = getcurrent()
+            if self._shareable and isinstance(current, Pausable) and current.parent is not None:
+                known |= current.parent.switch(Request(self, missing))
+            else:
+                known |= self.compute(missing)
+        return [known[item] for item in inputs]
+
+    def compute(self, inputs: Iterable[Input]) -> dict[Input, Result]:
+        distinct = list(dict.fromkeys(inputs))
+        started = time.perf_counter()
+        results = dict(zip(distinct, self._batcher(self._compute, distinct), strict=True))
+        self.seconds += time.perf_counter() - started
+        if self._shareable:
+            self._cache.update(results)
+        return results
+
+    def clear(self) -> None:
+        self._cache.clear()
 
 
 class TimedOut(BaseException):

@@ -1,6 +1,7 @@
 """What sets some of transformers' architectures apart. `benchmarks.architectures` finds it out."""
 
 from collections.abc import Mapping
+from importlib.metadata import version
 from typing import Any
 
 from torch import Tensor, nn
@@ -41,6 +42,8 @@ UNTRAINABLE = {
     "takes only certain lengths or batches in training": ("reformer", "transfo-xl"),
     "predicts several tokens at once": ("prophetnet", "xlm-prophetnet"),
 }
+NEW_IN_5 = {"rope_parameters": None, "scale_decoder_outputs": True}
+"""Settings that transformers 4 ignores, each with the value at which that does no harm."""
 SKIP_TWO_POSITIONS = frozenset(
     {"camembert", "data2vec-text", "ernie_m", "esm", "ibert", "longformer", "luke", "mpnet"}
     | {"roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "xmod"}
@@ -105,3 +108,35 @@ def output_limit(config: Mapping[str, Any]) -> int:
     if (limit := token_limit(config, "decoder")) is None:
         return WHOLE
     return limit - 1 if config.get("is_encoder_decoder") else limit // 2
+
+
+WIDE = 256
+"""From this hidden size on, a step's time goes into the layers' matrix products."""
+
+
+def is_wide(config: Mapping[str, Any]) -> bool:
+    config = config.get("text_config") or config
+    widths = (config.get(name) for name in ("hidden_size", "d_model", "dim", "n_embd"))
+    return next((width for width in widths if isinstance(width, int)), 0) >= WIDE
+
+
+SHORTEST_LIMIT = 128
+"""No length that is fitted to the data is below so many tokens."""
+
+
+def vocabulary_of(config: Any) -> int | None:
+    return getattr(config.get_text_config(), "vocab_size", None)
+
+
+def misreading(config: Mapping[str, Any]) -> str | None:
+    """Why the installed transformers would misread this config.json, as the end of a sentence."""
+    if not version("transformers").startswith("4."):
+        return None
+    for part in (config, *(value for value in config.values() if isinstance(value, Mapping))):
+        for name, harmless in NEW_IN_5.items():
+            if part.get(name, harmless) != harmless:
+                return (
+                    f"was saved by transformers 5, and transformers 4 would ignore its `{name}`. "
+                    "Upgrade with: pip install --upgrade 'transformers>=5'"
+                )
+    return None

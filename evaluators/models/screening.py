@@ -6,31 +6,29 @@ from typing import Any
 import numpy as np
 import torch
 
-from evaluators.inference.layouts import Layout
-from evaluators.inference.linear import HAS_ONEDNN
-from evaluators.inference.packed import PackedClassifier, Tokens
+from evaluators.models.architectures import WIDE
+from evaluators.models.hardware import cpu_has_bf16
+from evaluators.models.layouts import EncoderLayout
+from evaluators.models.packed import HAS_ONEDNN, PackedClassifier, Tokens
 
 ALLOWANCE = 0.1
 """How far rounding is taken to move a margin at most, as a share of the largest that the head could
 make of that text's features. A share, so that scaled logits need no other allowance."""
 STRAINED = 0.5
 """The share of the allowance from which no proof rests on screening."""
-NARROWEST = 256
-"""In narrower models too little of the time goes into matrix products."""
 
 
 def screening_pays(model: Any) -> bool:
     """Whether this is a wide model on a CPU that multiplies in bfloat16 itself."""
-    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    is_native = HAS_ONEDNN and model.device.type == "cpu" and capabilities.get("avx512_bf16")
-    return bool(is_native) and model.config.hidden_size >= NARROWEST
+    is_native = HAS_ONEDNN and model.device.type == "cpu" and cpu_has_bf16()
+    return is_native and model.config.hidden_size >= WIDE
 
 
 class ScreeningClassifier:
     """Gives the predictions of `exact`, with scores that are rough far from a decision."""
 
     def __init__(
-        self, model: Any, layout: Layout, exact: Callable[[Sequence[Tokens]], np.ndarray]
+        self, model: Any, layout: EncoderLayout, exact: Callable[[Sequence[Tokens]], np.ndarray]
     ) -> None:
         self._rough, self._exact = PackedClassifier(model, layout, torch.bfloat16), exact
         weight = model.get_submodule(layout.classifier_parts[1]).weight.detach()

@@ -11,27 +11,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainers.errors import TrainingError
-from trainers.examples import Text
-from trainers.lora import base_of
-from trainers.tasks.architectures import (
-    SEE_PADDING,
-    accepted,
-    input_limit,
-    pads_left,
-    word_embeddings_of,
-)
-from trainers.tasks.classification import load_with_head
-from trainers.tasks.spans import Span, token_spans
-from trainers.tasks.tokens import (
-    Tokens,
-    are_truncated,
+from evaluators.models.architectures import SEE_PADDING, accepted, input_limit, word_embeddings_of
+from evaluators.models.loading import (
+    base_of,
+    load_adapters,
+    load_config,
     load_tokenizer,
-    pad,
-    tokenise,
-    unreadable_tokens,
-    vocabulary_of,
+    load_with_head,
+    refuse_untrained,
 )
+from evaluators.models.tokens import ClassifierInputs, Tokens, token_spans
+from evaluators.protocols import Span, Text
 
 BATCH_SIZE = 32
 
@@ -67,54 +57,39 @@ class Classifier:
         """Load a checkpoint or Hub id. For adapters, `base` says where their model now is, and
         `outputs` how many classes their head has, if they were saved without a configuration.
         Unless `max_length` is given, it reads as many tokens as its positions allow."""
-        from transformers import AutoConfig
-
         trained_on = base_of(path)
         source = path if trained_on is None else base or trained_on
 
         def own_or_base(file: str) -> str | Path:
             return path if Path(path, file).exists() else source
 
-        config = AutoConfig.from_pretrained(
-            own_or_base("config.json"), trust_remote_code=trust_remote_code
-        )
-        tokenizer = load_tokenizer(
-            own_or_base("tokenizer_config.json"), trust_remote_code, vocabulary_of(config)
-        )
+        config = load_config(own_or_base("config.json"), trust_remote_code)
+        tokenizer = load_tokenizer(own_or_base("tokenizer_config.json"), trust_remote_code, config)
         names = config.id2label
         labels = [names.get(index, f"LABEL_{index}") for index in range(outputs or len(names))]
-        model, untrained = load_with_head(
-            source, labels, tokenizer.pad_token_id, allow_pickle, trust_remote_code
-        )
+        trust = {"allow_pickle": allow_pickle, "trust_remote_code": trust_remote_code}
+        model, untrained = load_with_head(source, labels, tokenizer.pad_token_id, **trust)
         if trained_on is not None:
             from peft import load_peft_weights
 
             saved = load_peft_weights(str(path), device="cpu")
             untrained -= {name.removeprefix("base_model.model.") for name in saved}
-        if untrained:
-            raise TrainingError(
-                f"{path} has no trained value for {', '.join(sorted(untrained))}, so its "
-                "predictions would be random. Train it first."
-            )
+        refuse_untrained(path, untrained)
         if trained_on is not None:
-            from peft import PeftModel
-
-            model = PeftModel.from_pretrained(model, path)
-            if merge and model.active_peft_config.peft_type == "LORA":
-                model = model.merge_and_unload()
+            model = load_adapters(model, path, merge)
         max_length = max_length or input_limit(config.to_dict())
         return cls(model.to(device).eval().requires_grad_(False), tokenizer, max_length)
 
     def tokenise(self, texts: Sequence[Text]) -> list[Tokens]:
-        return tokenise(self.tokenizer, texts, self.max_length, self._unreadable)
+        return self._inputs.tokenise(texts, self.max_length)
 
     @cached_property
-    def _unreadable(self) -> frozenset[int]:
-        return unreadable_tokens(self.model.config, self.tokenizer)
+    def _inputs(self) -> ClassifierInputs:
+        return ClassifierInputs(self.model, self.tokenizer)
 
     def is_truncated(self, text: Text) -> bool:
         """Whether the model reads only a part of the text."""
-        return are_truncated(self.tokenizer, [text], self.max_length)[0]
+        return self._inputs.is_truncated(text, self.max_length)
 
     def tokens_read(self, text: Text) -> list[int]:
         """What the model gets to see of the text."""
@@ -130,9 +105,6 @@ class Classifier:
             for chosen in self._batches([len(row["input_ids"]) for row in rows]):
                 logits[chosen] = self._forward([rows[index] for index in chosen]).cpu()
         return logits
-
-    plain_logits = logits
-    """Evaluation takes its faster forward pass only while `logits` is still this function."""
 
     def token_spans(self, text: Text) -> list[Span | None]:
         """For each token that the model reads, its field, start and end; None if it is special."""
@@ -183,9 +155,8 @@ class Classifier:
             yield from (group[at : at + BATCH_SIZE] for at in range(0, len(group), BATCH_SIZE))
 
     def _forward(self, rows: Sequence[Tokens]) -> Tensor:
-        kind = self.model.config.model_type
-        inputs = pad(rows, self.tokenizer.pad_token_id, self.model.device, pads_left(kind))
-        return self.model(**accepted(inputs, kind)).logits.float()
+        inputs = self._inputs.padded(rows, self.model.device)
+        return self.model(**accepted(inputs, self.model.config.model_type)).logits.float()
 
 
 @contextmanager

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evaluators.inference.declarations import Declarations, Scores, finite, has_plain_logits
-from evaluators.inference.draws import Draws, FixedDraws, RandomModel, seed_from, seeded
-from evaluators.inference.layouts import layout_of
-from evaluators.inference.packed import PackedClassifier, Tokens
-from evaluators.inference.screening import STRAINED, ScreeningClassifier, screening_pays
-from evaluators.inference.shared_model import SharedModel
-from evaluators.inference.word_tokens import tokens_of_words
-from evaluators.protocols import Classifier, Example, Gives, Text, TransformerClassifier, Wrapper
+from evaluators.models.declarations import CheckedClassifier, Declarations, finite, has_plain_logits
+from evaluators.models.draws import Draws, FixedDraws, RandomModel, seed_from, seeded
+from evaluators.models.layouts import frozen_layout_of
+from evaluators.models.packed import PackedClassifier, Tokens
+from evaluators.models.screening import STRAINED, ScreeningClassifier, screening_pays
+from evaluators.models.shared_model import SharedModel
+from evaluators.models.tokens import tokens_of_words
+from evaluators.protocols import Classifier, Example, Gives, Text, Wrapper
 
 CACHED_LOGITS = 20_000
 PROBES: tuple[list[Text], ...] = (
@@ -46,7 +46,7 @@ class Victim:
         self.is_random = declarations.deterministic is False
         """A classifier that declares nothing is neither deterministic nor random."""
         self._temperature = 1.0
-        self._scores = scores = Scores(classifier, declarations)
+        self._scores = scores = CheckedClassifier(classifier, declarations)
         self._random = RandomModel(scores) if self.is_random else None
         self._fixed_draws: FixedDraws | None = None
         self._is_plain = has_plain_logits(classifier) and self.deterministic
@@ -79,7 +79,7 @@ class Victim:
             )
         else:
             scores, undefended, inner = (
-                Scores(classifier, Declarations.of(classifier)),
+                CheckedClassifier(classifier, Declarations.of(classifier)),
                 classifier,
                 (),
             )
@@ -210,11 +210,9 @@ def _tokens(classifier: Any, texts: Sequence[Text]) -> list[Tokens]:
     return [Tokens.of(row) for row in classifier.tokenise(texts)]
 
 
-def _verified_packed(classifier: Classifier) -> PackedClassifier | None:
+def _verified_packed(classifier: Any) -> PackedClassifier | None:
     """The packed pass, if it gives the classifier's own logits: the model may have been altered."""
-    if not isinstance(classifier, TransformerClassifier):
-        return None
-    if not (layout := layout_of(classifier.model)):
+    if not (layout := frozen_layout_of(classifier.model)):
         return None
     packed = PackedClassifier(classifier.model, layout)
     for texts in PROBES:
@@ -230,7 +228,7 @@ def _verified_screening(
     """None also for a model that rounding moves too much, going by a few texts."""
     if packed is None or not screening_pays(classifier.model):
         return None
-    if not (layout := layout_of(classifier.model)):
+    if not (layout := frozen_layout_of(classifier.model)):
         return None
     screening = ScreeningClassifier(classifier.model, layout, packed)
     if not all((screening.errors(_tokens(classifier, texts)) < 0.1).all() for texts in PROBES):
@@ -238,7 +236,9 @@ def _verified_screening(
     return SharedModel(screening, shareable=True, cache_size=CACHED_LOGITS), screening
 
 
-def _declarations_behind(defence: Wrapper, wrapped: Classifier, inner: Scores) -> Declarations:
+def _declarations_behind(
+    defence: Wrapper, wrapped: Classifier, inner: CheckedClassifier
+) -> Declarations:
     """The defence's declarations, weakened by those of the model inside it."""
     gives = defence.gives
     if inner.labels_only and gives == "gradients":
@@ -252,12 +252,14 @@ def _declarations_behind(defence: Wrapper, wrapped: Classifier, inner: Scores) -
         gives = "labels"
     deterministic = defence.deterministic
     # A defence may alter and return the very object that it got, whose declaration is then stale.
-    if deterministic is None and not (has_plain_logits(wrapped) or isinstance(wrapped, Scores)):
+    if deterministic is None and not (
+        has_plain_logits(wrapped) or isinstance(wrapped, CheckedClassifier)
+    ):
         deterministic = wrapper.deterministic
     declarations = Declarations(gives, deterministic, wrapper.classes)
     if deterministic is False or inner.deterministic is False:
         return declarations._replace(deterministic=False)
-    if _answers_vary(Scores(wrapped, declarations)):
+    if _answers_vary(CheckedClassifier(wrapped, declarations)):
         if defence.deterministic and inner.deterministic:
             raise ValueError(
                 f"The defence {defence.name} is declared deterministic, but gave two answers for "
@@ -267,7 +269,7 @@ def _declarations_behind(defence: Wrapper, wrapped: Classifier, inner: Scores) -
     return declarations._replace(deterministic=deterministic and inner.deterministic)
 
 
-def _answers_vary(scores: Scores) -> bool:
+def _answers_vary(scores: CheckedClassifier) -> bool:
     """Whether the same batch gets other scores under another seed."""
     for texts in PROBES:
         answers = []

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from evaluators.inference.declarations import Scores, declared, finite
-from evaluators.inference.shared_model import SharedModel
+from evaluators.models.declarations import CheckedClassifier, declared, finite
+from evaluators.models.shared_model import SharedModel
 from evaluators.protocols import Example, Text
 
 SEARCH_DRAWS = 32
@@ -76,7 +76,7 @@ def seeded(seed: int) -> Iterator[None]:
 class RandomModel:
     """A random classifier as a function of a text and a seed, which can be cached and shared."""
 
-    def __init__(self, scores: Scores) -> None:
+    def __init__(self, scores: CheckedClassifier) -> None:
         self._scores = scores
         self._sample = declared(scores.classifier, "sample")
         self._votes: int | None = declared(scores.classifier, "votes") if self._sample else None

@@ -1,12 +1,14 @@
 """What a classifier says about itself, and its answers in one form."""
 
 from collections.abc import Sequence
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from evaluators.models.classifier import Classifier as TransformersClassifier
 from evaluators.protocols import ACCESS, Classifier, Gives, Text
 
 GRADIENT_METHODS = ("token_spans", "token_gradients", "word_vectors")
@@ -34,19 +36,19 @@ class Declarations(NamedTuple):
 
 def has_plain_logits(classifier: Any) -> bool:
     """Whether `logits` is `trainers.Classifier`'s: not overridden, replaced or wrapped."""
-    return classifier.logits == getattr(classifier, "plain_logits", None)
+    return classifier.logits == MethodType(TransformersClassifier.logits, classifier)
 
 
 def declared(classifier: Any, name: str) -> Any:
     """The attribute, or None. What `trainers.Classifier` says holds only for its own `logits`."""
-    if hasattr(classifier, "plain_logits") and not has_plain_logits(classifier):
-        holders = (getattr(h, "__dict__", {}) for h in (classifier, *type(classifier).__mro__))
-        if not any(name in holder and "plain_logits" not in holder for holder in holders):
+    if isinstance(classifier, TransformersClassifier) and not has_plain_logits(classifier):
+        holders = (classifier, *type(classifier).__mro__)
+        if not any(name in vars(h) for h in holders if h is not TransformersClassifier):
             return None
     return getattr(classifier, name, None)
 
 
-class Scores:
+class CheckedClassifier:
     """A classifier whose answers are checked, and always a float32 tensor of one row per text.
 
     A label becomes a row with 1 at its class and 0 elsewhere.

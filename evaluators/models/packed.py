@@ -7,21 +7,71 @@ order, which moves the last bits.
 """
 
 import copy
+import platform
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from evaluators.inference.layouts import Layout
-from evaluators.inference.linear import FrozenLinear, pad_rows
+from evaluators.models.layouts import EncoderLayout, LayerParts, embed
 
+ROW_MULTIPLE = 16
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 TOKENS_PER_PASS = {"cpu": 1024, "cuda": 32768}
+
+
+def pad_rows(rows: Tensor) -> Tensor:
+    """Round the row count up. Kernels for a few rows sum in another order, so a row's result would
+    depend on its batch; and oneDNN compiles a kernel for every shape that it meets."""
+    spare = -len(rows) % ROW_MULTIPLE
+    return functional.pad(rows, (0, 0, 0, spare)) if spare else rows
+
+
+@cache
+def onednn_works(dtype: torch.dtype = torch.float32) -> bool:
+    """Whether torch's private oneDNN operators still exist, and compute what they did."""
+    rows = torch.linspace(-1, 1, ROW_MULTIPLE * 8, dtype=dtype).reshape(-1, 8)
+    weight, bias = rows[:4].clone(), rows[0, :4].clone()
+    try:
+        reordered = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
+        result = torch.ops.mkldnn._linear_pointwise(rows, reordered, bias, "gelu", [], "none")
+        expected = functional.gelu(functional.linear(rows, weight, bias))
+        tolerance = 1e-5 if dtype == torch.float32 else 100 * torch.finfo(dtype).eps
+        return torch.allclose(result, expected, atol=tolerance)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+class FrozenLinear:
+    """One or more layers side by side. On x86 the weights are laid out for oneDNN once."""
+
+    def __init__(self, *layers: nn.Linear, dtype: torch.dtype = torch.float32) -> None:
+        self._dtype = dtype
+        self._weight = torch.cat([layer.weight.detach() for layer in layers]).to(dtype)
+        self._bias = torch.cat([layer.bias.detach() for layer in layers]).to(dtype)
+        self._onednn = HAS_ONEDNN and self._weight.device.type == "cpu" and onednn_works(dtype)
+        if self._onednn:
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 256)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        """In float32, whatever the product was taken in."""
+        if self._onednn:
+            return self._fused(rows, "none", "").float()
+        return functional.linear(rows.to(self._dtype), self._weight, self._bias).float()
+
+    def then_gelu(self, rows: Tensor) -> Tensor:
+        return self._fused(rows, "gelu", "none") if self._onednn else functional.gelu(self(rows))
+
+    def _fused(self, rows: Tensor, activation: str, approximation: str) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(
+            rows.to(self._dtype), self._weight, self._bias, activation, [], approximation
+        )
 
 
 class Tokens(NamedTuple):
@@ -73,15 +123,16 @@ class Spread(NamedTuple):
 
 
 class Layer:
-    def __init__(self, module: Any, layout: Layout, heads: int, dtype: torch.dtype) -> None:
-        query, key, value, mix, mix_norm, widen, narrow, out_norm = (
-            module.get_submodule(path) for path in layout.layer_parts
-        )
+    def __init__(self, parts: LayerParts, heads: int, dtype: torch.dtype) -> None:
         self.heads = heads
         frozen = partial(FrozenLinear, dtype=dtype)
-        self.query, self.key_value = frozen(query), frozen(key, value)
-        self.mix, self.widen, self.narrow = map(frozen, (mix, widen, narrow))
-        self.mix_norm, self.out_norm = mix_norm, out_norm
+        self.query, self.key_value = frozen(parts.query), frozen(parts.key, parts.value)
+        self.attention_output, self.attention_norm = (
+            frozen(parts.attention_output),
+            parts.attention_norm,
+        )
+        self.intermediate, self.output = frozen(parts.intermediate), frozen(parts.output)
+        self.output_norm = parts.output_norm
 
     def __call__(self, states: Tensor, runs: Sequence[Run], first_only: bool) -> Tensor:
         """With `first_only`, one row per text: nothing but keys and values for the other tokens."""
@@ -111,20 +162,23 @@ class Layer:
         return self._after_attention(read if first_only else read[spread.places], states)
 
     def _after_attention(self, read: Tensor, states: Tensor) -> Tensor:
-        states = self.mix_norm(self.mix(read).add_(states))
-        return self.out_norm(self.narrow(self.widen.then_gelu(states)).add_(states))
+        states = self.attention_norm(self.attention_output(read).add_(states))
+        return self.output_norm(self.output(self.intermediate.then_gelu(states)).add_(states))
 
 
 class PackedEncoder:
-    def __init__(self, model: Any, layout: Layout, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(
+        self, model: Any, layout: EncoderLayout, dtype: torch.dtype = torch.float32
+    ) -> None:
         """`dtype` is that of the linear layers' products. All else stays in float32."""
         body = model.base_model
         self.device: torch.device = model.device
         # A copy that shares the weights, so that its dropout is off and the caller's is untouched.
         weights = {id(weight): weight for weight in body.embeddings.parameters()}
-        self._embeddings = copy.deepcopy(body.embeddings, weights).eval()
+        embeddings = copy.deepcopy(body.embeddings, weights).eval()
+        self._embeddings = partial(embed, body, embeddings=embeddings)
         heads = model.config.num_attention_heads
-        self._layers = [Layer(m, layout, heads, dtype) for m in body.get_submodule(layout.layers)]
+        self._layers = [Layer(parts, heads, dtype) for parts in layout.layers_of(model)]
 
     def first_states(self, texts: Sequence[Tokens]) -> Tensor:
         """The last layer's state at each text's first token."""
@@ -188,11 +242,13 @@ class PackedEncoder:
         inputs = {"input_ids": matrix(text.ids for text in group)}
         if any(text.types for text in group):
             inputs["token_type_ids"] = matrix(text.types for text in group)
-        return self._embeddings(**inputs).flatten(0, 1)
+        return self._embeddings(inputs).flatten(0, 1)
 
 
 class PackedClassifier:
-    def __init__(self, model: Any, layout: Layout, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(
+        self, model: Any, layout: EncoderLayout, dtype: torch.dtype = torch.float32
+    ) -> None:
         self._encoder = PackedEncoder(model, layout, dtype)
         self._activation = layout.classifier_activation
         self._dense, self._out = (

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from evaluators.inference.layouts import layout_of
-from evaluators.inference.packed import PackedEncoder, Tokens
-from evaluators.inference.shared_model import SharedModel
+from evaluators.models.layouts import frozen_layout_of
+from evaluators.models.packed import PackedEncoder, Tokens
+from evaluators.models.shared_model import SharedModel
 
 USE = "use"
 USE_HANDLE = "https://tfhub.dev/google/universal-sentence-encoder/3"  # as in TextAttack
@@ -58,7 +58,7 @@ class SentenceEmbedder:
             return library.encode(list(texts), show_progress_bar=False)
 
         body = getattr(library[0], "auto_model", None)
-        if body is not None and (layout := layout_of(body)):
+        if body is not None and (layout := frozen_layout_of(body)):
             packed, expected = PackedEncoder(body, layout), unit_rows(encode(PROBES))
             # Trying both poolings also catches prompts and extra layers, which match neither.
             for pool in (packed.mean_states, packed.first_states):

@@ -1,22 +1,66 @@
-"""Generating summaries with a saved model."""
+"""Generating text with a saved model."""
 
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
+from pydantic import Field, model_validator
+from torch import Tensor
 
-from trainers.lora import base_of
-from trainers.settings import Decoding
-from trainers.tasks.architectures import input_limit, word_embeddings_of
-from trainers.tasks.generation import keep_cache_in_bf16, without_repeats
-from trainers.tasks.prompts import Prompter
-from trainers.tasks.summarisation import load_generator
-from trainers.tasks.tokens import load_tokenizer
+from evaluators.models.architectures import SHORTEST_LIMIT, input_limit, word_embeddings_of
+from evaluators.models.hardware import Batcher
+from evaluators.models.loading import (
+    base_of,
+    load_adapters,
+    load_generator,
+    load_tokenizer,
+    with_float32_norms,
+    without_adapters,
+)
+from evaluators.models.prompts import Prompter
+from evaluators.settings import Settings
 
 TOKEN_SETTINGS = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id")
+
+
+class Decoding(Settings):
+    """How summaries are generated. A checkpoint's own generation settings are ignored."""
+
+    not_in_key = frozenset({"batch_size"})
+    not_in_key_at: ClassVar[dict[str, object]] = {"early_stopping": False}
+
+    beams: int = Field(default=1, ge=1, description="1 is greedy.")
+    max_new_tokens: int | None = Field(
+        default=None, ge=1, description="If not set, a study fits it to the references."
+    )
+    min_new_tokens: int = Field(default=0, ge=0)
+    no_repeat_ngram: int = Field(default=0, ge=0, description="0 allows any repetition.")
+    length_penalty: float = Field(default=1.0, description="For beams: above 0 favours length.")
+    batch_size: int = Field(default=16, ge=1, description="Halved when memory runs out.")
+    early_stopping: bool = Field(
+        default=False, description="For beams: stop once as many summaries as beams have ended."
+    )
+
+    @model_validator(mode="after")
+    def _check_effect(self) -> Self:
+        if self.max_new_tokens and self.min_new_tokens > self.max_new_tokens:
+            raise ValueError("min_new_tokens is above max_new_tokens")
+        for name, value in self.beam_settings().items():
+            if self.beams == 1 and value != type(self).model_fields[name].default:
+                raise ValueError(f"{name} has no effect with one beam")
+        return self
+
+    @property
+    def longest(self) -> int:
+        return self.max_new_tokens or max(SHORTEST_LIMIT, self.min_new_tokens)
+
+    def beam_settings(self) -> dict[str, Any]:
+        """Those that only a beam search reads, under transformers' names."""
+        return {"length_penalty": self.length_penalty, "early_stopping": self.early_stopping}
 
 
 class Summariser:
@@ -33,7 +77,7 @@ class Summariser:
         own, tokenizer = model.generation_config, prompter.tokenizer
         listed = own.eos_token_id if isinstance(own.eos_token_id, list) else [own.eos_token_id]
         ends = sorted({tokenizer.eos_token_id, *listed} - {None})
-        getattr(model, "get_base_model", lambda: model)().generation_config = GenerationConfig(
+        without_adapters(model).generation_config = GenerationConfig(
             eos_token_id=ends,
             pad_token_id=tokenizer.pad_token_id,
             **{name: getattr(own, name, None) for name in TOKEN_SETTINGS},
@@ -56,11 +100,10 @@ class Summariser:
         """Load a checkpoint or Hub id. For adapters, `base` says where their model now is."""
         trained_on = base_of(path)
         source = path if trained_on is None else base or trained_on
-        model = load_generator(source, bf16, allow_pickle, trust_remote_code)
+        model = load_generator(source, trust_remote_code, allow_pickle=allow_pickle, bf16=bf16)
+        model = with_float32_norms(model)
         if trained_on is not None:
-            from peft import PeftModel
-
-            model = PeftModel.from_pretrained(model, path)  # merging would round them into bfloat16
+            model = load_adapters(model, path)  # merging would round them into bfloat16
         decoding = decoding or Decoding()
         max_length = max_length or input_limit(model.config.to_dict(), decoding.longest)
         prompter = Prompter(
@@ -112,17 +155,8 @@ class Summariser:
         """One summary for each text."""
         prompts = [self.prompter.prompt(text).ids for text in texts]
         order = sorted(range(len(texts)), key=lambda index: -len(prompts[index]))
-        summaries: dict[int, str] = {}
-        size = self.decoding.batch_size
-        while chosen := order[len(summaries) : len(summaries) + size]:
-            try:
-                summaries.update(
-                    zip(chosen, self._generate([prompts[i] for i in chosen]), strict=True)
-                )
-            except torch.OutOfMemoryError:
-                if len(chosen) == 1:
-                    raise
-                size = len(chosen) // 2
+        written = Batcher(self.decoding.batch_size)(self._generate, [prompts[i] for i in order])
+        summaries = dict(zip(order, written, strict=True))
         return [summaries[index] for index in range(len(texts))]
 
     @torch.no_grad()
@@ -155,7 +189,7 @@ class Summariser:
     @contextmanager
     def _precision(self) -> Iterator[None]:
         """As in training: the residual stream stays in float32."""
-        whole = getattr(self.model, "get_base_model", lambda: self.model)()
+        whole = without_adapters(self.model)
         with (
             whole.register_forward_pre_hook(keep_cache_in_bf16, with_kwargs=True)
             if self._bf16
@@ -176,3 +210,37 @@ class Summariser:
         return LogitsProcessorList(
             [lambda ids, scores: without_repeats(ids[:, start:], scores, size)]
         )
+
+
+def without_repeats(tokens: Tensor, scores: Tensor, size: int) -> Tensor:
+    """The scores, at −∞ for each token that would repeat an n-gram of this size in its row.
+
+    transformers does this row by row on the host, and waits for the device twice in each.
+    """
+    length = tokens.shape[1]
+    if length < size:
+        return scores
+    ngrams = tokens.unfold(1, size, 1)
+    begins_alike = (ngrams[..., :-1] == tokens[:, None, length - size + 1 :]).all(-1)
+    repeats = torch.zeros_like(scores).scatter_add_(1, ngrams[..., -1], begins_alike.to(scores))
+    return scores.masked_fill(repeats > 0, -torch.inf)
+
+
+def keep_cache_in_bf16(model: Any, arguments: Any, options: dict[str, Any]) -> None:
+    """A forward pre-hook. Rotating the keys makes them float32, and the values follow, though
+    autocast rounds both for attention. A model with another kind of cache keeps it."""
+    plain, rounding = _caches()
+    for value in options.values():  # the cache's name differs between releases
+        if type(value) is plain:
+            value.__class__ = rounding
+
+
+@cache
+def _caches() -> tuple[type, type]:
+    from transformers import DynamicCache
+
+    class Bf16Cache(DynamicCache):
+        def update(self, keys: Tensor, values: Tensor, *more: Any, **options: Any) -> Any:
+            return super().update(keys.bfloat16(), values.bfloat16(), *more, **options)
+
+    return DynamicCache, Bf16Cache

@@ -1,0 +1,39 @@
+"""What the processor can do: bf16, and how large a batch."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+
+@cache
+def cpu_has_bf16() -> bool:
+    """Whether it multiplies in bf16 itself. Elsewhere torch imitates that, slowly."""
+    if hasattr(torch.cpu, "get_capabilities"):
+        found = torch.cpu.get_capabilities().get("avx512_bf16", False)
+    else:
+        found = torch.cpu._is_avx512_bf16_supported()
+    return bool(found and torch.backends.mkldnn.is_available())
+
+
+def gpu_has_bf16() -> bool:
+    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+class Batcher:
+    """Computes in batches, and halves them for good whenever a GPU's memory runs out."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def __call__(self, compute: Callable[[Any], Iterable[Any]], items: Sequence[Any]) -> list[Any]:
+        results: list[Any] = []
+        while batch := items[len(results) : len(results) + self.size]:
+            try:
+                results += [result for _, result in zip(batch, compute(batch), strict=True)]
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                self.size = len(batch) // 2
+        return results

@@ -1,0 +1,155 @@
+"""Putting a user's text into a prompt and a chat template, the same way wherever it is done."""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+from os.path import commonprefix
+from typing import Any, NamedTuple
+
+from evaluators.models.loading import ModelError
+from evaluators.protocols import Text, parts_of
+
+FIELDS = ("{text}", "{text_pair}")
+PLACEHOLDER = re.compile(r"(\{text\}|\{text_pair\})")
+REQUEST = "Summarise this text.\n\n{text}"
+
+
+class Prompt:
+    """Only `{text}` and `{text_pair}` are filled in. All other braces are ordinary characters."""
+
+    def __init__(self, template: str) -> None:
+        if FIELDS[0] not in template:
+            raise ValueError("the prompt needs {text} where the input goes")
+        self.parts = PLACEHOLDER.split(template)
+        """Fixed text at the even positions, and placeholders between."""
+        self.takes_pairs = FIELDS[1] in template
+
+    def fields(self, text: Text) -> list[str]:
+        fields = list(parts_of(text))
+        if self.takes_pairs and len(fields) == 1:
+            raise ValueError("The prompt has {text_pair}, and the input is a single text.")
+        if len(fields) > 1 and not self.takes_pairs:
+            raise ValueError("The input is a pair of texts, and the prompt has no {text_pair}.")
+        return fields
+
+    def filled_parts(self, fields: Sequence[str]) -> list[str]:
+        return [fields[FIELDS.index(p)] if n % 2 else p for n, p in enumerate(self.parts)]
+
+    def fill(self, fields: Sequence[str]) -> str:
+        return "".join(self.filled_parts(fields))
+
+
+def shortened(fields: Sequence[str], ends: Sequence[Sequence[int]], limit: int) -> list[str]:
+    """The fields with at most `limit` units together, cutting the longer one first.
+
+    `ends` has, for each field, the offset at which each of its tokens or words ends.
+    """
+    kept = [len(offsets) for offsets in ends]
+    if sum(kept) <= limit:
+        return list(fields)
+    room = limit
+    for place, index in enumerate(sorted(range(len(kept)), key=kept.__getitem__)):
+        kept[index] = min(kept[index], room // (len(kept) - place))
+        room -= kept[index]
+    return [
+        field if count == len(offsets) else field[: offsets[count - 1] if count else 0]
+        for field, offsets, count in zip(fields, ends, kept, strict=True)
+    ]
+
+
+def first_words(fields: Sequence[str], limit: int | None) -> list[str]:
+    ends = [[word.end() for word in re.finditer(r"\S+", field)] for field in fields]
+    return shortened(fields, ends, limit) if limit else list(fields)
+
+
+def chat_messages(request: str, system: str | None = None) -> list[dict[str, str]]:
+    turns = [("system", system), ("user", request)] if system else [("user", request)]
+    return [{"role": role, "content": content} for role, content in turns]
+
+
+def render_chat(tokenizer: Any, turns: Sequence[dict[str, str]], opens_reply: bool = True) -> str:
+    return tokenizer.apply_chat_template(
+        turns,
+        tokenize=False,
+        add_generation_prompt=opens_reply,
+        # Some templates print today's date, which would change the results from day to day.
+        strftime_now=date(2025, 1, 1).strftime,
+        enable_thinking=False,
+    )
+
+
+class PromptIds(NamedTuple):
+    ids: list[int]
+    truncated: bool
+
+
+class TargetTokens(NamedTuple):
+    ids: list[int]
+    offsets: list[int | None]
+    """The offset of each token's last character; None for a special token."""
+    truncated: bool
+
+
+class Prompter:
+    """Truncation shortens the document alone: the instruction and the chat template stay whole."""
+
+    def __init__(
+        self, tokenizer: Any, config: Any, max_length: int, instruction: str | None
+    ) -> None:
+        self.tokenizer, self._max_length = tokenizer, max_length
+        self.is_causal = not config.is_encoder_decoder
+        self._is_chat = self.is_causal and bool(tokenizer.chat_template)
+        if self.is_causal:
+            default = REQUEST if self._is_chat else f"{REQUEST}\n\nSummary:"
+        else:
+            default = "summarize: {text}" if "t5" in config.model_type else FIELDS[0]
+        self.instruction = instruction or default
+        self._room = max_length - len(self._render(""))
+        if self._room < 1:
+            raise ModelError(
+                f"The instruction and its template take {max_length - self._room} tokens, which "
+                f"leaves none of {max_length} for the document. Raise training.max_length."
+            )
+
+    def prompt(self, document: str) -> PromptIds:
+        spans = self._spans(document, add_special_tokens=False)["offset_mapping"]
+        kept = min(len(spans), self._room)
+        while True:  # tokens can merge or part where the document meets the instruction
+            end = len(document) if kept == len(spans) else spans[kept][0]
+            ids = self._render(document[:end] if kept else "")
+            if len(ids) <= self._max_length:
+                return PromptIds(ids or [self.tokenizer.eos_token_id], kept < len(spans))
+            kept = max(0, kept - (len(ids) - self._max_length))
+
+    def document_span(self, ids: list[int]) -> slice:
+        """Where the document lies in a prompt's tokens."""
+        template = self._render("")
+        start = len(commonprefix([ids, template]))  # noqa: RUF071
+        ending = commonprefix([ids[start:][::-1], template[start:][::-1]])  # noqa: RUF071
+        return slice(start, len(ids) - len(ending))
+
+    def target(self, text: str, max_length: int) -> TargetTokens:
+        """It ends with the end token, even if truncated."""
+        lead = " " if self.is_causal and not self._is_chat else ""
+        encoded = self._spans(lead + text, add_special_tokens=not self.is_causal)
+        ids: list[int] = encoded["input_ids"]
+        offsets = [
+            end - 1 - len(lead) if end > start else None for start, end in encoded["offset_mapping"]
+        ]
+        if ids[-1:] == [self.tokenizer.eos_token_id]:
+            ids, offsets = ids[:-1], offsets[:-1]
+        room = max_length - 1
+        return TargetTokens(
+            [*ids[:room], self.tokenizer.eos_token_id], [*offsets[:room], None], len(ids) > room
+        )
+
+    def _spans(self, text: str, add_special_tokens: bool) -> Any:
+        return self.tokenizer(
+            text, add_special_tokens=add_special_tokens, return_offsets_mapping=True, verbose=False
+        )
+
+    def _render(self, document: str) -> list[int]:
+        text = self.instruction.replace(FIELDS[0], document)
+        if self._is_chat:
+            text = render_chat(self.tokenizer, chat_messages(text))
+        return self.tokenizer.encode(text, add_special_tokens=not self._is_chat, verbose=False)
