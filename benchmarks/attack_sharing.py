@@ -14,12 +14,11 @@ import psutil
 from benchmarks.common import set_up, show, timed
 from orchestrator.api import prepare
 from orchestrator.evaluations.attacks import AttackEvaluation
-from orchestrator.evaluations.base import Job
+from orchestrator.evaluations.computation import Job
 from orchestrator.execution.actor import Evaluator
 from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.execution.shards import ActorKind, Shard, ShardQueue, cut_shards
 from orchestrator.planning.cells import PlannedCell
-from orchestrator.planning.pending import OpenJob
 from orchestrator.planning.study import Study
 from orchestrator.store.store import Store
 
@@ -30,9 +29,11 @@ def shards_in_order(study: Study, cells: Sequence[PlannedCell]) -> Iterator[Shar
     """As one actor would be given them."""
     queue, last = ShardQueue(), None
     for cell in cells:
-        attacks = [(e, ids) for e, ids in cell.evaluations if isinstance(e, AttackEvaluation)]
+        attacks = [
+            (e, ids) for e, ids in cell.evaluations.items() if isinstance(e, AttackEvaluation)
+        ]
         for target in cell.targets(cell.trained(study.store)):
-            jobs = [OpenJob(Job(target, e, ids), range(len(ids))) for e, ids in attacks]
+            jobs = [Job(target, e, ids) for e, ids in attacks]
             for shard in cut_shards(jobs, ONE_CPU):
                 queue.add(shard)
     while following := queue.take(ONE_CPU, last, ()):
@@ -45,10 +46,7 @@ def started_evaluator(study: Study, shards: Sequence[Shard], scratch: str) -> Ev
     for folder in ("cells", "data"):
         Path(scratch, folder).symlink_to(Path(study.store.root, folder))
     evaluator = Evaluator(Store(scratch), ONE_CPU.request)
-    first = shards[-1].items[0].id
-    evaluator.run(
-        replace(shards[-1], items=[item for item in shards[-1].items if item.id == first])
-    )
+    evaluator.run(replace(shards[-1], jobs=[j._replace(ids=j.ids[:1]) for j in shards[-1].jobs]))
     return evaluator
 
 
@@ -72,13 +70,13 @@ def sharing(study: Study) -> None:
 def memory(study: Study) -> None:
     shards, attacked = list(shards_in_order(study, study.cells)), 0
     rows: list[list[str]] = []
-    step = sum(len(shard.items) for shard in shards) / 10
+    step = sum(len(job.ids) for shard in shards for job in shard.jobs) / 10
     with tempfile.TemporaryDirectory() as scratch:
         evaluator = started_evaluator(study, shards, scratch)
         for shard in shards:
             if failures := evaluator.run(shard).failures:
                 raise RuntimeError(failures)
-            attacked += len(shard.items)
+            attacked += sum(len(job.ids) for job in shard.jobs)
             if attacked >= step * (len(rows) + 1) or shard is shards[-1]:
                 rows.append([str(attacked), f"{psutil.Process().memory_info().rss / 2**20:.0f}"])
     show("An evaluator's resident memory", ["examples × attacks", "MiB"], rows)

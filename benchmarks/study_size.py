@@ -137,7 +137,7 @@ def fill_at_random(study: Study, empty: Path) -> None:
         )
         (target,) = cell.targets(cell.trained(store))
         by_id = {row.id: row for row in cell.dataset.splits["test"].rows}
-        for _, evaluation, ids in cell.jobs(target):
+        for _, evaluation, ids, _ in cell.jobs(target):
             records = []
             for example_id in ids:
                 text, label = (

@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from evaluators.models.victim import Victim
     from evaluators.perturbations import PERTURBATIONS, Perturbation, Perturber
     from evaluators.protocols import Classifier, Document, Example, Record, Summariser
+    from evaluators.scorers import SCORERS, Scorer
 
 __all__ = [
     "ATTACKS",
     "BOUNDS",
     "DEFENCES",
     "PERTURBATIONS",
+    "SCORERS",
     "Attack",
     "Attacker",
     "Certificate",
@@ -39,6 +41,7 @@ __all__ = [
     "Record",
     "Resources",
     "S2R2Score",
+    "Scorer",
     "Summariser",
     "Victim",
     "classify",
@@ -47,7 +50,7 @@ __all__ = [
 ]
 _HOMES = (
     *("protocols", "evaluation", "models.victim", "clean", "bounds", "perturbations"),
-    *("defences", "llms", "attacks", "attacks.word_lists"),
+    *("scorers", "defences", "llms", "attacks", "attacks.word_lists"),
 )
 
 

@@ -27,13 +27,21 @@ from orchestrator.planning.changes import why_redone
 from orchestrator.planning.description import describe_plan
 from orchestrator.planning.names import cell_names
 from orchestrator.planning.pending import PendingWork, downloads_of
-from orchestrator.planning.record import recorded_study
+from orchestrator.planning.record import read_record, recorded_study
 from orchestrator.planning.rough_time import rough_seconds
 from orchestrator.pruning import prune_study
+from orchestrator.report.description import described_status
 from orchestrator.report.results import Results
 from orchestrator.report.status import describe_status
-from orchestrator.running import GridSource, complete, prepare, storage_errors, write_report
-from orchestrator.store.output_folder import FolderInUse, claimed
+from orchestrator.running import (
+    GridSource,
+    complete,
+    prepare,
+    report_described,
+    storage_errors,
+    write_report,
+)
+from orchestrator.store.output_folder import FolderInUse, claimed, is_in_use
 
 if TYPE_CHECKING:
     import pandas
@@ -165,18 +173,22 @@ def doctor(
 
 def status(out: str | Path, *, store: str | Path | None = None) -> dict[str, Any]:
     """How far the study in this folder is, whether it is running, and what has failed."""
-    return describe_status(Results(recorded_study(out, store)))
+    folder, *_ = read_record(out, store)
+    described = None if (is_running := is_in_use(folder)) else described_status(folder)
+    return described or describe_status(Results(recorded_study(out, store)), is_running)
 
 
 def rebuild(out: str | Path, *, store: str | Path | None = None, quiet: bool = False) -> Results:
-    """Rebuild the folder's tables, figures and MLflow from the store, finished or not."""
-    study, progress = recorded_study(out, store), Progress(quiet)
+    """Rebuild the folder's tables, figures and MLflow from what it has finished."""
+    (folder, *_), progress = read_record(out, store), Progress(quiet)
     try:
-        with claimed(study.out), storage_errors():
-            return write_report(study, (), progress, rebuild=True)
+        with claimed(folder), storage_errors():
+            return report_described(folder, progress) or write_report(
+                recorded_study(out, store), (), progress, rebuild=True
+            )
     except FolderInUse:
         progress.note("A run is using this folder, and keeps its files current: none was written.")
-        return Results(study)
+        return Results(recorded_study(out, store))
 
 
 def prune(

@@ -127,7 +127,7 @@ def attack_table(results: Results) -> "pandas.DataFrame":
     (scores,) = results.cells
     rows = {
         evaluation.name: scores.metrics[evaluation] | {"examples": len(ids)}
-        for evaluation, ids in scores.planned.evaluations
+        for evaluation, ids in scores.planned.evaluations.items()
         if evaluation.name != "all_attacks"
     }
     table = pandas.DataFrame.from_dict(rows, orient="index").rename_axis("evaluation")

@@ -14,22 +14,21 @@ from orchestrator.models.loading import LoadedTargets
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.planning.lengths import decoding_of
 from orchestrator.planning.names import cell_names, method_names
+from orchestrator.planning.scores import Scores
 from orchestrator.report.formats.text import table_lines
 from orchestrator.report.results import Results, metric_groups
 from orchestrator.report.tables.table import Table
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import rank
-from orchestrator.results.scores import CellScores
 from orchestrator.results.statistics import ALPHA, against_first
 from trainers import Decoding, TrainingError
-from trainers.settings import CLASSIFICATION
 
 
-def choose(results: Results, wanted: Mapping[str, Any]) -> tuple[CellScores, str]:
+def choose(results: Results, wanted: Mapping[str, Any]) -> tuple[Scores, str]:
     """The cell that `wanted` picks, or the best of those that it allows, and how it was chosen."""
     methods = method_names(results.study.cells)
 
-    def names(scores: CellScores) -> dict[str, set[str]]:
+    def names(scores: Scores) -> dict[str, set[str]]:
         cell, key = scores.planned.cell, scores.planned.key
         return {
             "dataset": {cell.dataset.display},
@@ -68,7 +67,7 @@ def choose(results: Results, wanted: Mapping[str, Any]) -> tuple[CellScores, str
     return max(candidates, key=_validation_score), how
 
 
-def export_cell(results: Results, scores: CellScores, how: str, destination: Path) -> str:
+def export_cell(results: Results, scores: Scores, how: str, destination: Path) -> str:
     """Returns what the user must know about the folder, if anything."""
     if not isinstance(scores.planned.untrained.model, Pretrained):
         raise InputError(
@@ -92,7 +91,7 @@ def export_cell(results: Results, scores: CellScores, how: str, destination: Pat
     )
     partial = destination.with_name(f".{destination.name}-{uuid.uuid4().hex[:8]}")
     try:
-        if target.task == CLASSIFICATION:
+        if not scores.planned.task.writes:
             classifier: Any = targets.victim(target.undefended).classifier
             model, tokenizer = _merged(classifier.model), classifier.tokenizer
             model.config.id2label = dict(enumerate(target.labels))
@@ -164,12 +163,13 @@ def _highest(rows: list[tuple[ComparisonGroup, GroupRow]]) -> tuple[GroupRow, st
     return row, f"{how}, which makes that score a little optimistic."
 
 
-def _validation_score(scores: CellScores) -> tuple[float, float]:
+def _validation_score(scores: Scores) -> tuple[float, float]:
     if not scores.trained:
         return 0, 0
     epoch = scores.trained.epoch_of(next(iter(scores.trained.checkpoints)))
-    classifies = scores.planned.dataset.task == CLASSIFICATION
-    return epoch["validation_accuracy"] if classifies else 0, -epoch["validation_loss"]
+    return 0 if scores.planned.task.writes else epoch["validation_accuracy"], -epoch[
+        "validation_loss"
+    ]
 
 
 def _merged(model: Any) -> Any:
@@ -199,7 +199,7 @@ def _set_decoding(model: Any, decoding: Decoding, instruction: str, kind: str) -
     model.config.use_cache = True
 
 
-def _card(results: Results, scores: CellScores, how: str, usage: str) -> str:
+def _card(results: Results, scores: Scores, how: str, usage: str) -> str:
     planned, cell = scores.planned, scores.planned.cell
     model = planned.untrained.model
     rows = [

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from orchestrator.common.errors import InputError
-from orchestrator.evaluations.base import Job
+from orchestrator.evaluations.computation import Job
 from orchestrator.planning.holding import claim_of, claimant, needed_keys, trials_of
 from orchestrator.planning.names import study_names
 from orchestrator.planning.pending import PendingWork
@@ -75,9 +75,9 @@ def _scored_keys(study: Study) -> set[str]:
     pending = PendingWork.of(study)
     waiting = [*pending.untrained, *study.open_trials]
     for cell, jobs in pending.unevaluated.items():
-        waiting += [cell] if any(job.lacks_records(study.store) for job, _ in jobs) else []
+        waiting += [cell] if any(job.lacks_records(study.store) for job in jobs) else []
     if waiting:  # an audit replays on every cell what is found against any other
-        waiting += [c for c in study.cells if any(e.is_late for e, _ in c.evaluations)]
+        waiting += [c for c in study.cells if any(e.is_late for e in c.evaluations)]
     waiting += [c for search in study.searches if not search.is_finished for c in trials_of(search)]
     cells = (cell for cell in study.cells if cell.training and not cell.cell.awaits_search)
     return {cell.key for cell in cells} - {cell.key for cell in waiting}
@@ -117,4 +117,4 @@ def _all_users_are_known(study: Study, key: str, why: str) -> bool:
     trial = next(c for search in study.searches for c in trials_of(search) if c.key == key)
     tested = study.planner.plan(trial.cell)
     targets = (target for commit in commits for target in tested.targets(commit))
-    return not any(Job(target, *tested.clean).stored(study.store) for target in targets)
+    return not any(Job(target, tested.clean, ()).stored(study.store) for target in targets)

@@ -31,8 +31,9 @@ from orchestrator.planning.record import RECORD_FILE, open_store, save_record
 from orchestrator.planning.rough_time import rough_seconds, rough_sentence
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.planning.upgrade import NamedInputs, read_pins
+from orchestrator.report.description import DescribedResults, read_description
 from orchestrator.report.interim import InterimReports
-from orchestrator.report.outputs import write_outputs
+from orchestrator.report.outputs import write_described, write_outputs
 from orchestrator.report.results import Results
 from orchestrator.store.datasets import add_dataset
 from orchestrator.store.output_folder import Activity, check_output_folder, claimed
@@ -150,10 +151,19 @@ def _fill_store(study: Study, progress: Progress) -> None:
 def write_report(
     study: Study, newly_trained: Collection[str], progress: Progress, rebuild: bool = False
 ) -> Results:
-    results = write_outputs(study, newly_trained)
-    if warning := publish(results, rebuild):
+    results, described = write_outputs(study, newly_trained)
+    if warning := publish(study.out, described, rebuild):
         progress.note(warning)
     return results
+
+
+def report_described(out: Path, progress: Progress) -> Results | None:
+    """Writes a finished study's files from its description. None if it has to be planned again."""
+    if not ((described := read_description(out)) and write_described(out, described)):
+        return None
+    if warning := publish(out, described, rebuild=True):
+        progress.note(warning)
+    return DescribedResults(out, described)
 
 
 @contextmanager

@@ -1,15 +1,13 @@
 """What a method can borrow from the study: perturbations, synonyms and attacks.
 
 A method asks with `Method.tools`, and finds what it was lent under the same names in
-`context.tools`. This package cannot import `evaluators`, so the caller of `train` loads them.
+`context.tools`. The caller of `train` loads them.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
-from torch import Tensor
-
-from evaluators.protocols import Text
+from evaluators.protocols import Classifier, Example, Text
 
 Entry = str | Mapping[str, Any]
 
@@ -36,22 +34,10 @@ class Synonyms(Protocol):
         """The neighbours of a lower-case word, nearest first. A stopword has none."""
 
 
-class Scorer(Protocol):
-    def logits(self, texts: Sequence[Text]) -> Tensor:
-        """One row per text."""
-
-
-class AttackedExample(NamedTuple):
-    id: str
-    """Seeds the attack's random choices."""
-    text: Text
-    label: int
-
-
 class RunAttack(Protocol):
     """A lent attack."""
 
     def __call__(
-        self, classifier: Scorer, examples: Sequence[AttackedExample], /
+        self, classifier: Classifier, examples: Sequence[Example], /
     ) -> Sequence[Mapping[str, Any]]:
         """One record per example, in order, with `outcome`, and `perturbed_text` or `error`."""

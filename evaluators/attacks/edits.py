@@ -1,7 +1,7 @@
 """Edits as spans of characters."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evaluators.protocols import Span, Text, parts_of
 
@@ -33,3 +33,11 @@ def word_spans(text: Text, words: Sequence[str]) -> list[Span]:
         end = start + len(word)
         spans.append((part, start, end))
     return spans
+
+
+class Candidate(NamedTuple):
+    """One edit of the original text, before the constraints have seen it."""
+
+    word: int
+    edit: Edit
+    source: Any

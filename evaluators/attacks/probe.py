@@ -1,7 +1,9 @@
-"""The victim as one search sees it: logit margins, within a budget."""
+"""The victim as one search sees it: the margins of an objective, within a budget."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from itertools import compress
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -16,10 +18,35 @@ class BudgetSpent(Exception):
     """Ends a search. The example's outcome is then `out_of_budget`."""
 
 
+class Objective(Protocol):
+    """What a search is after. The searches know nothing else of the task."""
+
+    def margins(self, outputs: np.ndarray) -> np.ndarray:
+        """For each of the model's outputs, a number that is negative where the model is broken."""
+
+
+class WrongClass(NamedTuple):
+    label: int
+
+    def margins(self, outputs: np.ndarray) -> np.ndarray:
+        """The label's logit less the highest other."""
+        logits = outputs.astype(np.float64)
+        lead = logits[:, self.label] - np.delete(logits, self.label, 1).max(1)
+        # A tie goes to the first class, so it can be a wrong answer.
+        return np.where((logits.argmax(1) != self.label) & (lead == 0), -np.finfo(float).tiny, lead)
+
+
 class Probe:
     """A text that the model would read exactly like an earlier one is not queried or counted."""
 
-    def __init__(self, victim: Victim, example: Example, budget: int | None) -> None:
+    def __init__(
+        self,
+        victim: Victim,
+        example: Example,
+        budget: int | None,
+        objective: Objective | None = None,
+    ) -> None:
+        self.objective = objective or WrongClass(int(example.label))
         self.victim, self.text, self.label = victim, example.text, int(example.label)
         self.budget: float = budget or math.inf
         self.queries = 0
@@ -35,20 +62,14 @@ class Probe:
         self._rows: dict[Hashable, np.ndarray] = {}
 
     def margins(self, texts: Sequence[Text]) -> np.ndarray:
-        """The label's logit less the highest other, which is negative where the victim is wrong.
+        """The objective's, which are negative where the victim is broken.
 
         Texts beyond the budget get +inf, and the next call with a new text raises `BudgetSpent`.
         """
         rows = self._look_up(texts)
         margins = np.full(len(rows), np.inf)
         if scored := [index for index, row in enumerate(rows) if row is not None]:
-            logits = np.array([rows[index] for index in scored], dtype=np.float64)
-            wrong = logits.argmax(1) != self.label
-            true = logits[:, self.label].copy()
-            logits[:, self.label] = -np.inf
-            lead = true - logits.max(1)
-            # A tie goes to the first class, so it can be a wrong answer.
-            margins[scored] = np.where(wrong & (lead == 0), -np.finfo(float).tiny, lead)
+            margins[scored] = self.objective.margins(np.array([rows[index] for index in scored]))
         return margins
 
     def fools(self, text: Text) -> bool:
@@ -82,7 +103,8 @@ class Probe:
         if new:
             self.queries += len(new)
             self._rows.update(zip(new, self.screening.logits_of(new).numpy(), strict=True))
-        wrong = [item for item in new if self._rows[item].argmax() != self.label]
-        if wrong and self.screening is not self.victim:
-            self._rows.update(zip(wrong, self.victim.logits_of(wrong).numpy(), strict=True))
+        if new and self.screening is not self.victim:
+            margins = self.objective.margins(np.array([self._rows[item] for item in new]))
+            if wrong := list(compress(new, margins < 0)):
+                self._rows.update(zip(wrong, self.victim.logits_of(wrong).numpy(), strict=True))
         return [self._rows.get(item) for item in inputs]

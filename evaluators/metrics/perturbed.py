@@ -34,14 +34,14 @@ def flip_metrics(clean: Sequence[Record], perturbed: Sequence[Record]) -> dict[s
     } | _reach(perturbed)
 
 
-def consistency_metrics(records: Sequence[Record]) -> dict[str, float]:
-    """PDR is from the corpus's means, and is absent where the clean ROUGE-L is 0."""
+def consistency_metrics(records: Sequence[Record], score: str = "rouge_l") -> dict[str, float]:
+    """PDR is from the corpus's means of the score, and is absent where the clean one is 0."""
     metrics = {
         name: fmean(record[name] for record in records)
-        for name in ("rouge_l", "self_bertscore", "edit_rate")
+        for name in (score, "self_bertscore", "edit_rate")
     }
-    if clean := fmean(record["clean_rouge_l"] for record in records):
-        metrics["pdr"] = performance_drop(clean, metrics["rouge_l"])
+    if clean := fmean(record[f"clean_{score}"] for record in records):
+        metrics["pdr"] = performance_drop(clean, metrics[score])
     return metrics | _reach(records)
 
 

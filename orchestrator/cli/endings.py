@@ -58,7 +58,7 @@ def print_results(results: "Results") -> None:
     names = ["trained", "reused", "failed", *(["unfinished"] if summary["unfinished"] else [])]
     counts = ", ".join(f"{summary[name]} {name}" for name in names)
     say(f"\nCells: {counts}. Results are in {results.out}")
-    if results.study.grid.is_smoke:
+    if results.is_smoke:
         say("That was a smoke run, so its numbers mean nothing. `plan` now estimates the real one.")
 
 

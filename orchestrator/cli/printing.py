@@ -11,7 +11,7 @@ from rich.text import Text
 
 from orchestrator.common.escaping import printable
 from orchestrator.diagnosis import Finding
-from orchestrator.evaluations.display import spelt
+from orchestrator.evaluations.evaluation import spelt
 from orchestrator.planning.rough_time import duration, rough_sentence
 from orchestrator.pruning import UNCLAIMED
 from orchestrator.report.formats.text import print_table

@@ -19,7 +19,6 @@ from orchestrator.grid.document import Document
 from orchestrator.grid.entries import dataset_entries
 from orchestrator.grid.json_schema import SCHEMA_FILE
 from orchestrator.grid.presets import PRESETS
-from trainers.settings import CLASSIFICATION, SUMMARISATION
 
 TOKENS_PER_WORD = 1.4
 HEAD = """\
@@ -88,13 +87,13 @@ evaluation:
 # search: {{trials: 20, objective: typo/rouge_l}}
 """
 ON_GPU: dict[str, dict[str, Any]] = {
-    CLASSIFICATION: {
+    "label": {
         "model": "distilbert/distilbert-base-uncased",
         "learning_rate": "2e-5",
         "batch_size": 16,
         "examples": 200,
     },
-    SUMMARISATION: {
+    "target": {
         "model": "google/flan-t5-base",
         "epochs": 3,
         "examples": 200,
@@ -102,13 +101,13 @@ ON_GPU: dict[str, dict[str, Any]] = {
     },
 }
 ON_CPU: dict[str, dict[str, Any]] = {
-    CLASSIFICATION: {
+    "label": {
         "model": "google/bert_uncased_L-2_H-128_A-2",
         "learning_rate": "3e-4",
         "batch_size": 32,
         "examples": 100,
     },
-    SUMMARISATION: {
+    "target": {
         "model": "google/flan-t5-small",
         "epochs": 1,
         "examples": 20,
@@ -119,7 +118,7 @@ CPU_NOTE = """\
 # This machine has no GPU, so the model is small. With one, try {model}
 # on all the rows. `orchestrator plan` gives a rough time.
 """
-TOKENS_PER_CORE = {CLASSIFICATION: 150_000, SUMMARISATION: 15_000}
+TOKENS_PER_CORE = {"label": 150_000, "target": 15_000}
 """Of training text for each cell, so that the study takes a CPU well under an hour."""
 CPU_MODELS_READ = 512
 
@@ -150,9 +149,9 @@ def write_starter(data: str, path: Path, settings: Mapping[str, Any]) -> Dataset
         read=" ".join(printable(read).split()),
         dataset=json.dumps(given, ensure_ascii=False),
     )
-    body = FOR_CLASSES if dataset.task == CLASSIFICATION else FOR_SUMMARIES
+    body = FOR_CLASSES if dataset.output == "label" else FOR_SUMMARIES
     sizes = _sizes(dataset, on_gpu := torch.cuda.is_available())
-    text += ("" if on_gpu else CPU_NOTE.format(**ON_GPU[dataset.task])) + body.format(**sizes)
+    text += ("" if on_gpu else CPU_NOTE.format(**ON_GPU[dataset.output])) + body.format(**sizes)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
@@ -165,9 +164,9 @@ def write_starter(data: str, path: Path, settings: Mapping[str, Any]) -> Dataset
 
 def _sizes(dataset: Dataset, on_gpu: bool) -> dict[str, Any]:
     if on_gpu:
-        return ON_GPU[dataset.task] | {"fewer_rows": ""}
+        return ON_GPU[dataset.output] | {"fewer_rows": ""}
     rows = dataset.splits["train"]
     tokens = min(CPU_MODELS_READ, TOKENS_PER_WORD * rows.mean_words)
-    most = int(round(allocated_cpus() * TOKENS_PER_CORE[dataset.task] / tokens, -1))
+    most = int(round(allocated_cpus() * TOKENS_PER_CORE[dataset.output] / tokens, -1))
     fewer = f"\n  max_examples: {most}   # of {len(rows):,} rows" if most < len(rows) else ""
-    return ON_CPU[dataset.task] | {"fewer_rows": fewer}
+    return ON_CPU[dataset.output] | {"fewer_rows": fewer}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from orchestrator.data.sources import SPLITS, read_splits, with_preset
 from orchestrator.data.splits import CUT_SHARE, cut
 from orchestrator.data.tables import Table
 from orchestrator.grid.schema import DatasetEntry, Split
-from trainers.settings import CLASSIFICATION, SUMMARISATION
+from orchestrator.tasks import Output
 
 FEWEST_ROWS: dict[Split, int] = {"train": 5, "test": 1}
 LARGE = 2**24
@@ -27,7 +27,7 @@ LARGE = 2**24
 class Dataset:
     splits: dict[Split, Rows]
     labels: tuple[str, ...]
-    """The classes; none for summarisation, where a row's `label` is its target text."""
+    """The classes; none where a row's `label` is a text to write."""
     coded: bool
     """Whether the source itself numbers the classes 0, 1, ... in this order."""
     notes: list[str]
@@ -49,8 +49,8 @@ class Dataset:
         return {name: getattr(self, name) for name in plain} | {"splits": digests}
 
     @property
-    def task(self) -> str:
-        return CLASSIFICATION if self.labels else SUMMARISATION
+    def output(self) -> Output:
+        return "label" if self.labels else "target"
 
     @property
     def is_pairs(self) -> bool:
@@ -168,3 +168,25 @@ def _overlap(rows: dict[Split, list[Row]]) -> list[str]:
     trained = {row.text for row in rows["train"]}
     counts = {split: sum(row.text in trained for row in rows[split]) for split in SPLITS[1:]}
     return [f"{n} {split} row(s) repeat a training text." for split, n in counts.items() if n]
+
+
+@dataclass(frozen=True)
+class SplitRef:
+    """One split of a dataset. It travels without its rows, which workers read from the store."""
+
+    dataset: str
+    split: Split
+    digest: str
+    source: Dataset | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def of(cls, name: str, dataset: Dataset, split: Split) -> "SplitRef":
+        return cls(name, split, dataset.splits[split].digest, dataset)
+
+    @property
+    def rows(self) -> Rows:
+        assert self.source is not None, "only the driver has the rows"
+        return self.source.splits[self.split]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SplitRef, (self.dataset, self.split, self.digest)

@@ -62,7 +62,7 @@ def origin_of(entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins) -
             state = [(str(file), stamp_of(file)) for file in files]
         elif place:
             state = _hub_revision(place, entry, pins)
-    settings = entry.model_dump(exclude={"display"})
+    settings = entry.model_dump(exclude={"display", "task", "score"})
     return key_of(reader=READER_VERSION, entry=settings, state=state) if state else None
 
 

@@ -11,9 +11,18 @@ from evaluators import Metric
 from evaluators.attacks.outcome import Outcome
 from orchestrator.common.keys import key_of
 from orchestrator.evaluations.attacks import AttackEvaluation, error_of_all
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score, column
 from orchestrator.evaluations.clean import CleanEvaluation
-from orchestrator.evaluations.display import Column, Flag, Group, Layout, plain
+from orchestrator.evaluations.computation import Job, Reader, column
+from orchestrator.evaluations.evaluation import (
+    Column,
+    Evaluation,
+    Flag,
+    Group,
+    Planned,
+    Score,
+    TablePlan,
+    plain,
+)
 from orchestrator.evaluations.request import Request
 from orchestrator.sources import ModelSource
 
@@ -33,7 +42,7 @@ class AnswersEvaluation(Evaluation):
 
     source: ModelSource
     clean: CleanEvaluation
-    attacks: tuple[Sampled, ...]
+    attacks: tuple[Planned, ...]
 
     is_stored = False
     metrics: ClassVar = {
@@ -66,9 +75,9 @@ class AnswersEvaluation(Evaluation):
     def columns(self, group: Group) -> list[Column]:
         return []
 
-    def tables(self, group: Group) -> Iterator[Layout]:
+    def tables(self, group: Group) -> Iterator[TablePlan]:
         if columns := self._filled_columns(group):
-            yield Layout("Answers to the prompt", columns)
+            yield TablePlan("Answers to the prompt", columns)
 
     def notes(self, group: Group) -> Iterator[str]:
         for row in group.rows:
@@ -86,15 +95,15 @@ class AnswersEvaluation(Evaluation):
         return [c for c in columns if any(group.numbers(row, c) for row in group.rows)]
 
 
-def plan(request: Request) -> Iterator[Sampled]:
+def plan(request: Request) -> Iterator[Planned]:
     source = request.target.source
     if source is None or not source.wording:
         return
-    attacks = [s for s in request.planned if isinstance(s.evaluation, AttackEvaluation)]
+    attacks = [(attack, request.sample) for attack in request.earlier(AttackEvaluation)]
     counted = tuple(attacks) if source.no_answer else ()
     for clean in request.earlier(CleanEvaluation)[:1]:
         answers = AnswersEvaluation("answers", source.wording, request.part, source, clean, counted)
-        yield Sampled(answers, request.whole)
+        yield answers, request.whole
 
 
 def _flags(metrics: dict[str, float]) -> Iterator[Flag]:

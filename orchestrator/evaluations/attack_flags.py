@@ -8,7 +8,7 @@ import numpy as np
 
 from evaluators import Record
 from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Missed, Outcome
-from orchestrator.evaluations.display import Flag
+from orchestrator.evaluations.evaluation import Flag
 
 MAX_MISSED = 0.1
 """Of the examples that were attacked. A few short texts have nothing to edit in any dataset."""

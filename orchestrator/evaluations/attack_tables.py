@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from evaluators import Metric
-from orchestrator.evaluations.base import Evaluation
-from orchestrator.evaluations.display import Group, Layout, Plot
+from orchestrator.evaluations.evaluation import Evaluation, Group, Plot, TablePlan
 
 BUDGET_POINTS = 60
 DSRM_COLUMNS = {"accuracy": "Aua%", "success_rate": "Suc%", "queries": "#Query"}
@@ -30,11 +29,11 @@ VALIDITY = {
 }
 
 
-def bracket_table(group: Group, evaluation: Evaluation) -> Layout:
+def bracket_table(group: Group, evaluation: Evaluation) -> TablePlan:
     name, labels = group.name(evaluation), {"proven": "proven", "accuracy": "unbroken"}
     columns = [group.column(evaluation, m, label, name, False) for m, label in labels.items()]
     caption = "The true worst-case accuracy lies from proven to unbroken, %"
-    return Layout(caption, columns, notes=[BRACKET_TERMS])
+    return TablePlan(caption, columns, notes=[BRACKET_TERMS])
 
 
 def unprovable_notes(group: Group, evaluation: Evaluation) -> Iterator[str]:
@@ -47,11 +46,13 @@ def unprovable_notes(group: Group, evaluation: Evaluation) -> Iterator[str]:
         )
 
 
-def validity_table(group: Group, evaluation: Evaluation, metrics: Mapping[str, Metric]) -> Layout:
+def validity_table(
+    group: Group, evaluation: Evaluation, metrics: Mapping[str, Metric]
+) -> TablePlan:
     name = group.name(evaluation)
     columns = [group.column(evaluation, m, s.label, name, False) for m, s in metrics.items()]
     notes = [VALIDITY_TERMS, SIMILARITY_TERMS] if "similarity" in metrics else [VALIDITY_TERMS]
-    return Layout("What the successes changed", columns, notes=notes)
+    return TablePlan("What the successes changed", columns, notes=notes)
 
 
 def missing_similarity_notes(group: Group, evaluation: Evaluation) -> Iterator[str]:

@@ -1,10 +1,11 @@
 """Accuracy under one attack, and under all of them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -35,19 +36,19 @@ from orchestrator.evaluations.attack_tables import (
     unprovable_notes,
     validity_table,
 )
-from orchestrator.evaluations.base import (
+from orchestrator.evaluations.clean import ACCURACY
+from orchestrator.evaluations.computation import Computation, Job, Reader, Unfinished
+from orchestrator.evaluations.context import EvaluationContext
+from orchestrator.evaluations.evaluation import (
+    Column,
     Evaluation,
-    Item,
-    Job,
-    Reader,
-    Sampled,
+    Group,
+    Planned,
+    Plot,
     Score,
-    Unfinished,
+    TablePlan,
     Unscorable,
 )
-from orchestrator.evaluations.clean import ACCURACY
-from orchestrator.evaluations.context import EvaluationContext
-from orchestrator.evaluations.display import Column, Group, Layout, Plot
 from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
 from orchestrator.models.units import ModelRef, UsedResources, identities
@@ -59,7 +60,7 @@ WITHOUT = {
 
 
 @dataclass(frozen=True, eq=False)
-class RunsAttacks(Evaluation):
+class RunsAttacks(Computation):
     runs_attacks = True
 
     @staticmethod
@@ -73,13 +74,13 @@ class RunsAttacks(Evaluation):
 
 
 @dataclass(frozen=True, eq=False)
-class AttackEvaluation(RunsAttacks):
+class AttackEvaluation(RunsAttacks, Evaluation):
     attack: Component
     toolkit: UsedResources
     """The resources of all the cell's attacks, which an actor loads once for them all."""
 
     shows_examples = steers_by_scores = True
-    hardness = 3
+    verdict_priority = 3
     metrics: ClassVar = {
         "accuracy": ACCURACY,
         "success_rate": Metric("success rate", "lower"),
@@ -133,14 +134,18 @@ class AttackEvaluation(RunsAttacks):
         context.attacker(self.toolkit).prepare(context.models.victim(target), self.attack.instance)
 
     def run(
-        self, context: EvaluationContext, target: ModelRef, items: Sequence[Item]
-    ) -> Iterator[tuple[Evaluation, Record]]:
-        attacks = [e.attack.instance for e, _ in items if isinstance(e, AttackEvaluation)]
-        examples = context.examples(Job(target, self, [item.id for item in items]))
-        victim, work = context.models.victim(target), zip(attacks, examples, strict=True)
-        with context.watched(attacks) as heartbeat:
+        self, context: EvaluationContext, jobs: Sequence[Job]
+    ) -> Iterator[tuple[Computation, Record]]:
+        by_example = defaultdict(list)
+        for job in jobs:
+            for example in job.examples(context):
+                by_example[example.id].append((cast(AttackEvaluation, job.evaluation), example))
+        pairs = [pair for own in by_example.values() for pair in own]
+        work = [(evaluation.attack.instance, example) for evaluation, example in pairs]
+        victim = context.models.victim(jobs[0].target)
+        with context.watched([attack for attack, _ in work]) as heartbeat:
             for index, record in context.attacker(self.toolkit).attack_all(victim, work, heartbeat):
-                yield items[index].evaluation, record
+                yield pairs[index][0], record
         victim.model.clear()
 
     def score(self, job: Job, read: Reader) -> Score:
@@ -163,16 +168,16 @@ class AttackEvaluation(RunsAttacks):
         ]
         return Score(metrics | attack.extra_metrics(records), values, flags, records)
 
-    def tables(self, group: Group) -> Iterator[Layout]:
+    def tables(self, group: Group) -> Iterator[TablePlan]:
         name, clean = group.name(self), group.clean._replace(label="Clean%", spread=False)
         columns = [group.column(self, m, label, name, False) for m, label in DSRM_COLUMNS.items()]
         caption = "Attacks, as in the DSRM paper's Table 1"
-        yield Layout(caption, [clean, *columns], across_datasets=True, notes=[DSRM_TERMS])
+        yield TablePlan(caption, [clean, *columns], across_datasets=True, notes=[DSRM_TERMS])
         if self.can_prove:
             yield bracket_table(group, self)
         if styles := self._by_edits:
             columns = [group.column(self, m, s.label, name, False) for m, s in styles.items()]
-            yield Layout("Accuracy within so many edits, %", columns)
+            yield TablePlan("Accuracy within so many edits, %", columns)
         shown = {m: s for m, s in VALIDITY.items() if m != "similarity" or self._has_encoder}
         yield validity_table(group, self, shown)
 
@@ -198,7 +203,7 @@ class AllAttacks(Evaluation):
     attacks: tuple[AttackEvaluation, ...]
 
     is_stored = False
-    steers_by_scores, hardness, phrase = True, 4, "{metric} under all attacks"
+    steers_by_scores, verdict_priority, phrase = True, 4, "{metric} under all attacks"
     metrics: ClassVar = {"accuracy": ACCURACY}
 
     @cached_property
@@ -237,11 +242,11 @@ class AllAttacks(Evaluation):
             yield f"{self.name}: the share of examples that survive every one of the attacks."
 
 
-def plan(request: Request) -> Iterator[Sampled]:
+def plan(request: Request) -> Iterator[Planned]:
     entries, settings, part = request.scoring.attacks, request.settings, request.part
     if not entries:
         return
-    if request.summarises:
+    if request.writes:
         request.report(
             "attacks",
             f"attacks need classes, and {part.dataset} has summaries. Set `attacks: []` for it "
@@ -272,7 +277,7 @@ def plan(request: Request) -> Iterator[Sampled]:
             AttackEvaluation(entry.display, changed, part, entry.value, toolkit, resources=needed)
         )
     for evaluation in (*attacks, AllAttacks("all_attacks", {}, part, tuple(attacks))):
-        yield Sampled(evaluation, request.sample)
+        yield evaluation, request.sample
 
 
 def proofs(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:

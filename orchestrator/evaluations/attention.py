@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 from evaluators import Metric, Record
 from evaluators.metrics.attention import attention_shift
 from orchestrator.common.keys import key_of
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score
+from orchestrator.evaluations.computation import Job, Reader
 from orchestrator.evaluations.consistency import ConsistencyEvaluation
 from orchestrator.evaluations.context import EvaluationContext
-from orchestrator.evaluations.display import Column, Group, Layout
+from orchestrator.evaluations.evaluation import Column, Evaluation, Group, Planned, Score, TablePlan
 from orchestrator.evaluations.perturbed import changes_table
 from orchestrator.evaluations.request import Request
 
@@ -42,7 +42,7 @@ class AttentionShift(Evaluation):
         summaries = self.consistency.summaries
         model = context.models.summariser(job.target, summaries.clean.decoding)
         for document, text in zip(
-            context.documents(job), summaries.texts.read(context, job), strict=True
+            job.documents(context), summaries.texts.read(context, job), strict=True
         ):
             shift = attention_shift(
                 *(model.attention(t, document.target) for t in (document.text, text))
@@ -56,20 +56,20 @@ class AttentionShift(Evaluation):
     def columns(self, group: Group) -> list[Column]:
         return []
 
-    def tables(self, group: Group) -> Iterator[Layout]:
+    def tables(self, group: Group) -> Iterator[TablePlan]:
         yield changes_table(group, self, self.metrics)
 
     def notes(self, group: Group) -> Iterable[str]:
         return ()
 
 
-def plan(request: Request) -> Iterator[Sampled]:
+def plan(request: Request) -> Iterator[Planned]:
     if not request.settings.attention_shift:
         return
-    if not request.summarises:
+    if not request.writes:
         request.report(
             "attention_shift", f"is for summaries, and {request.train.dataset} has classes."
         )
     for consistency in request.earlier(ConsistencyEvaluation):
         shift = AttentionShift(consistency.name, consistency.settings, request.part, consistency)
-        yield Sampled(shift, request.sample)
+        yield shift, request.sample

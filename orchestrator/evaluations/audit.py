@@ -10,6 +10,7 @@ from evaluators import Metric, Record
 from evaluators.attacks.outcome import Outcome
 from evaluators.metrics import all_attacks_metrics
 from evaluators.metrics.attack import proof_metrics
+from orchestrator.data.dataset import SplitRef
 from orchestrator.evaluations.attack_flags import class_flags, undecided_flags, void_flags
 from orchestrator.evaluations.attack_tables import PROVEN, bracket_table, unprovable_notes
 from orchestrator.evaluations.attacks import (
@@ -27,11 +28,18 @@ from orchestrator.evaluations.audit_steps import (
     Replayed,
     WorstCase,
 )
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score, Unscorable
 from orchestrator.evaluations.clean import ACCURACY, CleanEvaluation
-from orchestrator.evaluations.display import Flag, Group, Layout
+from orchestrator.evaluations.computation import Computation, Job, Reader
+from orchestrator.evaluations.evaluation import (
+    Evaluation,
+    Flag,
+    Group,
+    Planned,
+    Score,
+    TablePlan,
+    Unscorable,
+)
 from orchestrator.evaluations.request import Request
-from orchestrator.evaluations.splits import SplitRef
 from orchestrator.store.store import Store
 
 WAYS = ("worst_case", "temperature", "labels_only", "replay")
@@ -51,7 +59,7 @@ class Audited(Evaluation):
 
     is_stored = False
     shows_examples = is_late = True
-    hardness, phrase = 5, "audited {metric}"
+    verdict_priority, phrase = 5, "audited {metric}"
     metrics: ClassVar = {
         "accuracy": ACCURACY,
         "proven": PROVEN,
@@ -118,14 +126,14 @@ class Audited(Evaluation):
         )
         return Score(metrics, values, flags, broken)
 
-    def tables(self, group: Group) -> Iterator[Layout]:
+    def tables(self, group: Group) -> Iterator[TablePlan]:
         yield bracket_table(group, self)
         columns = [
             group.column(self, name, metric.label, spread=metric.scale == 100)
             for name, metric in self.metrics.items()
             if name not in ("accuracy", "proven")
         ]
-        yield Layout("Points that the audit takes", columns, notes=[TERMS])
+        yield TablePlan("Points that the audit takes", columns, notes=[TERMS])
 
     def notes(self, group: Group) -> Iterator[str]:
         yield (
@@ -163,15 +171,15 @@ def sources_of_texts(jobs: Sequence[Job], store: Store) -> dict[str, dict[Source
 
 
 def _makers_of_texts(
-    evaluation: Evaluation,
-) -> Iterator[tuple[Evaluation, Sequence[AttackEvaluation]]]:
+    evaluation: Computation,
+) -> Iterator[tuple[Computation, Sequence[AttackEvaluation]]]:
     if isinstance(evaluation, AttackEvaluation):
         yield evaluation, [evaluation]
     elif isinstance(evaluation, Audited):
         yield from ((step, step.attacks) for step in evaluation.replayed.after)
 
 
-def plan(request: Request) -> Iterator[Sampled]:
+def plan(request: Request) -> Iterator[Planned]:
     if not (request.settings.audit and request.part.split == "test"):
         return
     split = request.part  # for the temperature, where the whole dataset is scored
@@ -186,4 +194,4 @@ def plan(request: Request) -> Iterator[Sampled]:
         worst_case = WorstCase(*reported, attacks, (), queries)
         again = AttackedAgain(*named, attacks, (worst_case,), validation)
         replayed = Replayed(*named, attacks, (worst_case, again), empty, empty)
-        yield Sampled(Audited(*reported, again, replayed, worst_case), request.sample)
+        yield Audited(*reported, again, replayed, worst_case), request.sample

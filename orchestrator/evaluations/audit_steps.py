@@ -19,8 +19,8 @@ from evaluators.protocols import Text
 from orchestrator.common.keys import key_of
 from orchestrator.data.rows import text_from_json
 from orchestrator.evaluations.attacks import AllAttacks, AttackEvaluation, RunsAttacks
-from orchestrator.evaluations.base import Evaluation, Job
 from orchestrator.evaluations.clean import CleanEvaluation
+from orchestrator.evaluations.computation import Computation, Job
 from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.models.units import NO_MODEL
 
@@ -60,7 +60,7 @@ class AuditStep(RunsAttacks):
     def split_off_decided(self, context: EvaluationContext, job: Job) -> tuple[Job, list[Record]]:
         """The examples that are neither broken nor proven, and records that pass over the rest."""
         count, standing, passed_over = len(self.attacks), [], list[Record]()
-        earlier = map(context.read, AuditStep.inputs(self, job))
+        earlier = [needed.read(context) for needed in AuditStep.inputs(self, job)]
         for example_id, *records in zip(job.ids, *earlier, strict=True):
             proofs = [record.get("proven") for record in records]
             if any(record["outcome"] not in SURVIVED | UNDECIDED for record in records):
@@ -93,12 +93,12 @@ class AttackedAgain(AuditStep):
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         ids = context.rows(self.validation.part).ids
-        temperature = fit_temperature(context.read(Job(job.target, self.validation, ids)))
+        temperature = fit_temperature(Job(job.target, self.validation, ids).read(context))
         (standing, records), ordered = self.split_off_decided(context, job), self.attacks
         attacks = [attack.attack.instance for attack in ordered]
         attacker, victim = context.attacker(ordered[0].toolkit), context.models.victim(job.target)
         with context.watched(attacks) as heartbeat:
-            examples = context.examples(standing)
+            examples = standing.examples(context)
             records += attack_again(attacker, victim, attacks, examples, temperature, heartbeat)
         victim.model.clear()
         return [record | {"temperature": temperature} for record in records]
@@ -123,12 +123,12 @@ class WorstCase(AuditStep):
         (standing, records), ordered = self.split_off_decided(context, job), self.attacks
         attacks = [attack.attack.instance for attack in ordered]
         proven = [
-            {record["id"] for record in context.read(job.of(attack)) if record.get("proven")}
+            {record["id"] for record in job.of(attack).read(context) if record.get("proven")}
             for attack in ordered
         ]
         attacker, victim = context.attacker(ordered[0].toolkit), context.models.victim(job.target)
         with context.watched(attacks) as heartbeat:
-            examples = context.examples(standing)
+            examples = standing.examples(context)
             records += search_worst_case(
                 attacker, victim, attacks, examples, self.queries, proven, heartbeat
             )
@@ -137,7 +137,7 @@ class WorstCase(AuditStep):
 
 
 @dataclass(frozen=True, eq=False)
-class AdversarialTexts(Evaluation):
+class AdversarialTexts(Computation):
     """For each example, all texts that fooled the cells of `sources`."""
 
     sources: tuple[tuple[str, int, int], ...]
@@ -186,7 +186,7 @@ class Replayed(AuditStep):
         yield from records
         texts, unbroken = _pooled(context, self.pool, standing.ids), []
         others = _pooled(context, self.others, standing.ids) if self.others.sources else {}
-        for example in context.examples(standing):
+        for example in standing.examples(context):
             record = replay(context.models.victim(job.target), example, texts[example.id])
             if record["outcome"] in SURVIVED and others.get(example.id):
                 unbroken.append(example)
@@ -206,5 +206,5 @@ class Replayed(AuditStep):
 def _pooled(
     context: EvaluationContext, pool: AdversarialTexts, ids: Sequence[str]
 ) -> dict[str, list[Text]]:
-    records = context.read(Job(NO_MODEL, pool, ids))
+    records = Job(NO_MODEL, pool, ids).read(context)
     return {record["id"]: list(map(text_from_json, record["texts"])) for record in records}

@@ -10,10 +10,19 @@ from evaluators.bounds.certificate import MIN_ROWS, Loss, draw
 from evaluators.metrics.rouge import rouge
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score, column
 from orchestrator.evaluations.clean import clean_evaluation, correctness
+from orchestrator.evaluations.computation import Computation, Job, Reader, column
 from orchestrator.evaluations.context import EvaluationContext
-from orchestrator.evaluations.display import Column, Flag, Group, Layout
+from orchestrator.evaluations.evaluation import (
+    Column,
+    Evaluation,
+    Flag,
+    Group,
+    Planned,
+    Score,
+    TablePlan,
+    spelt,
+)
 from orchestrator.evaluations.perturbed import PerturbedTexts, outputs_on
 from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
@@ -31,7 +40,7 @@ VACUOUS_FOR_SUMMARIES = 0.99
 
 
 @dataclass(frozen=True, eq=False)
-class Pilot(Evaluation):
+class Pilot(Computation):
     """Its part is the training split, of which it uses the rows that the prior has not seen."""
 
     bound: Component
@@ -87,7 +96,7 @@ class Pilot(Evaluation):
 
 
 @dataclass(frozen=True, eq=False)
-class Draws(Evaluation):
+class Draws(Computation):
     pilot: Pilot
 
     @cached_property
@@ -108,7 +117,7 @@ class Draws(Evaluation):
             context.models.noisy(job.target),
             self.pilot.loss(context, job.target),
         )
-        pilots = context.read(self.pilot.job(job.target))
+        pilots = self.pilot.job(job.target).read(context)
         tau = self.pilot.certificate.chosen_tau(pilots, weights.squared_distance, n)
         return (draw(weights, loss, n, tau, seed) for seed in job.ids)
 
@@ -117,7 +126,7 @@ class Draws(Evaluation):
 class CertificateEvaluation(Evaluation):
     draws: Draws
     n: int
-    test: Sampled
+    test: Job
     """The same loss on the test split, for the weights without noise."""
     priors: int
     """How many a search could have chosen among; each takes its share of δ."""
@@ -139,7 +148,7 @@ class CertificateEvaluation(Evaluation):
         return {name: value for name, value in settings.items() if value is not None}
 
     def inputs(self, job: Job) -> list[Job]:
-        return [job.of(self.draws), Job(job.target, *self.test)]
+        return [job.of(self.draws), self.test._replace(target=job.target)]
 
     def score(self, job: Job, read: Reader) -> Score:
         assert read.trained is not None
@@ -182,18 +191,18 @@ class CertificateEvaluation(Evaluation):
     def swept(self, group: Group) -> list[Column]:
         return [group.column(self, metric) for metric in ("kl", "empirical_risk", "bound")]
 
-    def tables(self, group: Group) -> Iterator[Layout]:
+    def tables(self, group: Group) -> Iterator[TablePlan]:
         columns = [
             group.column(self, name, metric.label, spread=name.endswith("bound"))
             for name, metric in self.metrics.items()
         ]
         loss = "1 − ROUGE-L" if self.draws.pilot.decoding else "the error rate"
-        yield Layout(f"{group.name(self)}: a bound on {loss}", columns, notes=[TERMS])
+        yield TablePlan(f"{group.name(self)}: a bound on {loss}", columns, notes=[TERMS])
 
     def notes(self, group: Group) -> Iterator[str]:
         pilot, inputs, prior = self.draws.pilot, "clean input", "the initial weights"
         if corruption := pilot.corruption:
-            inputs = f"random {corruption.name} ({', '.join(corruption.spelt_settings())})"
+            inputs = f"random {corruption.name} ({', '.join(spelt(corruption.described))})"
         if pilot.prior_fraction:
             prior = f"trained on another {pilot.prior_fraction:.0%} of the rows"
         yield (
@@ -204,7 +213,7 @@ class CertificateEvaluation(Evaluation):
         )
 
 
-def plan(request: Request) -> Iterator[Sampled]:
+def plan(request: Request) -> Iterator[Planned]:
     entries = request.bounds("certificate")
     for entry in entries if request.trained and request.is_own_test else ():
         if request.target.defences:
@@ -218,7 +227,7 @@ def plan(request: Request) -> Iterator[Sampled]:
 
 def _certificate(
     request: Request, entry: Entry[Component], corruption: Entry[Component] | None
-) -> Sampled:
+) -> Planned:
     assert request.trained is not None
     rows, prior_fraction = len(request.train.rows), request.trained.prior_fraction
     n = rows - round((prior_fraction or 0) * rows)
@@ -228,16 +237,16 @@ def _certificate(
             f"are {n}. Lower training.prior_fraction, or use more data."
         )
     certificate = entry.value.instance
-    draws = certificate.draws or DRAWS["summaries" if request.summarises else "classes"]
+    draws = certificate.draws or DRAWS["summaries" if request.writes else "classes"]
     outputs = outputs_on(request, corruption) if corruption else None
     settings, texts = changed_settings(certificate), outputs.texts if outputs else None
     if texts:
         settings |= {f"{texts.name}.{name}": value for name, value in texts.settings.items()}
-    decoding = request.decoding if request.summarises else None
+    decoding = request.decoding if request.writes else None
     named = (entry.display, settings, request.train)
     pilot = Pilot(*named, entry.value, draws, prior_fraction, texts, decoding)
-    test = Sampled(outputs or clean_evaluation(request), request.whole)
+    test = Job(request.target, outputs or clean_evaluation(request), request.whole)
     evaluation = CertificateEvaluation(
         *named, Draws(*named, pilot), n, test, request.trained.candidates
     )
-    return Sampled(evaluation, list(map(str, range(draws))))
+    return evaluation, list(map(str, range(draws)))

@@ -8,9 +8,17 @@ from typing import Any
 
 from evaluators import Metric, Record
 from orchestrator.common.keys import changed_settings, key_of
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score, column
+from orchestrator.evaluations.computation import Job, Reader, column
 from orchestrator.evaluations.context import EvaluationContext
-from orchestrator.evaluations.display import Column, Group, Layout, Plot
+from orchestrator.evaluations.evaluation import (
+    Column,
+    Evaluation,
+    Group,
+    Planned,
+    Plot,
+    Score,
+    TablePlan,
+)
 from orchestrator.evaluations.request import Request
 from orchestrator.grid.schema import Certification
 from orchestrator.models.units import ModelRef
@@ -50,7 +58,7 @@ class CertifiedEvaluation(Evaluation):
     def records(self, context: EvaluationContext, job: Job) -> Iterator[Record]:
         victim = context.models.victim(job.target)
         draws, alpha = self.certification.draws, self.certification.alpha
-        for example in context.examples(job):
+        for example in job.examples(context):
             context.pulse()
             # The same vote as for clean accuracy, which certified accuracy then cannot exceed.
             prediction, radius = int(victim.logits([example.text]).argmax()), UNCERTIFIED
@@ -72,13 +80,13 @@ class CertifiedEvaluation(Evaluation):
     def columns(self, group: Group) -> list[Column]:
         return [group.column(self, _metric(1), f"{group.name(self)} at 1")]
 
-    def tables(self, group: Group) -> Iterator[Layout]:
+    def tables(self, group: Group) -> Iterator[TablePlan]:
         columns = [group.column(self, _metric(r), f"r = {r}") for r in self.radii[1:]]
         meaning = (
             "Under r is the share of examples that the vote gets right, and that are certified to "
             "stay right when any r words are edited."
         )
-        yield Layout(f"{group.name(self)} accuracy by radius, %", columns, notes=[meaning])
+        yield TablePlan(f"{group.name(self)} accuracy by radius, %", columns, notes=[meaning])
 
     def plots(self, group: Group) -> Iterator[Plot]:
         columns = [group.column(self, _metric(1))._replace(metric=_metric(r)) for r in self.radii]
@@ -108,7 +116,7 @@ class CertifiedEvaluation(Evaluation):
         yield f"{self.defence} certifies against {self.edits}."
 
 
-def plan(request: Request) -> Iterator[Sampled]:
+def plan(request: Request) -> Iterator[Planned]:
     certification, defences = request.settings.certified, request.target.defences
     if certification is False or not any(defence.instance.certifies for defence in defences):
         return
@@ -126,7 +134,7 @@ def plan(request: Request) -> Iterator[Sampled]:
         defences[-1].name,
         defences[-1].instance.certifies,
     )
-    yield Sampled(evaluation, request.sample)
+    yield evaluation, request.sample
 
 
 def _metric(radius: int) -> str:

@@ -15,14 +15,23 @@ from evaluators.clean import CLEAN_VERSION, SUMMARIES_VERSION
 from evaluators.metrics import classification_metrics, summarisation_metrics
 from evaluators.metrics.calibration import calibration_metrics
 from evaluators.metrics.rouge import was_misscored
+from evaluators.scorers import RougeL
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
+from orchestrator.data.dataset import SplitRef
 from orchestrator.data.rows import Rows
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score, column
+from orchestrator.evaluations.computation import Job, Reader, column
 from orchestrator.evaluations.context import EvaluationContext
-from orchestrator.evaluations.display import Flag, Group, Layout
+from orchestrator.evaluations.evaluation import (
+    Evaluation,
+    Flag,
+    Group,
+    Planned,
+    Score,
+    TablePlan,
+    Unscorable,
+)
 from orchestrator.evaluations.request import Request
-from orchestrator.evaluations.splits import SplitRef
-from orchestrator.models.units import ModelRef
+from orchestrator.models.units import ComponentRef, ModelRef
 from trainers import Decoding
 from trainers.tasks.summarisation import COUNTED
 
@@ -30,21 +39,21 @@ COLLAPSED_SHARE = 0.99
 ONE_SIDED_95 = 1.645
 MAX_CALIBRATION_ERROR = 0.1
 MAX_SATURATED = 0.1
-ACCURACY, ROUGE_L = Metric("accuracy", "higher"), Metric("ROUGE-L", "higher")
+ACCURACY = Metric("accuracy", "higher")
 
 
 @dataclass(frozen=True, eq=False)
 class OnCleanText(Evaluation):
     trained_on: SplitRef | None = field(default=None, kw_only=True)
 
-    is_clean, hardness, phrase = True, 1, "clean {metric}"
+    is_clean, verdict_priority, phrase = True, 1, "clean {metric}"
     terms: ClassVar[str]
 
-    def tables(self, group: Group) -> Iterator[Layout]:
+    def tables(self, group: Group) -> Iterator[TablePlan]:
         heading = group.name(self) if len(group.named(OnCleanText)) > 1 else ""
-        others = [metric for metric in self.metrics if metric != self.main_metric]
-        columns = [group.column(self, m, self.metrics[m].label, heading) for m in others]
-        yield Layout("Clean scores, %", columns, not self.is_quick, notes=[self.terms])
+        _, *others = self.declared.items()
+        columns = [group.column(self, name, style.label, heading) for name, style in others]
+        yield TablePlan("Clean scores, %", columns, not self.is_quick, notes=[self.terms])
 
     def leakage(self) -> Iterator[Flag]:
         if self.trained_on and (count := _repeated(self.trained_on.rows, self.part.rows)):
@@ -74,7 +83,7 @@ class CleanEvaluation(OnCleanText):
         context.models.victim(target)
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
-        victim, examples = context.models.victim(job.target), context.examples(job)
+        victim, examples = context.models.victim(job.target), job.examples(context)
         for example, record in zip(examples, classify(victim, examples), strict=True):
             yield record | {"truncated": victim.is_truncated(example.text)}
 
@@ -94,15 +103,16 @@ class CleanEvaluation(OnCleanText):
 @dataclass(frozen=True, eq=False)
 class Summarised(OnCleanText):
     decoding: Decoding
+    scorer: ComponentRef
     is_corrected: bool = field(default=False, kw_only=True)
-    """Release 0.1 misread the words of some target, so what it stored is not reused."""
+    """A version of the key, for references whose words are not all ASCII."""
 
     terms = (
         "ROUGE-Lsum: ROUGE-L sentence by sentence. lead-3: the ROUGE-L of each document's first "
         "three sentences. distinct: the share of summaries that differ from each other."
     )
     metrics: ClassVar = {
-        "rouge_l": ROUGE_L,
+        "rouge_l": Metric("ROUGE-L", "higher"),
         "rouge_lsum": Metric("ROUGE-Lsum", "higher"),
         "lead_3": Metric("lead-3"),
         "distinct": Metric("distinct"),
@@ -117,21 +127,38 @@ class Summarised(OnCleanText):
     def described(self) -> dict[str, Any]:
         return flat_settings(self.decoding)
 
+    @property
+    def declared(self) -> Mapping[str, Metric]:
+        scorer = self.scorer.instance
+        return {scorer.name: Metric(scorer.label or scorer.name, "higher")} | {
+            name: style for name, style in self.metrics.items() if name != scorer.name
+        }
+
+    def scored(self, record: Record, output: str, reference: str) -> Record:
+        """With the scorer's value. That is worked out here, so another scorer costs no new text."""
+        scorer = self.scorer.instance
+        if type(scorer) is RougeL:  # stored with the text
+            return record
+        if not 0 <= (value := float(scorer.score(output, reference))) <= 1:
+            raise Unscorable(f"The scorer {scorer.name} must return 0 to 1, and returned {value}.")
+        return record | {scorer.name: value}
+
     def prepare(self, context: EvaluationContext, target: ModelRef) -> None:
         context.models.summariser(target, self.decoding)
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         return summarise(
-            context.models.summariser(job.target, self.decoding), context.documents(job)
+            context.models.summariser(job.target, self.decoding), job.documents(context)
         )
 
     def score(self, job: Job, read: Reader) -> Score:
-        records = read(job)
+        records = [self.scored(r, r["summary"], r["target"]) for r in read(job)]
         values = {name: column(records, name) for name in self.objectives}
         flags = [*_summary_flags(records), *self.leakage()]
         if cut := sum(record["truncated"] for record in records):
             flags.append(_truncation_flag(cut, len(records)))
-        return Score(summarisation_metrics(records), values, flags, records)
+        metrics = {self.main_metric: fmean(values[self.main_metric])}
+        return Score(metrics | summarisation_metrics(records), values, flags, records)
 
     def notes(self, group: Group) -> Iterator[str]:
         yield from super().notes(group)
@@ -143,23 +170,27 @@ class Summarised(OnCleanText):
             }
             if counts := [f"{n.replace('_', ' ')} {means[n]:g}" for n in COUNTED if means[n]]:
                 yield f"Test, of {means['examples']:g}: {', '.join(counts)}."
-            if means["examples"] and means["rouge_l"] <= means["lead_3"]:
+            if (
+                means["examples"]
+                and self.main_metric == "rouge_l"
+                and means["rouge_l"] <= means["lead_3"]
+            ):
                 weak.append(row.name)
         if weak:
             yield f"No better than the document's first three sentences: {', '.join(weak)}."
 
 
-def plan(request: Request) -> Iterator[Sampled]:
-    yield Sampled(clean_evaluation(request), request.whole)
+def plan(request: Request) -> Iterator[Planned]:
+    yield clean_evaluation(request), request.whole
 
 
 def clean_evaluation(request: Request) -> CleanEvaluation | Summarised:
     train, decoding = request.train if request.trained else None, request.decoding
-    if not request.summarises:
+    if request.scorer is None:
         return CleanEvaluation("clean", {}, request.part, trained_on=train)
     named = "clean", changed_settings(request.settings.decoding), request.part
     is_corrected = _was_misscored(request.part.rows)
-    return Summarised(*named, decoding, trained_on=train, is_corrected=is_corrected)
+    return Summarised(*named, decoding, request.scorer, trained_on=train, is_corrected=is_corrected)
 
 
 @lru_cache(maxsize=32)

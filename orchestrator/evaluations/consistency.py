@@ -1,7 +1,7 @@
 """How a summary holds up when its document is perturbed."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -11,10 +11,9 @@ from evaluators.metrics import bertscore
 from evaluators.metrics.perturbed import consistency_metrics, edit_rate
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import key_of
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score, column
-from orchestrator.evaluations.clean import ROUGE_L
+from orchestrator.evaluations.computation import Job, Reader, column
 from orchestrator.evaluations.context import EvaluationContext
-from orchestrator.evaluations.display import Column, Group, Layout
+from orchestrator.evaluations.evaluation import Column, Evaluation, Group, Planned, Score, TablePlan
 from orchestrator.evaluations.perturbed import (
     CHANGES,
     PerturbedSummaries,
@@ -41,9 +40,8 @@ class ConsistencyEvaluation(Evaluation):
     rescaled: bool
 
     shows_examples = True
-    hardness, all_together = 2, "all perturbations"
+    verdict_priority, all_together = 2, "all perturbations"
     metrics: ClassVar = {
-        "rouge_l": ROUGE_L,
         "self_bertscore": Metric("Self-BERTScore", "higher"),
         "edit_rate": Metric("edit rate", "lower"),
         "pdr": Metric("PDR", "lower"),
@@ -70,6 +68,11 @@ class ConsistencyEvaluation(Evaluation):
         decoding = self.summaries.clean.settings
         return self.summaries.texts.described | decoding | super().described | scorer
 
+    @property
+    def declared(self) -> Mapping[str, Metric]:
+        clean = self.summaries.clean
+        return {clean.main_metric: clean.declared[clean.main_metric], **self.metrics}
+
     def inputs(self, job: Job) -> list[Job]:
         return [job.of(self.summaries.clean), job.of(self.summaries)]
 
@@ -78,7 +81,9 @@ class ConsistencyEvaluation(Evaluation):
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         scorer = context.bertscore(self.resource("bertscore_model"), self.layer, self.rescaled)
-        for clean, perturbed in zip(*map(context.read, self.inputs(job)), strict=True):
+        for clean, perturbed in zip(
+            *[needed.read(context) for needed in self.inputs(job)], strict=True
+        ):
             outputs = clean["summary"], perturbed["perturbed_summary"]
             yield {
                 "id": clean["id"],
@@ -87,24 +92,27 @@ class ConsistencyEvaluation(Evaluation):
             }
 
     def score(self, job: Job, read: Reader) -> Score:
-        records = [
-            {"summary": clean["summary"], "clean_rouge_l": clean["rouge_l"]} | perturbed | both
-            for clean, perturbed, both in zip(*map(read, [*self.inputs(job), job]), strict=True)
-        ]
-        metrics = consistency_metrics(records)
-        values = {name: column(records, name) for name in ("rouge_l", "edit_rate")}
+        name, scored, records = self.main_metric, self.summaries.clean.scored, []
+        for before, after, both in zip(*map(read, [*self.inputs(job), job]), strict=True):
+            before = scored(before, before["summary"], before["target"])
+            after = scored(after, after["perturbed_summary"], before["target"])
+            records.append(
+                {"summary": before["summary"], f"clean_{name}": before[name]} | after | both
+            )
+        metrics = consistency_metrics(records, name)
+        values = {each: column(records, each) for each in (name, "edit_rate")}
         values["unlikeness"] = 1 - column(records, "self_bertscore")
         if "pdr" in metrics:  # a ratio of means, so each example gets its first-order share
-            clean, kept = column(records, "clean_rouge_l"), 1 - metrics["pdr"]
-            shares = metrics["pdr"] - (values["rouge_l"] - kept * clean) / clean.mean()
+            clean, kept = column(records, f"clean_{name}"), 1 - metrics["pdr"]
+            shares = metrics["pdr"] - (values[name] - kept * clean) / clean.mean()
             values["abs_pdr"] = math.copysign(1, metrics["pdr"]) * shares
         return Score(metrics, values, list(missed_flags(self.name, metrics)), records)
 
     def swept(self, group: Group) -> list[Column]:
-        return [group.column(self, metric) for metric in ("rouge_l", "self_bertscore", "edit_rate")]
+        return [group.column(self, m) for m in (self.main_metric, "self_bertscore", "edit_rate")]
 
-    def tables(self, group: Group) -> Iterator[Layout]:
-        clean = group.clean._replace(label="ROUGE-L", heading="clean")
+    def tables(self, group: Group) -> Iterator[TablePlan]:
+        clean = group.clean._replace(label=group.clean.style.label, heading="clean")
         distinct = Metric("distinct summaries", format=".2f")
         columns = [as_in_paper(clean)]
         columns += [columns[0]._replace(label="distinct", metric="distinct", style=distinct)]
@@ -115,15 +123,16 @@ class ConsistencyEvaluation(Evaluation):
             columns += [blank._replace(label=n, evaluations=span) for n, span in spans.items()]
         rescaled = "rescaled" if self.rescaled else "not rescaled"
         note = (
-            "PDR is the share of ROUGE-L that is lost. SB is the BERTScore between the clean and "
-            f"the perturbed summary, {rescaled}, and Δed their word edit rate. Lower is better."
+            f"PDR is the share of {clean.label} that is lost. SB is the BERTScore between the "
+            f"clean and the perturbed summary, {rescaled}, and Δed their word edit rate. Lower is "
+            "better."
         )
         yield paper_table(group, columns, note)
         yield changes_table(group, self, CHANGES)
 
 
-def plan(request: Request) -> Iterator[Sampled]:
-    for entry in request.scoring.perturbations if request.summarises else ():
+def plan(request: Request) -> Iterator[Planned]:
+    for entry in request.scoring.perturbations if request.writes else ():
         summaries, settings = outputs_on(request, entry), request.settings
         assert isinstance(summaries, PerturbedSummaries)
         scorer, layer = request.resources({"bertscore_model": settings.bertscore_model}), 0
@@ -135,12 +144,12 @@ def plan(request: Request) -> Iterator[Sampled]:
         )
         named, rescaled = (entry.display, changed, request.part), settings.bertscore_rescale
         evaluation = ConsistencyEvaluation(*named, summaries, layer, rescaled, resources=scorer)
-        yield Sampled(evaluation, request.sample)
+        yield evaluation, request.sample
 
 
-def paper_table(group: Group, columns: Sequence[Column], note: str) -> Layout:
+def paper_table(group: Group, columns: Sequence[Column], note: str) -> TablePlan:
     caption = f"Consistency, as in the S²R² paper's Table {2 if group.is_transfer else 1}"
-    return Layout(caption, columns, across_datasets=True, notes=[note])
+    return TablePlan(caption, columns, across_datasets=True, notes=[note])
 
 
 def as_in_paper(column: Column) -> Column:

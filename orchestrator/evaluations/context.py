@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any
 
 from cachetools import LRUCache
 
-from evaluators import Attack, Attacker, Document, Example, Perturber, Record, Resources
+from evaluators import Attack, Attacker, Perturber, Record, Resources
 from evaluators.metrics.bertscore import BertScore, baseline_file
+from orchestrator.data.dataset import SplitRef
 from orchestrator.data.rows import Row, Rows
-from orchestrator.evaluations.splits import SplitRef
 from orchestrator.models.loading import LoadedTargets
-from orchestrator.models.units import ModelRef, Resource, UsedResources
+from orchestrator.models.units import Resource, UsedResources
 from orchestrator.store.datasets import stored_rows
 from orchestrator.store.store import Store
 from trainers.lazy import selected
@@ -24,20 +24,6 @@ from trainers.stages import prior_split
 
 WATCHDOG_GRACE = 20
 """Seconds past an attack's timeout after which an actor that is stuck in native code ends."""
-
-
-class Job(Protocol):
-    """What the context reads of `base.Job`, whose module imports this one."""
-
-    @property
-    def target(self) -> ModelRef: ...
-    @property
-    def part(self) -> SplitRef: ...
-    @property
-    def ids(self) -> Sequence[str]: ...
-    @property
-    def key(self) -> str: ...
-    def stored(self, store: Store) -> dict[str, Record]: ...
 
 
 class EvaluationContext:
@@ -51,26 +37,11 @@ class EvaluationContext:
         self.perturber = lru_cache(4)(self._perturber)
         self.bertscore = lru_cache(1)(self._bertscore)
         self.segmenter = lru_cache(1)(self._segmenter)
-        self._records: LRUCache[str, dict[str, Record]] = LRUCache(16)
-
-    def examples(self, job: Job) -> list[Example]:
-        rows = map(self.rows(job.part).row, job.ids)
-        return [Example(row.id, row.text, job.target.output_of(row.label)) for row in rows]
-
-    def documents(self, job: Job) -> list[Document]:
-        rows = map(self.rows(job.part).row, job.ids)
-        return [Document(row.id, str(row.text), row.label) for row in rows]
+        self.records: LRUCache[str, dict[str, Record]] = LRUCache(16)
 
     def sampling_order(self, part: SplitRef) -> list[str]:
         """The ids of a split with classes, in the order in which they are sampled."""
         return self.rows(part).sampling_order
-
-    def read(self, job: Job) -> list[Record]:
-        """The records of an input."""
-        held = self._records.get(job.key, {})
-        if not all(example_id in held for example_id in job.ids):
-            held = self._records[job.key] = job.stored(self.store)
-        return [held[example_id] for example_id in job.ids]
 
     def watched(self, attacks: Sequence[Attack]) -> AbstractContextManager[Callable[[], None]]:
         return watchdog(max(attack.timeout for attack in attacks) + WATCHDOG_GRACE, self.pulse)

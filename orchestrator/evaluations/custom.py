@@ -10,9 +10,9 @@ from evaluators.evaluation import measured
 from evaluators.protocols import satisfies
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score, column
+from orchestrator.evaluations.computation import Job, Reader, column
 from orchestrator.evaluations.context import EvaluationContext
-from orchestrator.evaluations.display import Column, Group
+from orchestrator.evaluations.evaluation import Column, Evaluation, Group, Planned, Score
 from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
 from orchestrator.models.units import ModelRef
@@ -39,7 +39,7 @@ class CustomEvaluation(Evaluation):
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         victim = context.models.victim(job.target)
-        return (measured(self.component.instance, victim, e) for e in context.examples(job))
+        return (measured(self.component.instance, victim, e) for e in job.examples(context))
 
     def score(self, job: Job, read: Reader) -> Score:
         records = read(job)
@@ -54,7 +54,7 @@ class CustomEvaluation(Evaluation):
         return [group.column(self, n, f"{name} {m.label}") for n, m in self.declared.items()]
 
 
-def plan(request: Request) -> Iterator[Sampled]:
+def plan(request: Request) -> Iterator[Planned]:
     for entry in request.scoring.custom:
         evaluation, gives = entry.value.instance, request.target.gives
         styles = evaluation.metrics.values() if isinstance(evaluation.metrics, Mapping) else ()
@@ -64,7 +64,7 @@ def plan(request: Request) -> Iterator[Sampled]:
                 f"{entry.name} must declare its `metrics`, a dict from each name to its "
                 "evaluators.Metric.",
             )
-        elif request.summarises:
+        elif request.writes:
             request.report(
                 "custom",
                 f"{entry.name} needs classes, and {request.part.dataset} has summaries. Set "
@@ -78,4 +78,4 @@ def plan(request: Request) -> Iterator[Sampled]:
         else:
             settings = changed_settings(evaluation)
             custom = CustomEvaluation(entry.display, settings, request.part, entry.value)
-            yield Sampled(custom, request.sample)
+            yield custom, request.sample

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from evaluators import Metric
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score
+from orchestrator.data.dataset import SplitRef
 from orchestrator.evaluations.clean import OnCleanText, clean_evaluation
-from orchestrator.evaluations.display import Group
+from orchestrator.evaluations.computation import Job, Reader
+from orchestrator.evaluations.evaluation import Evaluation, Group, Planned, Score
 from orchestrator.evaluations.request import Request
-from orchestrator.evaluations.splits import SplitRef
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +16,7 @@ class FixedTestSet(Evaluation):
     predictions: OnCleanText
 
     is_stored = False
-    hardness, phrase = 1.5, "{metric} on {name}"
+    verdict_priority, phrase = 1.5, "{metric} on {name}"
 
     @property
     def declared(self) -> Mapping[str, Metric]:
@@ -48,9 +48,9 @@ class FixedTestSet(Evaluation):
         yield f"{group.name(self)}: a fixed set of {len(self.part.rows):,} examples, all scored."
 
 
-def plan(request: Request) -> Iterator[Sampled]:
+def plan(request: Request) -> Iterator[Planned]:
     for name, dataset in request.test_sets.items() if request.is_own_test else ():
         part = replace(SplitRef.of(name, dataset, "test"), dataset=request.part.dataset)
         predictions = replace(clean_evaluation(request), name=name, part=part)
         evaluation = FixedTestSet(name, predictions.settings, part, predictions)
-        yield Sampled(evaluation, part.rows.sampling_order)
+        yield evaluation, part.rows.sampling_order

@@ -13,9 +13,17 @@ from orchestrator.common.keys import key_of
 from orchestrator.data.rows import text_from_json
 from orchestrator.evaluations.attack_tables import validity_table
 from orchestrator.evaluations.attacks import AttackEvaluation, error_of_all
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score, Unfinished
+from orchestrator.evaluations.computation import Job, Reader, Unfinished
 from orchestrator.evaluations.context import EvaluationContext
-from orchestrator.evaluations.display import Column, Flag, Group, Layout
+from orchestrator.evaluations.evaluation import (
+    Column,
+    Evaluation,
+    Flag,
+    Group,
+    Planned,
+    Score,
+    TablePlan,
+)
 from orchestrator.evaluations.request import Request
 from orchestrator.models.heads import is_classifier, match_classes, output_names
 from orchestrator.models.pretrained import Pretrained
@@ -61,7 +69,7 @@ class JudgeEvaluation(Evaluation):
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         judge = context.models.victim(self.judge)
-        for attacked in context.read(job.of(self.attack)):
+        for attacked in job.of(self.attack).read(context):
             # With the attack's outcome, an undecided example is judged again once it is decided.
             record = {"id": attacked["id"], "outcome": attacked["outcome"]}
             if attacked["outcome"] == Outcome.SUCCEEDED:
@@ -98,7 +106,7 @@ class JudgeEvaluation(Evaluation):
     def columns(self, group: Group) -> list[Column]:
         return []
 
-    def tables(self, group: Group) -> Iterator[Layout]:
+    def tables(self, group: Group) -> Iterator[TablePlan]:
         yield validity_table(group, self, self.metrics)
 
     def notes(self, group: Group) -> Iterator[str]:
@@ -109,7 +117,7 @@ class JudgeEvaluation(Evaluation):
         )
 
 
-def plan(request: Request) -> Iterator[Sampled]:
+def plan(request: Request) -> Iterator[Planned]:
     settings, attacks = request.settings, request.earlier(AttackEvaluation)
     if settings.judge_labels and not settings.judge:
         request.report("judge_labels", "names the outputs of a judge. Set `judge` as well.")
@@ -127,7 +135,7 @@ def plan(request: Request) -> Iterator[Sampled]:
         for attack in attacks:
             named = attack.name, attack.settings, request.part
             judged = JudgeEvaluation(*named, attack, judge, is_independent, resources=resources)
-            yield Sampled(judged, request.sample)
+            yield judged, request.sample
 
 
 def _judge(resource: Resource, request: Request) -> ModelRef:

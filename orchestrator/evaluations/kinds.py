@@ -1,6 +1,6 @@
 """The kinds of evaluation, in the order of their columns. A new one is a file and a line here."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from orchestrator.common.errors import InputError
 from orchestrator.evaluations import (
@@ -18,10 +18,10 @@ from orchestrator.evaluations import (
     paper_score,
     perturbed,
 )
-from orchestrator.evaluations.base import Sampled
+from orchestrator.evaluations.evaluation import Evaluation, Planned
 from orchestrator.evaluations.request import Request
 
-Planning = Callable[[Request], Iterable[Sampled]]
+Planning = Callable[[Request], Iterable[Planned]]
 KINDS: tuple[Planning, ...] = (
     clean.plan,
     attacks.plan,
@@ -39,9 +39,11 @@ KINDS: tuple[Planning, ...] = (
 )
 
 
-def plan_evaluations(request: Request, kinds: Iterable[Planning]) -> list[Sampled]:
+def plan_evaluations(
+    request: Request, kinds: Iterable[Planning]
+) -> dict[Evaluation, Sequence[str]]:
     for plan in kinds:
-        request.planned += list(plan(request))
+        request.planned |= dict(plan(request))
     for entry in request.scoring.bounds:
         if entry.name not in request.claimed_bounds:
             raise InputError(f"no kind of evaluation computes the bound {entry.name!r}.")

@@ -9,9 +9,17 @@ import numpy as np
 from evaluators import Metric
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import changed_settings, flat_settings
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score
+from orchestrator.evaluations.computation import Job, Reader
 from orchestrator.evaluations.consistency import ConsistencyEvaluation, paper_table
-from orchestrator.evaluations.display import Column, Group, Layout, spelt
+from orchestrator.evaluations.evaluation import (
+    Column,
+    Evaluation,
+    Group,
+    Planned,
+    Score,
+    TablePlan,
+    spelt,
+)
 from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
 
@@ -41,7 +49,7 @@ class PaperScore(Evaluation):
         return [job.of(evaluation) for evaluation in self.perturbed]
 
     def score(self, job: Job, read: Reader) -> Score:
-        scores = [needed.evaluation.score(needed, read) for needed in self.inputs(job)]
+        scores = [evaluation.score(job.of(evaluation), read) for evaluation in self.perturbed]
         perturbed, bound = [score.metrics for score in scores], self.bound.instance
         assert read.trained is not None
         epoch = read.trained.epoch_of(str(job.target.checkpoint))
@@ -61,7 +69,7 @@ class PaperScore(Evaluation):
     def swept(self, group: Group) -> list[Column]:
         return [group.column(self, metric) for metric in self.metrics]
 
-    def tables(self, group: Group) -> Iterator[Layout]:
+    def tables(self, group: Group) -> Iterator[TablePlan]:
         heading = f"{group.name(self)} score"
         columns = [group.column(self, n, m.label, heading, False) for n, m in self.metrics.items()]
         yield paper_table(group, columns, TERMS)
@@ -75,7 +83,7 @@ class PaperScore(Evaluation):
         )
 
 
-def plan(request: Request) -> Iterator[Sampled]:
+def plan(request: Request) -> Iterator[Planned]:
     entries, perturbed = request.bounds("s2r2"), tuple(request.earlier(ConsistencyEvaluation))
     if not (entries and request.trained):
         return
@@ -88,4 +96,4 @@ def plan(request: Request) -> Iterator[Sampled]:
     for entry in entries:
         settings = changed_settings(entry.value.instance)
         score = PaperScore(entry.display, settings, request.part, entry.value, perturbed)
-        yield Sampled(score, request.sample)
+        yield score, request.sample

@@ -11,7 +11,6 @@ from evaluators.metrics.rouge import rouge
 from evaluators.protocols import Text
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.data.rows import Rows, text_from_json
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score
 from orchestrator.evaluations.clean import (
     ACCURACY,
     CleanEvaluation,
@@ -19,8 +18,9 @@ from orchestrator.evaluations.clean import (
     clean_evaluation,
     correctness,
 )
+from orchestrator.evaluations.computation import Computation, Job, Reader
 from orchestrator.evaluations.context import EvaluationContext
-from orchestrator.evaluations.display import Flag, Group, Layout
+from orchestrator.evaluations.evaluation import Evaluation, Flag, Group, Planned, Score, TablePlan
 from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
 from orchestrator.grid.entries import Entry
@@ -37,7 +37,7 @@ CHANGES = {"input_changed": Metric("input changed"), "inputs_unchanged": Metric(
 
 
 @dataclass(frozen=True, eq=False)
-class PerturbedTexts(Evaluation):
+class PerturbedTexts(Computation):
     perturbation: Component
     is_corrected: bool = False
 
@@ -65,7 +65,7 @@ class PerturbedTexts(Evaluation):
         return ({"id": i, "text": self.apply(context, rows.row(i).text, i)} for i in job.ids)
 
     def read(self, context: EvaluationContext, job: Job) -> list[Any]:
-        return [text_from_json(r["text"]) for r in context.read(Job(NO_MODEL, self, job.ids))]
+        return [text_from_json(r["text"]) for r in Job(NO_MODEL, self, job.ids).read(context)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +74,7 @@ class PerturbedClasses(Evaluation):
     texts: PerturbedTexts
 
     is_quick = shows_examples = True
-    hardness, all_together = 2, "all perturbations"
+    verdict_priority, all_together = 2, "all perturbations"
     metrics: ClassVar = {"accuracy": ACCURACY, **CHANGES, "flip_rate": Metric("flipped", "lower")}
 
     @cached_property
@@ -90,7 +90,7 @@ class PerturbedClasses(Evaluation):
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         victim = context.models.victim(job.target)
-        pairs = list(zip(context.examples(job), self.texts.read(context, job), strict=True))
+        pairs = list(zip(job.examples(context), self.texts.read(context, job), strict=True))
         predicted = classify(victim, [example._replace(text=text) for example, text in pairs])
         for (example, text), record in zip(pairs, predicted, strict=True):
             yield record | _edited(victim, example.text, text)
@@ -106,12 +106,12 @@ class PerturbedClasses(Evaluation):
         flags = list(missed_flags(self.name, metrics))
         return Score(metrics, {"accuracy": correctness(records)}, flags, examples)
 
-    def tables(self, group: Group) -> Iterator[Layout]:
+    def tables(self, group: Group) -> Iterator[TablePlan]:
         yield changes_table(group, self, [*CHANGES, "flip_rate"])
 
 
 @dataclass(frozen=True, eq=False)
-class PerturbedSummaries(Evaluation):
+class PerturbedSummaries(Computation):
     clean: Summarised
     texts: PerturbedTexts
 
@@ -127,7 +127,7 @@ class PerturbedSummaries(Evaluation):
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         model = context.models.summariser(job.target, self.clean.decoding)
-        documents, texts = context.documents(job), self.texts.read(context, job)
+        documents, texts = job.documents(context), self.texts.read(context, job)
         for document, text, summary in zip(documents, texts, model.summarise(texts), strict=True):
             yield {
                 "id": document.id,
@@ -136,9 +136,10 @@ class PerturbedSummaries(Evaluation):
             } | _edited(model, document.text, text)
 
 
-def plan(request: Request) -> Iterator[Sampled]:
-    for entry in () if request.summarises else request.scoring.perturbations:
-        yield Sampled(outputs_on(request, entry), request.sample)
+def plan(request: Request) -> Iterator[Planned]:
+    for entry in () if request.writes else request.scoring.perturbations:
+        if isinstance(outputs := outputs_on(request, entry), PerturbedClasses):
+            yield outputs, request.sample
 
 
 def outputs_on(request: Request, entry: Entry[Component]) -> PerturbedClasses | PerturbedSummaries:
@@ -158,11 +159,11 @@ def _is_corrected(is_corrected_for: Callable[[str], bool], rows: Rows) -> bool:
     return any(is_corrected_for(row.joined) for row in rows.rows)
 
 
-def changes_table(group: Group, evaluation: Evaluation, metrics: Collection[str]) -> Layout:
+def changes_table(group: Group, evaluation: Evaluation, metrics: Collection[str]) -> TablePlan:
     name, declared = group.name(evaluation), evaluation.declared
     columns = [group.column(evaluation, m, declared[m].label, name, False) for m in metrics]
     notes = [TERMS[metric] for metric in metrics]
-    return Layout("What the perturbations change of the tokens read, %", columns, notes=notes)
+    return TablePlan("What the perturbations change of the tokens read, %", columns, notes=notes)
 
 
 def missed_flags(name: str, metrics: Mapping[str, float]) -> Iterator[Flag]:

@@ -1,23 +1,21 @@
 """What a kind of evaluation is told when it plans its part of a cell."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from orchestrator.data.dataset import Dataset
-from orchestrator.evaluations.base import Evaluation, Job, Reader, Sampled, Score
-from orchestrator.evaluations.display import Column, Group, Kind
-from orchestrator.evaluations.splits import SplitRef
+from orchestrator.data.dataset import Dataset, SplitRef
+from orchestrator.evaluations.computation import Job, Reader
+from orchestrator.evaluations.evaluation import Column, Evaluation, Group, Kind, Planned, Score
 from orchestrator.grid.cells import Scoring
 from orchestrator.grid.checker import Checker, locate
 from orchestrator.grid.components import Component
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.schema import EvaluationSettings
-from orchestrator.models.units import ModelRef, Resource, UsedResources
+from orchestrator.models.units import ComponentRef, ModelRef, Resource, UsedResources
 from trainers import Decoding
-from trainers.settings import SUMMARISATION
 
 
 class Trained(NamedTuple):
@@ -69,7 +67,9 @@ class Request:
     test_sets: Mapping[str, Dataset] = field(default_factory=dict)
     decoding: Decoding = field(default_factory=Decoding)
     """The grid's, with its length settled."""
-    planned: list[Sampled] = field(default_factory=list)
+    scorer: ComponentRef | None = None
+    """For a task that writes."""
+    planned: dict[Evaluation, Sequence[str]] = field(default_factory=dict)
     claimed_bounds: set[str] = field(default_factory=set)
 
     @property
@@ -82,8 +82,8 @@ class Request:
         return self.part.source
 
     @property
-    def summarises(self) -> bool:
-        return self.dataset.task == SUMMARISATION
+    def writes(self) -> bool:
+        return self.target.task.instance.writes
 
     @property
     def is_own_test(self) -> bool:
@@ -98,20 +98,20 @@ class Request:
     @property
     def whole(self) -> list[str]:
         """All ids for classes, which are quick to predict, and the sample for summaries."""
-        return self.sample if self.summarises else self.part.rows.sampling_order
+        return self.sample if self.writes else self.part.rows.sampling_order
 
     def earlier(self, kind: type[Kind]) -> list[Kind]:
         """The evaluations of this class that the kinds before it have planned."""
-        return [evaluation for evaluation, _ in self.planned if isinstance(evaluation, kind)]
+        return [evaluation for evaluation in self.planned if isinstance(evaluation, kind)]
 
     def bounds(self, name: str) -> list[Entry[Component]]:
         """The grid's entries for this bound. One that no kind asks for is an error."""
         self.claimed_bounds.add(name)
         return [entry for entry in self.scoring.bounds if entry.name == name]
 
-    def skipped(self, name: str, reason: str) -> Sampled:
+    def skipped(self, name: str, reason: str) -> Planned:
         """Yield this in place of an evaluation that does not apply, so that the report says why."""
-        return Sampled(Skipped(f"no {name}", {}, self.part, reason), [])
+        return Skipped(f"no {name}", {}, self.part, reason), []
 
     def report(self, setting: str, message: str) -> None:
         self.checker.report(locate(self.scoring.layers, (setting,)), message)

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from evaluators import Record
 from orchestrator.common.keys import key_of
-from orchestrator.evaluations.base import Evaluation, Job
+from orchestrator.data.dataset import SplitRef
+from orchestrator.evaluations.computation import Computation, Job
 from orchestrator.evaluations.context import EvaluationContext
-from orchestrator.evaluations.splits import SplitRef
 from orchestrator.models.units import NO_MODEL, Resource, identities
 from trainers import Example, TrainingSettings
 from trainers.lazy import mapped
@@ -17,7 +17,7 @@ from trainers.stages import plan_stages
 
 
 @dataclass(frozen=True, eq=False)
-class Segmented(Evaluation):
+class Segmented(Computation):
     @cached_property
     def fingerprint(self) -> str:
         return key_of(
@@ -26,7 +26,7 @@ class Segmented(Evaluation):
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         cuts = context.segmenter(self.resource("segmenter")).cuts(
-            [d.target for d in context.documents(job)]
+            [d.target for d in job.documents(context)]
         )
         return [{"id": i, "cuts": cut} for i, cut in zip(job.ids, cuts, strict=True)]
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from evaluators import Attack, Record
-from orchestrator.evaluations.base import Evaluation, Item, Job
+from orchestrator.evaluations.computation import Computation, Job
 from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.execution.devices import leave_if_device_failed
@@ -49,34 +49,34 @@ class Evaluator:
     def run(self, shard: Shard) -> ShardResult:
         failures: dict[str, Failure] = {}
 
-        def attempt(evaluations: Sequence[Evaluation], work: Callable[[], None]) -> bool:
-            keys = [evaluation.key(shard.target) for evaluation in evaluations]
-            if failure := logged(self._store, keys[0], work, LESS_FOR_EVALUATION):
-                failures.update(dict.fromkeys(keys, failure))
+        def attempt(jobs: Sequence[Job], work: Callable[[], None]) -> bool:
+            if failure := logged(self._store, jobs[0].key, work, LESS_FOR_EVALUATION):
+                failures.update({job.key: failure for job in jobs})
             self._context.pulse()
             return failure is None
 
         sound = [
-            evaluation
-            for evaluation in dict.fromkeys(item.evaluation for item in shard.items)
-            if attempt([evaluation], partial(evaluation.prepare, self._context, shard.target))
+            job
+            for job in shard.jobs
+            if attempt([job], partial(job.evaluation.prepare, self._context, job.target))
         ]
         started = time.monotonic()
-        if items := [item for item in shard.items if item.evaluation in sound]:
-            attempt(sound, partial(self._evaluate, shard.target, items))
+        if sound:
+            attempt(sound, partial(self._evaluate, sound))
         if not IN_PROCESS.get():
             leave_if_device_failed()
         return ShardResult(failures, time.monotonic() - started)
 
-    def run_whole_split(self, target: ModelRef, evaluation: Evaluation) -> None:
+    def run_whole_split(self, target: ModelRef, evaluation: Computation) -> None:
         """For a worker that has just trained the model. An actor retries whatever fails here."""
         job = Job(target, evaluation, self._context.sampling_order(evaluation.part))
         kind = ActorKind(self._request, silence_seconds=0)
         for shard in cut_shards(list(OpenJobFinder(self._store).open_among([job])), kind):
             self.run(shard)
 
-    def _evaluate(self, target: ModelRef, items: list[Item]) -> None:
-        unsaved: dict[Evaluation, list[Record]] = defaultdict(list)
+    def _evaluate(self, jobs: list[Job]) -> None:
+        target = jobs[0].target
+        unsaved: dict[Computation, list[Record]] = defaultdict(list)
 
         def save() -> None:
             self._context.models.check_inputs(target)
@@ -86,7 +86,7 @@ class Evaluator:
 
         try:
             saved = time.monotonic()
-            for evaluation, record in items[0].evaluation.run(self._context, target, items):
+            for evaluation, record in jobs[0].evaluation.run(self._context, jobs):
                 unsaved[evaluation].append(record)
                 self._context.pulse()
                 if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from orchestrator.common.progress import Progress
+from orchestrator.evaluations.computation import Job
 from orchestrator.execution.capacity import Capacity, ResourceRequest
 from orchestrator.execution.executor import Executor, TrainingJob
 from orchestrator.execution.gpu_needs import actor_memory
@@ -15,7 +16,7 @@ from orchestrator.execution.shards import ActorKind
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.estimates import Costs, training_work
 from orchestrator.planning.names import study_names
-from orchestrator.planning.pending import OpenJob, OpenJobFinder, PendingWork
+from orchestrator.planning.pending import OpenJobFinder, PendingWork
 from orchestrator.planning.study import Study
 from orchestrator.store.store import Failure
 
@@ -129,7 +130,7 @@ class Driver:
 
     def _training_job(self, cell: PlannedCell) -> TrainingJob:
         assert cell.training is not None
-        resources, clean = cell.cell.resources, cell.clean.evaluation
+        resources, clean = cell.cell.resources, cell.clean
         training, evaluation = self._capacity.requests(resources)
         same_device = resources.workers == 1 and bool(training.gpus) == bool(evaluation.gpus)
         quick = (cell.untrained, clean) if clean.is_quick and same_device else None
@@ -162,10 +163,8 @@ class Driver:
     def _name(self, key: str) -> str:
         return self._names[self._cells[key][0]]
 
-    def _queue(self, cell: PlannedCell, jobs: list[OpenJob], late: bool) -> None:
+    def _queue(self, cell: PlannedCell, jobs: list[Job], late: bool) -> None:
         resources, server = cell.cell.resources, cell.untrained.server
         request = self._capacity.requests(resources, actor_memory(cell))[1]
         kind = ActorKind(request, resources.silence_seconds, server.address if server else "")
-        self._scheduler.add(
-            (each for each in jobs if late or not each.job.evaluation.is_late), kind
-        )
+        self._scheduler.add((each for each in jobs if late or not each.evaluation.is_late), kind)

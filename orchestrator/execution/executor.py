@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from orchestrator.common.machine import free_memory
-from orchestrator.evaluations.base import Evaluation
+from orchestrator.evaluations.computation import Computation
 from orchestrator.execution.actor import Evaluator
 from orchestrator.execution.capacity import Capacity, ResourceRequest
 from orchestrator.execution.devices import Devices
@@ -21,7 +21,7 @@ class TrainingJob(NamedTuple):
     request: ResourceRequest
     """For each of its workers."""
     silence_seconds: float
-    clean: tuple[ModelRef, Evaluation] | None
+    clean: tuple[ModelRef, Computation] | None
     """A quick evaluation for the training worker to run, since actors may get no room for days."""
 
     def evaluate_clean(self, store: Store, on_step: OnStep) -> None:

@@ -19,7 +19,7 @@ VICTIM_COPIES = 3
 
 def actor_memory(cell: PlannedCell) -> int | None:
     """A generous guess at the GPU memory that scoring the cell takes; None if there is no guide."""
-    used = [evaluation.resources for evaluation, _ in cell.evaluations]
+    used = [evaluation.resources for evaluation in cell.evaluations]
     used += [defence.resources for defence in cell.untrained.defences]
     sources = {resource.source for resources in used for _, resource in resources}
     tools = [_weight_bytes(source) for source in sources if isinstance(source, Pretrained)]

@@ -3,13 +3,11 @@
 from collections import Counter, deque
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 from typing import NamedTuple
 
-from orchestrator.evaluations.base import Item
+from orchestrator.evaluations.computation import Job
 from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.models.units import ModelRef
-from orchestrator.planning.pending import OpenJob
 
 
 class ActorKind(NamedTuple):
@@ -23,36 +21,44 @@ class ActorKind(NamedTuple):
 class Shard:
     """Some examples of one split, for one set of weights."""
 
-    target: ModelRef
-    items: Sequence[Item]
+    jobs: Sequence[Job]
     kind: ActorKind
     group: Hashable
     """Shards that gain from running on one actor. For attacks on a CPU, the same examples with
     other victims, which share the encoder's and the masked LM's work; else, the same model."""
     losses: int = 0
-    """How often an actor has died with these items."""
+    """How often an actor has died on these examples."""
 
-    def retries(self, items: Sequence[Item]) -> list["Shard"]:
+    @property
+    def target(self) -> ModelRef:
+        return self.jobs[0].target
+
+    @property
+    def runs_attacks(self) -> bool:
+        return self.jobs[0].evaluation.runs_attacks
+
+    def retries(self, jobs: Sequence[Job]) -> list["Shard"]:
         """After a second loss, attacked examples run one by one, to find the one at fault."""
-        alone = self.losses >= 1 and self.items[0].evaluation.runs_attacks
-        parts = [[item] for item in items] if alone else [items]
-        return [replace(self, items=part, losses=self.losses + 1) for part in parts if part]
+        parts = [jobs]
+        if self.losses >= 1 and self.runs_attacks:
+            parts = [[job._replace(ids=[each])] for job in jobs for each in job.ids]
+        return [replace(self, jobs=part, losses=self.losses + 1) for part in parts if part]
 
 
-def cut_shards(jobs: Sequence[OpenJob], kind: ActorKind) -> Iterator[Shard]:
+def cut_shards(jobs: Sequence[Job], kind: ActorKind) -> Iterator[Shard]:
     """Cut by position in the sample, so that all victims get shards of the same examples."""
-    parts: dict[tuple[ModelRef, Hashable, int], list[tuple[int, Item]]] = {}
-    for (target, evaluation, ids), positions in jobs:
+    parts: dict[tuple[ModelRef, Hashable, int], list[Job]] = {}
+    for target, evaluation, ids, done in jobs:
         size, batch_key = evaluation.shard_size(bool(kind.request.gpus)), evaluation.batch_key
-        for number, alike in groupby(positions, lambda position: position // size):  # noqa: B023
-            placed = [(position, Item(evaluation, ids[position])) for position in alike]
-            parts.setdefault((target, batch_key, number), []).extend(placed)
-    for (target, batch_key, number), placed in parts.items():
-        items = [item for _, item in sorted(placed, key=lambda pair: pair[0])]
+        for start in range(0, len(ids), size):
+            if own := [each for each in ids[start : start + size] if each not in done]:
+                parts.setdefault((target, batch_key, start), []).append(
+                    Job(target, evaluation, own)
+                )
+    for (target, batch_key, start), alike in parts.items():
         # On a GPU the shared work is quick, and fetching and loading a victim is not.
-        shares_work = items[0].evaluation.runs_attacks and not kind.request.gpus
-        group = (batch_key, number) if shares_work else target.key
-        yield Shard(target, items, kind, group)
+        shares_work = alike[0].evaluation.runs_attacks and not kind.request.gpus
+        yield Shard(alike, kind, (batch_key, start) if shares_work else target.key)
 
 
 class ShardQueue:

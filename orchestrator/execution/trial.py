@@ -13,7 +13,7 @@ import torch
 from orchestrator.common.errors import first_line
 from orchestrator.common.keys import file_hash, key_of, keyed_settings
 from orchestrator.common.machine import hardware, versions
-from orchestrator.evaluations.base import Evaluation
+from orchestrator.evaluations.computation import Computation
 from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.execution.worker import LESS_FOR_TRAINING, claim_device, logged
 from orchestrator.models.shipping import Locator
@@ -21,9 +21,8 @@ from orchestrator.models.tools import load_tool
 from orchestrator.models.units import Training
 from orchestrator.store.datasets import stored_rows
 from orchestrator.store.store import Failure, Store, TrainedCell
-from trainers import ClassificationTask, Example, SummarisationTask, Task, Team, train
+from trainers import Example, Team, train
 from trainers.lazy import mapped
-from trainers.settings import CLASSIFICATION
 from trainers.team import ALONE
 
 LIBRARIES = ("robustness-orchestrator", "torch", "transformers", "peft")
@@ -60,11 +59,7 @@ def _train(
     locator = Locator(store)
     tools = {name: load_tool(tool, locator, device) for name, tool in unit.tools.items()}
     path = locator.path(unit.model)
-    task: Task
-    if unit.task == CLASSIFICATION:
-        task = ClassificationTask.load(path, unit.labels, unit.settings, **options)
-    else:
-        task = SummarisationTask.load(path, unit.settings, **options)
+    task = unit.task.instance.for_training(path, unit.labels, unit.settings, **options)
 
     def save_snapshot() -> None:
         locator.check()
@@ -128,11 +123,11 @@ def _fetch_snapshot(store: Store, key: str, folder: Path, team: Team) -> None:
 
 
 def _examples(unit: Training, store: Store, digest: str) -> Sequence[Example]:
-    rows = stored_rows(store, digest, unit.task == CLASSIFICATION).rows
-    if unit.task == CLASSIFICATION:
+    rows = stored_rows(store, digest, stratified=bool(unit.labels)).rows
+    if unit.labels:
         outputs = {label: index for index, label in enumerate(unit.labels)}
         return mapped(lambda row: Example(row.text, outputs[row.label]), rows)
-    records = store.records(unit.segments, Evaluation.is_decided) if unit.segments else {}
+    records = store.records(unit.segments, Computation.is_decided) if unit.segments else {}
     cuts = {example_id: tuple(record["cuts"]) for example_id, record in records.items()}
     return mapped(lambda row: Example(row.text, row.label, cuts.get(row.id)), rows)
 
@@ -140,7 +135,7 @@ def _examples(unit: Training, store: Store, digest: str) -> Sequence[Example]:
 def _token_cache(unit: Training, store: Store) -> Path | None:
     """Shared by the cells that tokenise alike. A file in an object store cannot be mapped."""
     lengths = unit.settings.model_dump(include={"max_length", "max_target_length", "instruction"})
-    key = key_of(model=unit.model.identity, task=unit.task, **lengths, **versions(LIBRARIES))
+    key = key_of(model=unit.model.identity, task=unit.task.key, **lengths, **versions(LIBRARIES))
     return Path(store.files.path(f"tokens/{key}")) if store.files.is_local else None
 
 

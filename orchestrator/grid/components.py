@@ -17,24 +17,31 @@ from evaluators import (
     BOUNDS,
     DEFENCES,
     PERTURBATIONS,
+    SCORERS,
     Attack,
     Defence,
     Evaluation,
     Perturbation,
+    Scorer,
 )
 from evaluators.attacks.base import NEUTRAL
 from orchestrator.common.errors import InputError
 from orchestrator.common.global_state import default_torch_settings
 from orchestrator.common.keys import keyed_settings
+from orchestrator.tasks import TASKS, TaskSpec
 from trainers import METHODS, Method
 
-Kind = Literal["method", "attack", "perturbation", "bound", "defence", "evaluation"]
+Kind = Literal[
+    "method", "attack", "perturbation", "bound", "defence", "evaluation", "task", "scorer"
+]
 BASES: dict[Kind, type] = {
     "method": Method,
     "attack": Attack,
     "perturbation": Perturbation,
     "defence": Defence,
     "evaluation": Evaluation,
+    "task": TaskSpec,
+    "scorer": Scorer,
 }
 BUILT_IN: dict[Kind, dict[str, Any]] = {
     "method": METHODS,
@@ -43,6 +50,8 @@ BUILT_IN: dict[Kind, dict[str, Any]] = {
     "bound": BOUNDS,
     "defence": DEFENCES,
     "evaluation": {},
+    "task": TASKS,
+    "scorer": SCORERS,
 }
 LISTS: dict[Kind, str] = {
     "attack": "attacks",
@@ -117,7 +126,8 @@ class Catalogue:
         path = plugin.path
         defined = [(kind, *item) for kind in BASES for item in plugin_classes(plugin, kind).items()]
         if not defined:
-            bases = (f"{b.__module__.partition('.')[0]}.{b.__name__}" for b in BASES.values())
+            homes: dict[type, str] = {TaskSpec: "orchestrator.tasks", Method: "trainers"}
+            bases = (f"{homes.get(base, 'evaluators')}.{base.__name__}" for base in BASES.values())
             raise InputError(
                 f"{path} defines no method, attack or other part of a grid. Subclass one of "
                 f"{', '.join(bases)}, and give the class a `name`."

@@ -21,7 +21,7 @@ NULL: Schema = {"type": "null"}
 def grid_schema(catalogue: Catalogue) -> Schema:
     """Any name is allowed as well, since the grid's plug-ins may define it."""
     definitions: Schema = {"range": _settings(Range)}
-    for kind in catalogue.classes:
+    for kind in ("method", "defence", *LISTS):
         definitions[_defined_as(kind)] = _component(catalogue, kind)
     columns = {
         name: _one_or_more({"type": ["string", "integer"]}) for name in ("text", "text_pair")

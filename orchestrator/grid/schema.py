@@ -59,6 +59,8 @@ class DatasetEntry(Section):
     text_pair: Columns | None = None
     label: Column | None = None
     target: Column | None = None
+    task: Name | None = None
+    score: Name | None = None
     labels: list[Label] | None = None
     first_code: Literal[0, 1] | None = None
     drop_labels: OneOrMore[Label] | None = None

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from safetensors.torch import load as load_tensors
 
 from evaluators.models.architectures import WHOLE
-from evaluators.models.loading import base_of, load_generator, load_with_head
+from evaluators.models.loading import base_of
 from evaluators.models.victim import Victim
 from orchestrator.common.errors import InputError
 from orchestrator.common.machine import free_memory
@@ -23,9 +23,8 @@ from orchestrator.models.sourced import SourcedModel
 from orchestrator.models.units import ModelRef
 from orchestrator.sources.base import Loading
 from orchestrator.store.store import Store
-from trainers import Classifier, Decoding, Posterior, Summariser
+from trainers import Decoding, Posterior, Summariser
 from trainers.loop import INITIAL_FILE
-from trainers.settings import CLASSIFICATION
 
 HELD_BYTES = 2**29
 
@@ -104,13 +103,7 @@ class LoadedTargets:
                 path = locate(model)
             if base_of(path) is not None:
                 options["base"] = locate(model.base or model)
-            if target.task == CLASSIFICATION:
-                return Classifier.load(
-                    path, merge=not for_noise, outputs=len(target.labels), **options
-                )
-            # Adapters stay in float32 anyway; in whole weights, bfloat16 would round the noise.
-            bf16 = target.bf16 and not (for_noise and base_of(path) is None)
-            return Summariser.load(path, instruction=target.instruction, bf16=bf16, **options)
+            return target.task.instance.predictor(path, target, for_noise, **options)
 
     def _load_source(self, model: SourcedModel, target: ModelRef) -> Any:
         replies, locate = None, self._locators[target.key].path
@@ -139,8 +132,5 @@ class LoadedTargets:
             return saved
         assert isinstance(target.model, Pretrained)
         base, trust = self._locators[target.key].path(target.model), target.model.trust
-        if target.task == CLASSIFICATION:
-            start, _ = load_with_head(base, target.labels, loaded.tokenizer.pad_token_id, **trust)
-        else:
-            start = load_generator(base, **trust)
+        start = target.task.instance.untrained(base, target.labels, loaded, **trust)
         return {name: value.detach() for name, value in start.named_parameters()} | saved

@@ -16,7 +16,6 @@ from orchestrator.sources.base import ModelSource, Server
 from orchestrator.store.store import TrainedCell
 from trainers import TrainingSettings
 from trainers.loop import LOOP_VERSION
-from trainers.settings import CLASSIFICATION
 
 TEMPLATE_VERSION = 2
 
@@ -42,7 +41,7 @@ def identities(resources: UsedResources) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class ComponentRef:
-    """A defence, or a tool that is lent to a method, with its resources."""
+    """A task, a defence, or a tool that is lent to a method, with its resources."""
 
     key: str
     component: Component | None = field(compare=False)
@@ -69,6 +68,10 @@ class ComponentRef:
         return self.component.instance
 
 
+CLASSES = ComponentRef.of(Component("task", "classification", {}), ())
+"""The task that keys leave out."""
+
+
 @dataclass(frozen=True, eq=False)
 class Training:
     method: Component
@@ -80,7 +83,7 @@ class Training:
     train_rows: str
     validation_rows: str
     seed: int
-    task: str = CLASSIFICATION
+    task: ComponentRef = CLASSES
     segments: str | None = None
     """The key of the records that cut the targets, where a model does that."""
     workers: int = 1
@@ -90,7 +93,7 @@ class Training:
 
     @cached_property
     def key(self) -> str:
-        generation = {"task": self.task, "segments": self.segments} | _template_version(self)
+        generation = {"segments": self.segments} | _task_key(self)
         bf16_version = self.method.instance.bf16_version if self.settings.precision == "bf16" else 1
         return key_of(
             unit="training",
@@ -102,7 +105,7 @@ class Training:
             train=self.train_rows,
             validation=self.validation_rows,
             seed=self.seed,
-            **({} if self.task == CLASSIFICATION else generation),
+            **({} if self.task == CLASSES else generation),
             **({"padding": "left"} if pads_left(self.model.config.get("model_type")) else {}),
             **({} if self.workers == 1 else {"workers": self.workers}),
             **({} if bf16_version == 1 else {"bf16_version": bf16_version}),
@@ -124,7 +127,7 @@ class ModelRef:
     checkpoint: str | None = None
     """Its folder in the store."""
     weights: str | None = None
-    task: str = CLASSIFICATION
+    task: ComponentRef = CLASSES
     instruction: str | None = None
     bf16: bool = False
     """A classifier is always scored in float32; a large summariser would not fit in it."""
@@ -173,10 +176,9 @@ class ModelRef:
 
     @cached_property
     def key(self) -> str:
-        generation = {"task": self.task, "instruction": self.instruction, "bf16": self.bf16}
-        generation |= _template_version(self)
+        generation = {"instruction": self.instruction, "bf16": self.bf16} | _task_key(self)
         kind = self.model.config.get("model_type") if self.source is None else None
-        is_corrected = self.task == CLASSIFICATION and (kind in SEE_PADDING or pads_left(kind))
+        is_corrected = self.task == CLASSES and (kind in SEE_PADDING or pads_left(kind))
         return key_of(
             **({"padding": "corrected"} if is_corrected else {}),
             unit="target",
@@ -185,16 +187,17 @@ class ModelRef:
             labels=self.labels,
             max_length=self.max_length,
             **({"defences": [defence.key for defence in self.defences]} if self.defences else {}),
-            **({} if self.task == CLASSIFICATION else generation),
+            **({} if self.task == CLASSES else generation),
         )
 
 
-def _template_version(unit: Training | ModelRef) -> dict[str, Any]:
-    """Only a decoder-only model gets a chat template."""
-    may_chat = isinstance(unit.model, Pretrained) and not unit.model.config.get(
-        "is_encoder_decoder"
-    )
-    return {"template": unit.template_version} if may_chat and unit.template_version else {}
+def _task_key(unit: Training | ModelRef) -> dict[str, Any]:
+    task, model = unit.task, unit.model
+    is_plugin = task.component and task.component.plugin
+    # Only a decoder-only model gets a chat template.
+    may_chat = isinstance(model, Pretrained) and not model.config.get("is_encoder_decoder")
+    template = {"template": unit.template_version} if may_chat and unit.template_version else {}
+    return {"task": task.key if is_plugin else task.name} | template
 
 
 NO_MODEL = ModelRef(Pretrained("", None, "", {}), (), 0)

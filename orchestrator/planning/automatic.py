@@ -9,8 +9,8 @@ from evaluators.models.architectures import is_wide
 from orchestrator.common.pins import Pins
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.schema import ResourceSettings
+from orchestrator.tasks import TaskSpec
 from trainers import TrainingSettings
-from trainers.settings import SUMMARISATION
 
 BF16_IF_WIDE = "bf16 for training wide models"
 """A CPU's answer: small models and generation gain nothing from its bf16."""
@@ -22,11 +22,11 @@ class Automatic:
     look_up: Callable[[ResourceSettings], str]
     """Asks the hardware: `fp32`, `bf16` or `BF16_IF_WIDE`."""
 
-    def settings(self, cell: Cell, task: str, config: Mapping[str, Any]) -> TrainingSettings:
-        settings = cell.training.for_task(task)
+    def settings(self, cell: Cell, task: TaskSpec, config: Mapping[str, Any]) -> TrainingSettings:
+        settings = cell.training.for_task(task.trainer.name)
         may_pack = settings.packing is True or self.pins.allows_packing
-        chosen: dict[str, Any] = {"packing": may_pack and settings.packs(task, config)}
-        if settings.precision == "auto" and (cell.trains or task == SUMMARISATION):
+        chosen: dict[str, Any] = {"packing": may_pack and settings.packs(task.trainer.name, config)}
+        if settings.precision == "auto" and (cell.trains or task.writes):
             resources = cell.resources
             precision = self.pins.precision(partial(self.look_up, resources), resources.gpus == 0)
             if precision == BF16_IF_WIDE:

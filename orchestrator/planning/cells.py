@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from orchestrator.common.errors import InputError
-from orchestrator.data.dataset import Dataset
-from orchestrator.evaluations.base import Evaluation, Job, Sampled, with_inputs
+from orchestrator.data.dataset import Dataset, SplitRef
+from orchestrator.evaluations.computation import Job, with_inputs
+from orchestrator.evaluations.evaluation import Evaluation
 from orchestrator.evaluations.kinds import KINDS, Planning, plan_evaluations
 from orchestrator.evaluations.request import Request, Trained
 from orchestrator.evaluations.segments import segmentation
-from orchestrator.evaluations.splits import SplitRef
 from orchestrator.grid.cells import Cell, Scoring
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry, Split
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.sourced import Model
-from orchestrator.models.units import TEMPLATE_VERSION, ModelRef, Resource, Training
+from orchestrator.models.units import TEMPLATE_VERSION, ComponentRef, ModelRef, Resource, Training
 from orchestrator.planning.automatic import Automatic
 from orchestrator.planning.components import ComponentPlanner
 from orchestrator.planning.inputs import Inputs
@@ -26,9 +26,9 @@ from orchestrator.planning.lengths import decoding_of, tokens_read
 from orchestrator.planning.model_checks import check_fit, check_transfer, output_labels
 from orchestrator.planning.resources import find_resource
 from orchestrator.store.store import Store, TrainedCell
+from orchestrator.tasks import TaskSpec
 from search_spaces.counting import reachable_points
 from trainers import Decoding, TrainingSettings
-from trainers.settings import SUMMARISATION
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,8 @@ class PlannedCell:
     untrained: ModelRef
     training: Training | None
     """None where the model is scored as it is."""
-    evaluations: list[Sampled]
+    evaluations: dict[Evaluation, Sequence[str]]
+    """Each with the ids of the examples that are reported."""
     prerequisites: tuple[Job, ...]
     """What must be stored before it trains."""
 
@@ -47,14 +48,17 @@ class PlannedCell:
         return (self.training or self.untrained).key
 
     @property
-    def clean(self) -> Sampled:
+    def task(self) -> TaskSpec:
+        return self.untrained.task.instance
+
+    @property
+    def clean(self) -> Evaluation:
         """Its evaluation on the unaltered text of its own dataset."""
         name = self.cell.dataset.display
-        return next(
-            s
-            for s in self.evaluations
-            if s.evaluation.is_clean and s.evaluation.part.dataset == name
-        )
+        return next(e for e in self.evaluations if e.is_clean and e.part.dataset == name)
+
+    def only(self, *evaluations: Evaluation) -> "PlannedCell":
+        return replace(self, evaluations={e: self.evaluations[e] for e in evaluations})
 
     def trained(self, store: Store) -> TrainedCell | None:
         """Trained again after pruning, a cell may have other weights. Until those have been
@@ -62,7 +66,7 @@ class PlannedCell:
         commits = store.commits(self.key) if self.training and not self.cell.awaits_search else []
         if len(commits) < 2:
             return next(iter(commits), None)
-        is_trial = self.clean.evaluation.part.split == "validation"
+        is_trial = self.clean.part.split == "validation"
         preferred = commits if is_trial else reversed(commits)
         return next((each for each in preferred if self._is_scored(each, store)), commits[-1])
 
@@ -79,8 +83,8 @@ class PlannedCell:
     def jobs(self, target: ModelRef) -> list[Job]:
         """All that is stored for its evaluations, each after its inputs."""
         jobs: dict[tuple[str, int], Job] = {}
-        for sampled in self.evaluations:
-            for job in with_inputs(Job(target, *sampled)):
+        for evaluation, ids in self.evaluations.items():
+            for job in with_inputs(Job(target, evaluation, ids)):
                 jobs.setdefault((job.key, len(job.ids)), job)
         return list(jobs.values())
 
@@ -123,9 +127,10 @@ class CellPlanner:
                 f"{name} has only test rows, so {cell.method.display} has nothing to train or tune "
                 "on. Give it a train split, or list it under evaluation.test_sets."
             )
-        check_fit(cell, model, dataset)
-        labels, task = output_labels(cell, model.config, dataset), dataset.task
-        settings = self._automatic.settings(cell, task, model.config)
+        task, scorer = self._components.task(cell, dataset)
+        check_fit(cell, model, dataset, task.instance)
+        labels = output_labels(cell, model.config, dataset)
+        settings = self._automatic.settings(cell, task.instance, model.config)
 
         cuts = None
         if segmenter := cell.method.value.instance.segmenting_model():
@@ -149,10 +154,12 @@ class CellPlanner:
                 template_version=template,
             )
         length, defences = tokens_read(cell, dataset, model.config), self._components.defences(cell)
-        untrained = ModelRef(model, labels, length, defences=defences, template_version=template)
-        if task == SUMMARISATION:
+        untrained = ModelRef(
+            model, labels, length, task=task, defences=defences, template_version=template
+        )
+        if task.instance.writes:
             bf16 = settings.precision == "bf16"
-            untrained = replace(untrained, task=task, instruction=settings.instruction, bf16=bf16)
+            untrained = replace(untrained, instruction=settings.instruction, bf16=bf16)
 
         candidates = 1
         if cell.trials and self._search:
@@ -160,7 +167,7 @@ class CellPlanner:
         trained = Trained(bool(settings.lora), settings.prior_fraction, candidates)
         decoding = decoding_of(cell, dataset, model.config)
         evaluations = self._evaluations(
-            cell.scoring, name, split, untrained, trained if cell.trains else None, decoding
+            cell.scoring, name, split, untrained, trained if cell.trains else None, decoding, scorer
         )
         return PlannedCell(cell, dataset, untrained, training, evaluations, (cuts,) if cuts else ())
 
@@ -172,19 +179,21 @@ class CellPlanner:
         target: ModelRef,
         trained: Trained | None,
         decoding: Decoding,
-    ) -> list[Sampled]:
+        scorer: ComponentRef | None,
+    ) -> dict[Evaluation, Sequence[str]]:
         others = [e.display for e in scoring.transfers if e.display != name and split == "test"]
         for other in others:
             check_transfer(name, self.datasets[name], other, self.datasets[other])
         test_sets = {entry.display: self.test_sets[name, entry] for entry in scoring.test_sets}
         for other, rows in test_sets.items():
             check_transfer(name, self.datasets[name], other, rows, "test_sets")
-        train, evaluations = SplitRef.of(name, self.datasets[name], "train"), []
+        train = SplitRef.of(name, self.datasets[name], "train")
+        evaluations: dict[Evaluation, Sequence[str]] = {}
         for scored in (name, *others):
             part = SplitRef.of(scored, self.datasets[scored], split)
             request = Request(scoring, part, train, target, trained, self._checker, self._resource)
-            request.test_sets, request.decoding = test_sets, decoding
-            evaluations += plan_evaluations(request, self.kinds)
+            request.test_sets, request.decoding, request.scorer = test_sets, decoding, scorer
+            evaluations |= plan_evaluations(request, self.kinds)
         return evaluations
 
     def _resource(self, kind: str, name: str, allow_pickle: bool = False) -> Resource:
@@ -204,20 +213,20 @@ class CellPlanner:
 def with_late_evaluations(cells: list[PlannedCell], store: Store) -> list[PlannedCell]:
     """Completes the evaluations whose keys depend on what other cells have stored."""
     late: dict[type[Evaluation], list[Evaluation]] = defaultdict(list)
-    for evaluation in dict.fromkeys(e for cell in cells for e, _ in cell.evaluations if e.is_late):
+    for evaluation in dict.fromkeys(e for cell in cells for e in cell.evaluations if e.is_late):
         late[type(evaluation)].append(evaluation)
     if not late:
         return cells
     jobs = [
-        Job(target, *sampled)
+        Job(target, evaluation, ids)
         for cell in cells
         for target in cell.targets(cell.trained(store))
-        for sampled in cell.evaluations
+        for evaluation, ids in cell.evaluations.items()
     ]
     completed: dict[Evaluation, Evaluation] = {}
     for kind, evaluations in late.items():
         completed.update(kind.completed(evaluations, jobs, store))
     return [
-        replace(c, evaluations=[Sampled(completed.get(e, e), ids) for e, ids in c.evaluations])
+        replace(c, evaluations={completed.get(e, e): ids for e, ids in c.evaluations.items()})
         for c in cells
     ]

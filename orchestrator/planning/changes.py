@@ -9,8 +9,7 @@ from typing import Any
 
 from orchestrator.common.escaping import spreadsheet
 from orchestrator.common.keys import keyed_settings
-from orchestrator.evaluations.audit_steps import AuditStep
-from orchestrator.evaluations.base import Job
+from orchestrator.evaluations.computation import Job
 from orchestrator.grid.cells import settings_json
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.sourced import SourcedModel, parts_of
@@ -43,12 +42,12 @@ def why_redone(study: Study, pending: PendingWork) -> list[str]:
                 groups["Trained again", ", and ".join(causes) or CORRECTED].append(name)
         elif rows:
             scored = {tuple(row[column] for column in SCORE) for row in rows}
-            for job, positions in pending.unevaluated.get(cell, ()):
+            for job in pending.unevaluated.get(cell, ()):
                 evaluation, part = job.evaluation, job.evaluation.part
                 where = spreadsheet(part.dataset), part.split
                 was_scored = (*where, evaluation.name, settings_json(evaluation.settings)) in scored
-                follows_others = evaluation.is_late or isinstance(evaluation, AuditStep)
-                if was_scored and len(positions) == len(job.ids) and not follows_others:
+                follows_others = evaluation.is_late or bool(evaluation.expected_queries)  # an audit
+                if was_scored and not job.done and not follows_others:
                     why = ", and ".join(last.evaluation_changes(job, study)) or CORRECTED
                     groups[f"Scored again by {evaluation.name}", why].append(name)
     return [f"{what}, because {why}: {_listed(names)}." for (what, why), names in groups.items()]

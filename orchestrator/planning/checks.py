@@ -26,7 +26,7 @@ def validate_checks(grid: Grid, cells: Sequence[PlannedCell]) -> None:
 
 def _validate(check: Check, cells: Sequence[PlannedCell]) -> None:
     covered = [planned for planned in cells if is_covered(check, planned.cell)]
-    evaluations = {sampled.evaluation for planned in covered for sampled in planned.evaluations}
+    evaluations = {evaluation for planned in covered for evaluation in planned.evaluations}
     known = {f"{e.name}/{metric}": e for e in evaluations for metric in e.declared}
     if check.metric not in known:
         hint = suggest_metric(check.metric, sorted(known))

@@ -1,4 +1,4 @@
-"""The tools that a cell's method borrows, and the defences that its model predicts through."""
+"""A cell's task, the tools that its method borrows, and the defences of its model."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,17 +9,41 @@ from pydantic import ValidationError
 from evaluators import Resources
 from evaluators.attacks.resources import WORDNET
 from orchestrator.common.errors import InputError, suggest
+from orchestrator.data.dataset import Dataset
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.components import Catalogue, Component, Kind
 from orchestrator.models.units import ComponentRef, Resource
 from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.resources import find_resource
+from orchestrator.tasks import default_task
 from trainers import Tool
 
 
 class ComponentPlanner:
     def __init__(self, catalogue: Catalogue, inputs: Inputs) -> None:
         self._catalogue, self._inputs = catalogue, inputs
+
+    def task(self, cell: Cell, dataset: Dataset) -> tuple[ComponentRef, ComponentRef | None]:
+        """The task, and the scorer of one that writes."""
+        entry, name = cell.dataset.value, cell.dataset.display
+        for other in (*cell.scoring.transfers, *cell.scoring.test_sets):
+            for key in ("task", "score"):
+                if getattr(other.value, key) not in (None, getattr(entry, key)):
+                    raise InputError(
+                        f"{other.display} is scored as {name} is. Give both one `{key}`."
+                    )
+        task = self._component(name, "task", entry.task or default_task(dataset.output))
+        if (output := task.instance.output) != dataset.output:
+            raise InputError(
+                f"the task {task.name} needs a `{output}`, and {name} has a `{dataset.output}`. "
+                f"Name that column with `{output}` in its entry."
+            )
+        if not task.instance.writes:
+            if entry.score:
+                raise InputError(f"`score` is for a `target`, and {name} has classes. Take it out.")
+            return ComponentRef.of(task, ()), None
+        scorer = self._component(name, "scorer", entry.score or task.instance.scorer)
+        return ComponentRef.of(task, ()), ComponentRef.of(scorer, ())
 
     def tools(self, cell: Cell) -> dict[str, ComponentRef]:
         requests = cell.method.value.instance.tools()
@@ -30,7 +54,7 @@ class ComponentPlanner:
         which is how a grid changes the settings of the method's own."""
         defences = [cell.defence] if cell.defence else []
         if entry := cell.method.value.instance.defence():
-            brought = self._component(cell, "defence", entry)
+            brought = self._component(cell.method.display, "defence", entry)
             if cell.defence and cell.defence.name == brought.name:
                 defences = [replace(brought, settings=brought.settings | cell.defence.settings)]
             else:
@@ -50,7 +74,7 @@ class ComponentPlanner:
             source = str(tool.entry or settings.synonyms)
             ranker = {"encoder": settings.encoder} if source == WORDNET else {}
             return self._with_resources(cell, None, {"synonyms": source} | ranker)
-        component = self._component(cell, tool.kind, tool.entry)
+        component = self._component(cell.method.display, tool.kind, tool.entry)
         if tool.kind == "attack":
             named = Resources(
                 settings.synonyms, settings.tagger, settings.encoder, settings.masked_lm
@@ -66,10 +90,10 @@ class ComponentPlanner:
         resources = ((k, find_resource(k, n, self._inputs, allow_pickle)) for k, n in used.items())
         return ComponentRef.of(component, tuple(resources))
 
-    def _component(self, cell: Cell, kind: Kind, entry: Any) -> Component:
+    def _component(self, asker: str, kind: Kind, entry: Any) -> Component:
         settings = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
         name, known = settings.pop("name", None), self._catalogue.classes[kind]
-        asks = f"{cell.method.display} asks for the {kind} {name!r}"
+        asks = f"{asker} asks for the {kind} {name!r}"
         if name not in known:
             raise InputError(f"{asks}, which is unknown. {suggest(name, known)}")
         try:

@@ -12,6 +12,7 @@ from orchestrator.planning.power import detectable_gains
 from orchestrator.planning.requests import estimate_requests, request_notes
 from orchestrator.planning.study import Study
 from orchestrator.planning.truncation import truncated_shares
+from orchestrator.tasks import default_task
 
 
 def describe_plan(study: Study) -> dict[str, Any]:
@@ -20,6 +21,7 @@ def describe_plan(study: Study) -> dict[str, Any]:
         pending.unevaluated, "trained"
     )
     states |= {cell: "missing" for cell in study.cells if cell.cell.awaits_search}
+    tasks = {planned.cell.dataset.display: planned.task.name for planned in study.cells}
     truncated, requests = truncated_shares(study), estimate_requests(study, pending)
     return {
         "name": study.grid.name,
@@ -32,7 +34,9 @@ def describe_plan(study: Study) -> dict[str, Any]:
             for planned in study.cells
         ],
         "datasets": {
-            name: dict(_described(dataset)) | {"truncated": truncated.get(name, [])}
+            name: {"task": tasks.get(name, default_task(dataset.output))}
+            | dict(_described(dataset))
+            | {"truncated": truncated.get(name, [])}
             for name, dataset in study.datasets.items()
         },
         "detectable": list(detectable_gains(study.cells)),
@@ -47,7 +51,6 @@ def describe_plan(study: Study) -> dict[str, Any]:
 def _described(dataset: Dataset) -> Iterator[tuple[str, Any]]:
     splits = dataset.splits
     texts = {split: set(rows.text_hashes) for split, rows in splits.items()}
-    yield "task", dataset.task
     yield "rows", {split: len(rows) for split, rows in splits.items()}
     yield "labels", dataset.label_counts()
     counts = {s: Counter(rows.classes) for s, rows in splits.items() if dataset.labels}

@@ -7,8 +7,8 @@ from evaluators import Resources
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET
 from evaluators.metrics.bertscore import BERTSCORE_MODEL
 from evaluators.perturbations.base import PARAPHRASER
-from orchestrator.evaluations.base import Job, with_inputs
-from orchestrator.evaluations.display import Flag
+from orchestrator.evaluations.computation import Job, with_inputs
+from orchestrator.evaluations.evaluation import Flag
 from orchestrator.planning.cells import PlannedCell
 
 ENGLISH_ONLY = {
@@ -27,13 +27,13 @@ def language_flags(cell: PlannedCell) -> Iterator[Flag]:
     tools = cell.training.tools.values() if cell.training else ()
     own = cell.cell.dataset.display, cell.dataset.splits["train"]
     users = [(cell.cell.method.display, *own, tool.resources) for tool in tools]
-    for evaluation, ids in cell.evaluations:
+    for evaluation, ids in cell.evaluations.items():
         # The others only put together, or audit, what these have found.
         if evaluation.shows_examples and not evaluation.is_late:
             jobs = with_inputs(Job(cell.untrained, evaluation, ids))
             used = tuple(named for job in jobs for named in job.evaluation.resources)
             users.append((evaluation.name, evaluation.part.dataset, evaluation.part.rows, used))
-    attacks = {evaluation.name for evaluation, _ in cell.evaluations if evaluation.runs_attacks}
+    attacks = {evaluation.name for evaluation in cell.evaluations if evaluation.runs_attacks}
     for name, dataset, rows, resources in users:
         kinds = sorted({kind for kind, r in resources if r.name in ENGLISH_ONLY.get(kind, ())})
         if kinds and rows.foreign_language:

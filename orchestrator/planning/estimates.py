@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from orchestrator.common.files import write_local
-from orchestrator.evaluations.base import Evaluation, Item
-from orchestrator.models.units import NO_MODEL, ModelRef
+from orchestrator.evaluations.computation import Job
+from orchestrator.models.units import NO_MODEL
 from orchestrator.planning.cells import PlannedCell
-from orchestrator.planning.pending import OpenJob, PendingWork
+from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.shape import Shape
 from orchestrator.planning.study import Study
 from trainers.stages import stage_sizes
@@ -65,8 +65,8 @@ class Costs:
                 size = sum(trained.files.values())
                 _add(self.bytes, _size_kind(cell), size, len(trained.checkpoints))
 
-    def add_evaluation(self, target: ModelRef, items: Sequence[Item], seconds: float) -> None:
-        _add(self.evaluation, _evaluation_kind(target, items[0].evaluation), seconds, len(items))
+    def add_evaluation(self, jobs: Sequence[Job], seconds: float) -> None:
+        _add(self.evaluation, _evaluation_kind(jobs[0]), seconds, sum(len(j.ids) for j in jobs))
 
 
 def estimate(study: Study, pending: PendingWork) -> dict[str, Any]:
@@ -91,18 +91,18 @@ def estimate(study: Study, pending: PendingWork) -> dict[str, Any]:
             totals["training_seconds"] += count * seconds * example_passes(cell)
             totals["bytes"] += count * size * checkpoints
         if measured.evaluation or smoke.evaluation:
-            jobs[cell] = [OpenJob(job, range(len(job.ids))) for job in cell.jobs(cell.untrained)]
+            jobs[cell] = cell.jobs(cell.untrained)
     for cell, open_jobs in jobs.items():
         repeats = counts[cell] * cell.cell.training.keep_best if cell in counts else 1
-        for job, positions in open_jobs:
-            seconds = rate("evaluation", [_evaluation_kind(job.target, job.evaluation)])
+        for job in open_jobs:
+            seconds = rate("evaluation", [_evaluation_kind(job)])
             if seconds is None:
                 unknown.add(cell)
             elif job.target is not NO_MODEL:
-                totals["evaluation_seconds"] += repeats * seconds * len(positions)
+                totals["evaluation_seconds"] += repeats * seconds * len(job.open_ids)
             elif job.key not in shared:
                 shared.add(job.key)
-                totals["evaluation_seconds"] += seconds * len(positions)
+                totals["evaluation_seconds"] += seconds * len(job.open_ids)
     return {name: round(total) for name, total in totals.items()} | {"untimed_cells": len(unknown)}
 
 
@@ -122,5 +122,5 @@ def _training_kinds(cell: PlannedCell) -> list[str]:
     return [f"{setting} {cell.cell.method.name}", setting]
 
 
-def _evaluation_kind(target: ModelRef, evaluation: Evaluation) -> str:
-    return f"{target.model.identity} {evaluation.part.dataset} {evaluation.timed_as}"
+def _evaluation_kind(job: Job) -> str:
+    return f"{job.target.model.identity} {job.part.dataset} {job.evaluation.timed_as}"

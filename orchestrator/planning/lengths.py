@@ -8,7 +8,6 @@ from evaluators.models.architectures import SHORTEST_LIMIT, input_limit, output_
 from orchestrator.data.dataset import Dataset
 from orchestrator.grid.cells import Cell
 from trainers import Decoding
-from trainers.settings import SUMMARISATION
 
 BYTES_PER_TOKEN = 3
 """Fewer than tokenizers take, in most scripts. Planning has no tokenizer."""
@@ -17,7 +16,7 @@ BYTES_PER_TOKEN = 3
 def decoding_of(cell: Cell, dataset: Dataset, config: Mapping[str, Any]) -> Decoding:
     """With room for 99% of the reference summaries, within the model's positions."""
     decoding = cell.scoring.settings.decoding
-    if decoding.max_new_tokens or dataset.task != SUMMARISATION:
+    if decoding.max_new_tokens or dataset.output != "target":
         return decoding
     longest = max(min(_reference_tokens(dataset), output_limit(config)), decoding.min_new_tokens)
     return decoding.model_copy(update={"max_new_tokens": longest})
@@ -25,7 +24,7 @@ def decoding_of(cell: Cell, dataset: Dataset, config: Mapping[str, Any]) -> Deco
 
 def tokens_read(cell: Cell, dataset: Dataset, config: Mapping[str, Any]) -> int:
     """The limit on a text that is scored. An attack may lengthen it, so it is not the data's."""
-    output = decoding_of(cell, dataset, config).longest if dataset.task == SUMMARISATION else 0
+    output = decoding_of(cell, dataset, config).longest if dataset.output == "target" else 0
     return cell.training.max_length or input_limit(config, output)
 
 

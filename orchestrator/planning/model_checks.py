@@ -13,9 +13,9 @@ from orchestrator.models.heads import custom_class, is_classifier, match_classes
 from orchestrator.models.sourced import Model, SourcedModel
 from orchestrator.planning.lengths import decoding_of, tokens_read
 from orchestrator.sources.base import ModelSource, Task, can_generate
+from orchestrator.tasks import TaskSpec
 from trainers.methods import Setup
 from trainers.methods.base import reason_against
-from trainers.settings import SUMMARISATION
 from trainers.stages import stage_sizes
 
 WITHOUT_CHECKPOINTING = {"albert", "mobilebert", "mpnet", "squeezebert", "xlnet"}
@@ -24,7 +24,7 @@ WITHOUT_CHECKPOINTING = {"albert", "mobilebert", "mpnet", "squeezebert", "xlnet"
 def output_labels(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> tuple[str, ...]:
     """The dataset's class for each output. A trained head keeps its order where the names match."""
     entry = cell.model.value
-    if dataset.task == SUMMARISATION:
+    if not dataset.labels:
         return ()
     if isinstance(entry, ModelSource):
         if matched := match_classes(entry.classes, dataset):
@@ -75,7 +75,7 @@ def check_transfer(
     name: str, dataset: Dataset, other_name: str, other: Dataset, key: str = "transfer_to"
 ) -> None:
     cure = f"Set `{key}` for each dataset under `overrides`."
-    if (dataset.task, dataset.is_pairs) != (other.task, other.is_pairs):
+    if (dataset.output, dataset.is_pairs) != (other.output, other.is_pairs):
         raise InputError(f"{name} and {other_name} do not have the same kind of rows. {cure}")
     if unknown := set(map(fold, other.labels)) - set(map(fold, dataset.labels)):
         raise InputError(
@@ -84,8 +84,8 @@ def check_transfer(
         )
 
 
-def check_fit(cell: Cell, pretrained: Model, dataset: Dataset) -> None:
-    if cell.defence and dataset.task == SUMMARISATION:
+def check_fit(cell: Cell, pretrained: Model, dataset: Dataset, task: TaskSpec) -> None:
+    if cell.defence and task.writes:
         raise InputError(
             f"a defence wraps a classifier, and {cell.dataset.display} has summaries. `exclude` "
             "the pair."
@@ -108,13 +108,13 @@ def check_fit(cell: Cell, pretrained: Model, dataset: Dataset) -> None:
             f"training.max_length is {training.max_length}, but {model} reads at most {limit} "
             f"tokens."
         )
-    if dataset.task == SUMMARISATION:
+    if task.writes:
         _check_generator(cell, config, dataset)
     if training.gradient_checkpointing and kind in WITHOUT_CHECKPOINTING:
         raise InputError(f"{model} does not support training.gradient_checkpointing. Turn it off.")
     rows = min(stage_sizes(len(dataset.splits["train"]), training)) if cell.trains else 1
     training = training.model_copy(update={"max_length": tokens_read(cell, dataset, config)})
-    setup = Setup(training.for_task(dataset.task), config, rows, dataset.task)
+    setup = Setup(training.for_task(task.trainer.name), config, rows, task.trainer.name)
     workers = cell.resources.workers if cell.trains else 1
     if reason := reason_against(cell.method.value.instance, setup, workers):
         raise InputError(
@@ -132,8 +132,7 @@ def _check_source(cell: Cell, source: ModelSource, dataset: Dataset) -> None:
     generation = [*changed_settings(settings.decoding, "decoding.")]
     generation += ["training.instruction"] if cell.training.instruction else []
     generation += ["attention_shift"] if settings.attention_shift else []
-    classes = () if dataset.task == SUMMARISATION else dataset.labels
-    source.check(Task(model, cell.dataset.display, classes, dataset.is_pairs, generation))
+    source.check(Task(model, cell.dataset.display, dataset.labels, dataset.is_pairs, generation))
 
 
 def _check_generator(cell: Cell, config: Mapping[str, Any], dataset: Dataset) -> None:

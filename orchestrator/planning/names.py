@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from orchestrator.evaluations.base import Evaluation
-from orchestrator.evaluations.display import spelt
+from orchestrator.evaluations.evaluation import Evaluation, spelt
 from orchestrator.grid.cells import TRAINING
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.searches import Search
@@ -49,7 +48,7 @@ def search_names(study: Study) -> dict[Search, str]:
 
 
 def study_names(study: Study) -> dict[PlannedCell, str]:
-    """Of its cells, and of its searches' trials."""
+    """A name for each cell of the study, and for each trial of its searches."""
     names = cell_names(study.cells)
     for search, name in search_names(study).items():
         names |= {scores.planned: f"{name}, trial {n}" for n, scores in search.trials.items()}
@@ -61,7 +60,7 @@ def study_names(study: Study) -> dict[PlannedCell, str]:
 def evaluation_names(cells: Iterable[PlannedCell]) -> dict[Evaluation, str]:
     """Distinct within each dataset that is scored."""
     groups: dict[tuple[str, str], dict[Evaluation, dict[str, Any]]] = defaultdict(dict)
-    for evaluation in dict.fromkeys(s.evaluation for cell in cells for s in cell.evaluations):
+    for evaluation in dict.fromkeys(e for cell in cells for e in cell.evaluations):
         groups[evaluation.part.dataset, evaluation.name][evaluation] = evaluation.described
     return {k: n for (_, own), group in groups.items() for k, n in _told_apart(own, group).items()}
 

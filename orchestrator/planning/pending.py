@@ -1,10 +1,9 @@
 """What a study still has to compute, judged from the store alone."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from orchestrator.evaluations.base import Evaluation, Job
+from orchestrator.evaluations.computation import Computation, Job
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.sourced import parts_of
 from orchestrator.models.units import NO_MODEL, ComponentRef, ModelRef
@@ -14,17 +13,6 @@ from orchestrator.planning.study import Study
 from orchestrator.store.store import Store
 
 
-class OpenJob(NamedTuple):
-    job: Job
-    positions: Sequence[int]
-    """The places in `job.ids` of the examples that have no decided record."""
-
-    @property
-    def name(self) -> str:
-        """For telling whether this run has tried it already."""
-        return f"{self.job.key}/{len(self.job.ids)}"
-
-
 class OpenJobFinder:
     """Finds what is open. Work that all cells share is looked up until it is found done."""
 
@@ -32,25 +20,23 @@ class OpenJobFinder:
         self._store, self._attempted = store, attempted
         self._done: set[str] = set()
 
-    def open_among(self, jobs: Iterable[Job]) -> Iterator[OpenJob]:
+    def open_among(self, jobs: Iterable[Job]) -> Iterator[Job]:
         for job in jobs:
-            name = OpenJob(job, []).name
-            if name in self._done or name in self._attempted:
+            if job.name in self._done or job.name in self._attempted:
                 continue
-            decided = job.decided(self._store)
-            if positions := [n for n, i in enumerate(job.ids) if i not in decided]:
-                yield OpenJob(job, positions)
+            if (job := job._replace(done=job.decided(self._store))).open_ids:
+                yield job
             elif job.target is NO_MODEL:
-                self._done.add(name)
+                self._done.add(job.name)
 
-    def open_jobs(self, cell: PlannedCell, targets: Iterable[ModelRef]) -> list[OpenJob]:
+    def open_jobs(self, cell: PlannedCell, targets: Iterable[ModelRef]) -> list[Job]:
         return [job for target in targets for job in self.open_among(cell.jobs(target))]
 
 
 @dataclass(frozen=True)
 class PendingWork:
     untrained: list[PlannedCell] = field(default_factory=list)
-    unevaluated: dict[PlannedCell, list[OpenJob]] = field(default_factory=dict)
+    unevaluated: dict[PlannedCell, list[Job]] = field(default_factory=dict)
     """Trained, with examples left to score."""
 
     @classmethod
@@ -65,9 +51,9 @@ class PendingWork:
             jobs, must_train = finder.open_jobs(cell, targets), not targets
             if trained and not trained.has_weights:
                 # Another try at an undecided example is not worth a training.
-                lacking = (j for j, _ in jobs if j.needs_weights and j.lacks_records(study.store))
+                lacking = (j for j in jobs if j.needs_weights and j.lacks_records(study.store))
                 must_train = study.restores_weights or any(lacking)
-                jobs = [each for each in jobs if not each.job.needs_weights]
+                jobs = [job for job in jobs if not job.needs_weights]
             if must_train and cell.key not in attempted:
                 pending.untrained.append(cell)
             elif jobs and not must_train:
@@ -83,7 +69,7 @@ class PendingWork:
     def has_lost_weights(self, store: Store) -> bool:
         """Whether another study has pruned any that it counts on."""
         scored = self.unevaluated.items()
-        keys = {cell.key for cell, jobs in scored if any(job.needs_weights for job, _ in jobs)}
+        keys = {cell.key for cell, jobs in scored if any(job.needs_weights for job in jobs)}
         return not all(map(store.has_weights, keys))
 
     def __bool__(self) -> bool:
@@ -95,7 +81,7 @@ class PendingWork:
 
     @property
     def jobs(self) -> list[Job]:
-        return [job for jobs in self.unevaluated.values() for job, _ in jobs]
+        return [job for jobs in self.unevaluated.values() for job in jobs]
 
     @property
     def is_only_late(self) -> bool:
@@ -105,7 +91,7 @@ class PendingWork:
 def downloads_of(cells: Iterable[PlannedCell], fetch: bool) -> list[str]:
     """The word lists and taggers yet to be downloaded. With `fetch`, gets them and all models."""
     cells = list(cells)
-    users: dict[Evaluation | ComponentRef, None] = {}
+    users: dict[Computation | ComponentRef, None] = {}
     for cell in {cell.cell.apart_from_seed: cell for cell in cells}.values():
         jobs = (*cell.prerequisites, *cell.jobs(cell.untrained))
         tools = cell.training.tools.values() if cell.training else ()

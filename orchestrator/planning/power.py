@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from orchestrator.planning.cells import PlannedCell
-from trainers.settings import CLASSIFICATION, SUMMARISATION
 
 ALPHA, POWER = 0.05, 0.8
 SEEDS_TO_REMOVE_INTERPLAY = 3
@@ -38,10 +37,6 @@ class Noise(NamedTuple):
         return float(sum(quantiles)) * math.sqrt(variance)
 
 
-# Before any result there is only a guess; docs/statistics.md says what it rests on.
-TYPICAL = {CLASSIFICATION: Noise(2e-4, 0.05, 0.15), SUMMARISATION: Noise(1e-5, 0.001, 0.003)}
-
-
 def detectable_gains(cells: Sequence[PlannedCell]) -> Iterator[dict[str, Any]]:
     """For each table that will compare something. With one seed, `gain` is None."""
     tables: dict[tuple[str, str], dict[object, list[PlannedCell]]] = defaultdict(dict)
@@ -56,11 +51,11 @@ def detectable_gains(cells: Sequence[PlannedCell]) -> Iterator[dict[str, Any]]:
         if len(rows) < 2 or is_repeat:
             continue
         examples = min(
-            len(max(first.evaluations, key=lambda sampled: sampled.evaluation.hardness).ids)
+            len(first.evaluations[max(first.evaluations, key=lambda e: e.verdict_priority)])
             for first in firsts
         )
         seeds = min((len(row) for row in rows.values() if row[0].cell.trains), default=None)
-        noise = TYPICAL[firsts[0].dataset.task]
+        noise = Noise(*firsts[0].task.noise)
         if seeds is None:  # nothing averages out between two fixed models
             noise = Noise(0, noise.examples + noise.interplay, 0)
         gain = None if seeds == 1 else noise.detectable(seeds or 1, examples, len(rows) - 1)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from orchestrator.common.errors import InputError
 from orchestrator.common.files import write_local
@@ -40,7 +41,8 @@ def save_record(study: Study) -> None:
     write_local(study.out / RECORD_FILE, json.dumps(record, indent=1, default=str) + "\n")
 
 
-def recorded_study(out: str | Path, store: str | Path | None = None) -> Study:
+def read_record(out: str | Path, store: str | Path | None) -> tuple[Path, dict[str, Any], Store]:
+    """The study's folder, its record and its store."""
     out = Path(out).expanduser().resolve()
     try:
         record = json.loads((out / RECORD_FILE).read_bytes())
@@ -50,9 +52,14 @@ def recorded_study(out: str | Path, store: str | Path | None = None) -> Study:
         ) from None
     except ValueError:
         raise InputError(f"{out / RECORD_FILE} is damaged. `run` writes it again.") from None
-    opened, pins = open_store(out, store or record["store"]), read_pins(out)
-    if not opened.exists:
+    if not (opened := open_store(out, store or record["store"])).exists:
         raise InputError(f"There is no store at {opened.shown}. Say where it is now with --store.")
+    return out, record, opened
+
+
+def recorded_study(out: str | Path, store: str | Path | None = None) -> Study:
+    out, record, opened = read_record(out, store)
+    pins = read_pins(out)
     document_type, inputs_type, planner_type = readers_of(record, out)
     document = document_type(record["grid"])
     document.folder, document.is_recorded = Path(record["folder"]), True

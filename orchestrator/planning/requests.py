@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.evaluations.base import Job
+from orchestrator.evaluations.computation import Job
 from orchestrator.models.replies import StoredReplies
 from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.study import Study
@@ -20,10 +20,10 @@ def estimate_requests(study: Study, pending: PendingWork) -> list[dict[str, Any]
     names: dict[Server, str] = {}
     counts: dict[Server, dict[str, float]] = defaultdict(dict)
     for cell, jobs in pending.unevaluated.items():
-        for job, positions in jobs:
+        for job in jobs:
             if server := job.target.server:
                 names.setdefault(server, cell.cell.model.display)
-                counts[server][job.key] = len(positions) * _per_example(job)
+                counts[server][job.key] = len(job.open_ids) * _per_example(job)
     return [
         {
             "model": names[server],

@@ -13,7 +13,7 @@ from evaluators.models.masked_lm import WORD_PIECE_STYLES
 from evaluators.models.sentence_encoder import USE
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import key_of
-from orchestrator.evaluations.base import Evaluation
+from orchestrator.evaluations.computation import Computation
 from orchestrator.grid.schema import ModelEntry
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.units import ComponentRef, Resource
@@ -62,7 +62,7 @@ def _check_model(kind: str, name: str, model: Pretrained) -> None:
         raise InputError(f"{name} is an adapter. Merge it into its model first.")
 
 
-def check_downloads(users: Iterable[Evaluation | ComponentRef], fetch: bool) -> list[str]:
+def check_downloads(users: Iterable[Computation | ComponentRef], fetch: bool) -> list[str]:
     """The word lists and taggers that this machine lacks. `fetch` gets them and the models."""
     missing: dict[str, None] = {}
     for user in users:

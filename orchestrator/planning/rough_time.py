@@ -11,7 +11,7 @@ import torch
 
 from evaluators.models.architectures import SHORTEST_LIMIT
 from evaluators.models.hardware import cpu_has_bf16
-from orchestrator.evaluations.base import Job
+from orchestrator.evaluations.computation import Job
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.estimates import example_passes
 from orchestrator.planning.pending import PendingWork
@@ -53,7 +53,7 @@ def rough_seconds(study: Study, pending: PendingWork) -> float | None:
             trained.add(cell.key)
         total += seconds * awaited.get(cell, 1)
     for cell, jobs in pending.unevaluated.items():
-        total += sum(_job_seconds(cell, job, len(positions)) for job, positions in jobs)
+        total += sum(_job_seconds(cell, job, len(job.open_ids)) for job in jobs)
     return total
 
 
@@ -71,10 +71,10 @@ def duration(seconds: float) -> str:
 def training_seconds(cell: PlannedCell) -> float:
     config, training = cell.untrained.model.config, cell.cell.training
     shape, words = Shape.of(config), cell.dataset.splits["train"].mean_words
-    is_tight = training.group_by_length or training.packs(cell.dataset.task, config)
+    is_tight = training.group_by_length or training.packs(cell.task.trainer.name, config)
     padding = 1 if is_tight else PADDING
     tokens = shape.reading_share * min(cell.untrained.max_length, padding * TOKENS_PER_WORD * words)
-    if not cell.dataset.labels:
+    if cell.task.writes:
         tokens += (training.max_target_length or SHORTEST_LIMIT) / 2
     rate = BF16_GAIN if cpu_has_bf16() and training.uses_bf16("cpu", config) else 1
     passes = example_passes(cell) * cell.cell.resources.workers
@@ -92,7 +92,7 @@ def _job_seconds(cell: PlannedCell, job: Job, examples: int) -> float:
         return 0
     words = job.part.rows.mean_words
     tokens = shape.reading_share * min(job.target.max_length, TOKENS_PER_WORD * words + 2)
-    if not cell.dataset.labels:
+    if cell.task.writes:
         tokens += WEIGHTS_AS_TOKENS * cell.cell.scoring.settings.decoding.longest / 2
     if not evaluation.runs_attacks:
         return examples * tokens * _seconds_per_token(shape)

@@ -5,24 +5,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evaluators import Record
-from orchestrator.evaluations.base import (
-    Evaluation,
-    Job,
-    Score,
-    Unfinished,
-    Unscorable,
-    with_inputs,
-)
-from orchestrator.evaluations.display import Flag
+from orchestrator.evaluations.computation import Job, Unfinished, with_inputs
+from orchestrator.evaluations.evaluation import Evaluation, Flag, Score, Unscorable
 from orchestrator.grid.cells import settings_json
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.english import language_flags
 from orchestrator.planning.upgrade import UpgradingReader, active_share
 from orchestrator.store.store import Failure, Store, TrainedCell
+
+if TYPE_CHECKING:
+    from orchestrator.planning.searches import Search
 
 Metrics = dict[str, float]
 MIN_ACTIVE = 0.05
@@ -42,13 +39,16 @@ class Scores:
     failures: dict[str, Failure] = field(default_factory=dict)
     """By what failed: `training`, or an evaluation's name."""
 
+    search: "Search | None" = None
+    """The one that chose its settings."""
+
     @property
     def is_complete(self) -> bool:
         return len(self.metrics) == len(self.planned.evaluations)
 
     @property
     def clean_quality(self) -> float | None:
-        clean = self.planned.clean.evaluation
+        clean = self.planned.clean
         return self.metrics.get(clean, {}).get(clean.main_metric)
 
     @cached_property
@@ -84,7 +84,7 @@ def score_cell(
 
     scores.flags += language_flags(planned)
     read = UpgradingReader(store, scores.trained)
-    for evaluation, ids in planned.evaluations:
+    for evaluation, ids in planned.evaluations.items():
         jobs = [Job(target, evaluation, ids) for target in targets]
         try:
             by_target = [evaluation.score(job, read) for job in jobs]

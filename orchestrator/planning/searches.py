@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from orchestrator.common.errors import InputError, suggest_metric
-from orchestrator.evaluations.base import Sampled
+from orchestrator.evaluations.evaluation import Evaluation, Flag
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.components import Component
 from orchestrator.grid.entries import Entry
@@ -73,16 +73,27 @@ class Search:
             f"{causes.total()} failed{failed or '.'}"
         )
 
+    def annotate(self, scores: Scores) -> None:
+        """Add to a cell's scores what the search that chose its settings has to say of them."""
+        scores.search = self
+        for name, edge in self.edges.items():
+            message = (
+                f"Its {name} lies at the {edge} edge of {self.template.space[name]}, so a better "
+                "value may lie beyond. Widen the range."
+            )
+            scores.flags.append(Flag("at_edge", message, source=name))
+        scores.failures |= {"search": self.failure} if self.failure else {}
+
     def objective_of(self, scores: Scores) -> float | None:
         aims = _aims(scores.planned, self.settings)
-        return next((scores.metrics.get(e, {}).get(self.settings.metric) for e, _ in aims), None)
+        return next((scores.metrics.get(e, {}).get(self.settings.metric) for e in aims), None)
 
 
-def _aims(cell: PlannedCell, settings: SearchSettings) -> list[Sampled]:
+def _aims(cell: PlannedCell, settings: SearchSettings) -> list[Evaluation]:
     """The evaluations that the objective names."""
     return [
-        Sampled(evaluation, ids)
-        for evaluation, ids in cell.evaluations
+        evaluation
+        for evaluation in cell.evaluations
         if evaluation.name == settings.evaluation and settings.metric in evaluation.objectives
     ]
 
@@ -100,11 +111,11 @@ class SearchPlanner:
             except ValidationError:
                 continue  # two ranges that clash at this corner only cost some trials
 
-    def objective(self, template: Cell) -> Sampled:
+    def objective(self, template: Cell) -> Evaluation:
         settings, where = self._settings, f"{template.method.display} on {template.dataset.display}"
         cell = self._planner.plan(template, "validation")
         valid = dict.fromkeys(
-            f"{e.name}/{metric}" for e, _ in cell.evaluations for metric in e.objectives
+            f"{e.name}/{metric}" for e in cell.evaluations for metric in e.objectives
         )
         aims = _aims(cell, settings)
         if not aims:
@@ -121,13 +132,11 @@ class SearchPlanner:
         settings = self._settings
         if settings.training_seed is not None:
             template = replace(template, seed=settings.training_seed)
-        direction = self.objective(template).evaluation.objectives[settings.metric]
+        direction = self.objective(template).objectives[settings.metric]
         search = Search(template, settings, direction, floor=settings.min_clean)
         if search.floor is None:
             planned = self._planner.plan(_reference(template, baselines), "validation")
-            search.reference = score_cell(
-                replace(planned, evaluations=[planned.clean]), self._store
-            )
+            search.reference = score_cell(planned.only(planned.clean), self._store)
             if (clean := search.reference.clean_quality) is not None:
                 search.floor = clean - settings.max_clean_drop
         search.tuning = tune(
@@ -150,11 +159,8 @@ class SearchPlanner:
         except InputError as error:
             search.causes[number] = str(error)
             return NoResult.FAILED
-        clean, objective = planned.clean, self.objective(cell)
-        aimed = [clean] if objective.evaluation.is_clean else [clean, objective]
-        scores = search.trials[number] = score_cell(
-            replace(planned, evaluations=aimed), self._store
-        )
+        aimed = planned.only(planned.clean, self.objective(cell))
+        scores = search.trials[number] = score_cell(aimed, self._store)
 
         if final := [failure for failure in scores.failures.values() if failure.is_final]:
             search.causes[number] = final[0].cause

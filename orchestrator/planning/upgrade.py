@@ -29,8 +29,8 @@ from orchestrator.evaluations import audit
 from orchestrator.evaluations.attacks import AttackEvaluation
 from orchestrator.evaluations.audit import Audited, sources_of_texts
 from orchestrator.evaluations.audit_steps import AuditStep
-from orchestrator.evaluations.base import Job, Reader, Sampled, Score
-from orchestrator.evaluations.display import Group, Layout
+from orchestrator.evaluations.computation import Job, Reader
+from orchestrator.evaluations.evaluation import Group, Planned, Score, TablePlan
 from orchestrator.evaluations.kinds import KINDS
 from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Catalogue, Component, Plugin, redeclared_settings
@@ -219,7 +219,7 @@ class _Audited(Audited):
                 score.metrics.pop(name, None)
         return score
 
-    def tables(self, group: Group) -> Iterator[Layout]:
+    def tables(self, group: Group) -> Iterator[TablePlan]:
         bracket, ways = super().tables(group)
         if self.has_search:
             return iter([bracket, ways])
@@ -235,12 +235,12 @@ class _Audited(Audited):
             )
 
 
-def _plan_audit(request: Request) -> Iterator[Sampled]:
+def _plan_audit(request: Request) -> Iterator[Planned]:
     for now, ids in audit.plan(request) if request.is_own_test else ():
         assert isinstance(now, Audited)
         again, replayed = replace(now.again, after=()), replace(now.replayed, after=())
         worst_case = replace(now.worst_case, after=(again,))
-        yield Sampled(_Audited(now.name, now.settings, now.part, again, replayed, worst_case), ids)
+        yield _Audited(now.name, now.settings, now.part, again, replayed, worst_case), ids
 
 
 class _Planner(CellPlanner):

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json
@@ -13,11 +14,13 @@ from orchestrator.common.errors import first_line
 from orchestrator.common.escaping import file_name, spreadsheet
 from orchestrator.common.files import write_local
 from orchestrator.common.redaction import without_secrets
-from orchestrator.evaluations.base import Evaluation
+from orchestrator.evaluations.evaluation import Evaluation
 from orchestrator.grid.resolved import resolved_yaml
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.names import cell_names, evaluation_names, search_names
+from orchestrator.planning.record import RECORD_FILE
 from orchestrator.planning.study import Study
+from orchestrator.report.description import DESCRIPTION_FILE, Description, save_description
 from orchestrator.report.figures.charts import charts_of, method_colours
 from orchestrator.report.figures.drawing import Chart, write_charts
 from orchestrator.report.formats.bibliography import to_bibtex
@@ -27,40 +30,77 @@ from orchestrator.report.formats.page import to_html
 from orchestrator.report.formats.text import to_markdown
 from orchestrator.report.provenance import provenance
 from orchestrator.report.results import COLUMNS, Results
+from orchestrator.report.runs import child_runs, safe_name
+from orchestrator.report.status import describe_status
 from orchestrator.report.tables.comparisons import STATISTICS_COLUMNS, statistics_rows
 from orchestrator.report.tables.searches import write_optuna
 from orchestrator.report.tables.table import Table
 
 
-def write_outputs(study: Study, newly_trained: Collection[str] = ()) -> Results:
+def write_outputs(study: Study, newly_trained: Collection[str] = ()) -> tuple[Results, Description]:
     out, examples = study.out, _Examples(study)
     results = Results(study, newly_trained, examples.add)
     examples.close()
-    examples.browser.name_as_in(results.groups)
+    examples.browser.name_as_in(groups := results.groups)
     charts = _write_figures(results)  # first, so that every table can say which of them failed
-    write_local(out / "results.csv", _csv(COLUMNS, (row.values() for row in results.rows)))
-    write_local(out / "summary.json", json.dumps(results.summary, indent=2) + "\n")
-    tables = _write_tables(results)
-    write_local(out / "references.bib", to_bibtex(study))
-    _write_trials(results)
-
     revisions = {name: model.revision for name, model in study.models.items()}
-    grid = without_secrets(resolved_yaml(study.grid, revisions))
+    columns = [c for group in groups for c in (group.clean, group.headline, *group.columns)]
+    described = Description(
+        name=results.name,
+        study_id=study.pins.study,
+        is_smoke=results.is_smoke,
+        rows=results.rows,
+        trial_rows=results.trial_rows,
+        statistics=[row for group in groups for row in statistics_rows(group)],
+        summary=results.summary,
+        sections=results.sections,
+        charts=charts,
+        examples=examples.browser.shown,
+        example_count=examples.browser.total,
+        only_checkpoints=all(group.compares_checkpoints for group in groups),
+        references=to_bibtex(study),
+        grid=without_secrets(resolved_yaml(study.grid, revisions)),
+        provenance=provenance(study, results.cells),
+        runs=child_runs(results),
+        main_metrics=[f"{safe_name(name)}/{c.metric}" for c in columns for name in c.evaluations],
+    )
+    _write_optuna(results)
     if not (study.grid.document.is_recorded or study.grid.document.file == out / "grid.yaml"):
-        write_local(out / "grid.yaml", grid)
-    origin = provenance(study, results.cells)
-    write_local(out / "provenance.json", json.dumps(origin, indent=2) + "\n")
-    page = to_html(results, charts, examples.browser, origin, grid, tables)
+        write_local(out / "grid.yaml", described.grid)
+    _write_files(out, described)
+    (out / DESCRIPTION_FILE).unlink(missing_ok=True)
+    # Another study on the store may yet decide an undecided example.
+    is_final = results.ok and all(flag["flag"] != "undecided" for flag in results.summary["flags"])
+    if is_final and not any(results.figure_failures.values()) and (out / RECORD_FILE).exists():
+        save_description(out, described, describe_status(results, is_running=False))
+    return results, described
+
+
+def write_described(out: Path, described: Description) -> bool:
+    """False if a figure could not be drawn, which the tables would have to say."""
+    charts = {stem: chart for own in described.charts.values() for stem, chart in own.items()}
+    if write_charts(out / "figures", charts):
+        return False
+    _write_files(out, described)
+    return True
+
+
+def _write_files(out: Path, described: Description) -> None:
+    write_local(out / "results.csv", _csv(COLUMNS, (row.values() for row in described.rows)))
+    if described.summary["searches"]:
+        write_local(out / "trials.csv", _trials(described.trial_rows))
+    write_local(out / "summary.json", json.dumps(described.summary, indent=2) + "\n")
+    write_local(out / "provenance.json", json.dumps(described.provenance, indent=2) + "\n")
+    write_local(out / "references.bib", described.references)
+    page = to_html(out, described, _write_tables(out, described))
     write_local(out / "report.html", page.encode(errors="replace"))
-    return results
 
 
-def _write_tables(results: Results) -> list[dict[str, Table]]:
+def _write_tables(out: Path, described: Description) -> list[dict[str, Table]]:
     """Returns each section's tables by file name."""
-    out, sections = results.out, results.sections
-    write_local(out / "tables.md", to_markdown(results.name, sections))
+    sections, rows = described.sections, (row.values() for row in described.statistics)
+    write_local(out / "tables.md", to_markdown(described.name, sections))
     write_local(out / "tables.tex", to_latex(sections))
-    rows = (row.values() for group in results.groups for row in statistics_rows(group))
     write_local(out / "statistics.csv", _csv(STATISTICS_COLUMNS, rows))
     stems: set[str] = set()
     named = [{_unique(f"{s.title} {t.caption}", stems): t for t in s.tables} for s in sections]
@@ -77,13 +117,16 @@ def _write_tables(results: Results) -> list[dict[str, Table]]:
     return named
 
 
-def _write_trials(results: Results) -> None:
+def _trials(rows: Iterable[dict[str, Any]]) -> str:
+    return _csv(COLUMNS, (row.values() for row in rows))
+
+
+def _write_optuna(results: Results) -> None:
     trials, database = results.out / "trials.csv", results.out / "optuna.db"
     if results.study.searches:
-        table = _csv(COLUMNS, (row.values() for row in results.trial_rows))
-        if not (database.exists() and trials.exists() and trials.read_bytes() == table.encode()):
+        table = _trials(results.trial_rows).encode()
+        if not (database.exists() and trials.exists() and trials.read_bytes() == table):
             write_optuna(database, search_names(results.study))
-        write_local(trials, table)
     else:
         trials.unlink(missing_ok=True)
         database.unlink(missing_ok=True)
@@ -130,7 +173,7 @@ class _Examples:
         self._folder, cells = study.out / "examples", study.cells
         self._names = cell_names(cells)
         self._evaluations = evaluation_names(cells)
-        shown = sum(e.shows_examples for cell in cells for e, _ in cell.evaluations)
+        shown = sum(e.shows_examples for cell in cells for e in cell.evaluations)
         self.browser = ExampleBrowser(shown)
         self._stems: set[str] = set()
         self._cell: PlannedCell | None = None

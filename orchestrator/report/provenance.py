@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from orchestrator.models.local_files import LocalFile
 from orchestrator.models.pretrained import Pretrained
+from orchestrator.planning.scores import Scores
 from orchestrator.planning.study import Study
-from orchestrator.results.scores import CellScores
 
 
-def provenance(study: Study, cells: Sequence[CellScores]) -> dict[str, dict[str, str]]:
+def provenance(study: Study, cells: Sequence[Scores]) -> dict[str, dict[str, str]]:
     stored = [scores.trained.provenance for scores in cells if scores.trained]
     trained_with = defaultdict(set)
     for cell in stored:

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from evaluators import Record
-from orchestrator.evaluations.base import Evaluation
+from orchestrator.evaluations.evaluation import Evaluation
 from orchestrator.grid.cells import settings_json
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.names import cell_names, search_names
@@ -22,7 +22,6 @@ from orchestrator.report.tables.table import Section
 from orchestrator.results.checks import evaluate_checks
 from orchestrator.results.grouping import build_groups
 from orchestrator.results.ranking import rank
-from orchestrator.results.scores import CellScores
 
 if TYPE_CHECKING:
     import pandas
@@ -47,15 +46,16 @@ class Results:
     ) -> None:
         """`newly_trained` are the keys of the cells that had no weights when this run began."""
         self.study, self.name, self.out = study, study.grid.name, study.out
+        self.is_smoke = study.grid.is_smoke
         self._newly_trained = frozenset(newly_trained)
-        searches = {cell: search for search in study.searches for cell in study.cells_of(search)}
-        self.cells = [
-            CellScores.of(
-                score_cell(cell, study.store, on_examples and partial(on_examples, cell)),
-                searches.get(cell),
-            )
+        scored = {
+            cell: score_cell(cell, study.store, on_examples and partial(on_examples, cell))
             for cell in study.cells
-        ]
+        }
+        for search in study.searches:
+            for cell in study.cells_of(search):
+                search.annotate(scored[cell])
+        self.cells = list(scored.values())
         self.groups = build_groups(self.cells, study.grid)
         self.figure_failures: dict[str, list[str]] = defaultdict(list)
         """By section, what could not be drawn and why."""
@@ -146,7 +146,7 @@ def metric_groups(scores: Scores) -> Iterator[Group]:
     for evaluation, metrics in scores.metrics.items():
         part = evaluation.part
         yield part.dataset, part.split, evaluation.name, evaluation.settings, metrics
-    if isinstance(scores, CellScores) and (search := scores.search) and search.winner:
+    if (search := scores.search) and search.winner:
         yield dataset, "validation", "search", {}, {"trials": search.settings.trials}
 
 

@@ -4,18 +4,18 @@ import time
 from typing import Any
 
 from orchestrator.planning.names import study_names
+from orchestrator.planning.scores import Scores
 from orchestrator.report.results import Results
-from orchestrator.results.scores import CellScores
-from orchestrator.store.output_folder import Activity, is_in_use
+from orchestrator.store.output_folder import Activity
 
 
-def describe_status(results: Results) -> dict[str, Any]:
+def describe_status(results: Results, is_running: bool) -> dict[str, Any]:
     study, summary = results.study, results.summary
-    is_running, activity = is_in_use(study.out), Activity(study.out).read()
+    activity = Activity(study.out).read()
     training = activity.get("training", {}) if is_running else {}
     names = study_names(study)
 
-    def state(scores: CellScores) -> str:
+    def state(scores: Scores) -> str:
         planned = scores.planned
         if names[planned] in training:
             return "running"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from orchestrator.evaluations.display import Column
+from orchestrator.evaluations.evaluation import Column
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import Check
 from orchestrator.planning.checks import is_covered, names_of
@@ -81,7 +81,7 @@ def _subjects(check: Check, groups: Sequence[ComparisonGroup]) -> Iterator[Subje
     seen = set()  # a checkpoint may be in two groups
     for group in (group for group in groups if not group.is_transfer):
         for row in group.rows:
-            for evaluation, _ids in row.cells[0].planned.evaluations:
+            for evaluation in row.cells[0].planned.evaluations:
                 is_named = evaluation.name == name and metric in evaluation.declared
                 if is_named and evaluation in group.names and (row.cell, evaluation) not in seen:
                     seen.add((row.cell, evaluation))
@@ -125,7 +125,7 @@ def _against(check: Check, subject: Subject, reference: Subject) -> dict[str, An
 
 def _is_same_test(first: Subject, second: Subject) -> bool:
     def tests(subject: Subject) -> list[Any]:
-        planned = [sampled.evaluation for sampled in subject.row.cells[0].planned.evaluations]
+        planned = subject.row.cells[0].planned.evaluations
         in_column = subject.group.evaluations_in(subject.column)
         return [(e.part, e.described, e.threat) for e in planned if e in in_column]
 

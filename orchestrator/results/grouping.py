@@ -7,9 +7,9 @@ from dataclasses import replace
 from orchestrator.grid.expansion import Grid
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.names import method_names
+from orchestrator.planning.scores import Scores
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.row_flags import flag_rows
-from orchestrator.results.scores import CellScores
 
 
 def row_names(cells: Sequence[PlannedCell]) -> dict[PlannedCell, str]:
@@ -23,12 +23,12 @@ def row_names(cells: Sequence[PlannedCell]) -> dict[PlannedCell, str]:
     return names
 
 
-def build_groups(cells: Sequence[CellScores], grid: Grid) -> list[ComparisonGroup]:
+def build_groups(cells: Sequence[Scores], grid: Grid) -> list[ComparisonGroup]:
     """One for each dataset and model, and each dataset that it is transferred to. Models that are
     scored as they are get one together."""
     groups = []
     for model, rows in _tables(cells, grid):
-        scored = {r: [e.part.dataset for e, _ in r.cells[0].planned.evaluations] for r in rows}
+        scored = {r: [e.part.dataset for e in r.cells[0].planned.evaluations] for r in rows}
         for dataset in dict.fromkeys(name for names in scored.values() for name in names):
             members = [row for row in rows if dataset in scored[row]]
             groups.append(ComparisonGroup(model, dataset, members, grid))
@@ -36,7 +36,7 @@ def build_groups(cells: Sequence[CellScores], grid: Grid) -> list[ComparisonGrou
     return groups
 
 
-def _tables(cells: Sequence[CellScores], grid: Grid) -> Iterator[tuple[str, list[GroupRow]]]:
+def _tables(cells: Sequence[Scores], grid: Grid) -> Iterator[tuple[str, list[GroupRow]]]:
     planned = [scores.planned for scores in cells]
     methods, shown = method_names(planned), row_names(planned)
     by_model: dict[tuple[str, str], dict[str, GroupRow]] = defaultdict(dict)

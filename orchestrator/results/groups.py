@@ -9,15 +9,13 @@ from statistics import fmean
 import numpy as np
 
 from evaluators import Metric
-from orchestrator.evaluations.base import Evaluation
-from orchestrator.evaluations.display import Column, Flag, Kind, Layout
+from orchestrator.evaluations.evaluation import Column, Evaluation, Flag, Kind, TablePlan
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import SearchSettings, VerdictSettings
 from orchestrator.planning.names import evaluation_names
-from orchestrator.results.scores import CellScores
+from orchestrator.planning.scores import Scores
 from orchestrator.results.statistics import ALPHA, Sample, difference, excess_loss, holm
-from trainers.settings import CLASSIFICATION, SUMMARISATION
 
 TRAINING = "training"
 """Stands for an evaluation's name in the columns of training."""
@@ -26,7 +24,6 @@ COMPARED = "comparison"
 MUCH_LESS = 0.8
 LITTLE = 0.25
 """Keeping under this share is suspect even if the other row keeps nothing."""
-MARGINS = {CLASSIFICATION: 0.02, SUMMARISATION: 0.01}
 
 
 @dataclass(eq=False)
@@ -36,7 +33,7 @@ class GroupRow:
     name: str
     family: str
     """What gives it its colour."""
-    cells: list[CellScores]
+    cells: list[Scores]
     is_baseline: bool
     flags: list[Flag] = field(default_factory=list)
     """From comparing it with the other rows."""
@@ -61,13 +58,13 @@ class ComparisonGroup:
         datasets = dict.fromkeys((rows[0].cell.dataset.display, scored_on))
         self.title = f"{' → '.join(datasets)} / {model}"
         self._verdict = grid.file.verdict or VerdictSettings()
-        self.margin = self._verdict.margin or MARGINS[rows[0].cells[0].planned.dataset.task]
+        self.task = rows[0].cells[0].planned.task
+        self.margin = self._verdict.margin or self.task.margin
         """Differences within it count as equivalent."""
         self.cells = [scores for row in rows for scores in row.cells]
         named = evaluation_names(scores.planned for scores in self.cells)
         self.names = {e: name for e, name in named.items() if e.part.dataset == scored_on}
         self.is_transfer = scored_on != rows[0].cell.dataset.display
-        self.summarises = self.cells[0].planned.dataset.task == SUMMARISATION
         self.compares_checkpoints = not any(row.cell.trains for row in rows)
         self._baselines: dict[object, GroupRow] = {}
         for row in (row for row in rows if row.is_baseline):
@@ -111,7 +108,7 @@ class ComparisonGroup:
 
     @cached_property
     def hardest(self) -> Evaluation:
-        return max(self.owners.values(), key=lambda evaluation: evaluation.hardness)
+        return max(self.owners.values(), key=lambda evaluation: evaluation.verdict_priority)
 
     @cached_property
     def headline(self) -> Column:
@@ -119,7 +116,8 @@ class ComparisonGroup:
         hardest = [
             column
             for column, e in self.owners.items()
-            if e.hardness == self.hardest.hardness and column.metric == e.main_metric
+            if e.verdict_priority == self.hardest.verdict_priority
+            and column.metric == e.main_metric
         ]
         # A sweep's rate of 0 says nothing of any row, and must not void the others.
         telling = [
@@ -134,7 +132,7 @@ class ComparisonGroup:
         return first._replace(label=self.hardest.all_together, evaluations=names)
 
     @cached_property
-    def layouts(self) -> list[Layout]:
+    def layouts(self) -> list[TablePlan]:
         """The evaluations' own tables, merged, with the columns of one heading side by side."""
         parts = defaultdict(list)
         for layout in (layout for e in self.names for layout in e.tables(self)):
@@ -155,9 +153,10 @@ class ComparisonGroup:
     @cached_property
     def _sizes(self) -> dict[str, set[int]]:
         sizes = defaultdict(set)
-        for evaluation, ids in (s for scores in self.cells for s in scores.planned.evaluations):
-            if evaluation in self.names:
-                sizes[self.names[evaluation]].add(len(ids))
+        for scores in self.cells:
+            for evaluation, ids in scores.planned.evaluations.items():
+                if evaluation in self.names:
+                    sizes[self.names[evaluation]].add(len(ids))
         return sizes
 
     def flags(self, row: GroupRow) -> list[tuple[int, Flag]]:
@@ -184,7 +183,7 @@ class ComparisonGroup:
 
     def threats(self, row: GroupRow, column: Column) -> frozenset[tuple[str, str | None]]:
         """What the row faces in this column, finished or not. Only equals can be compared."""
-        planned = (e for e, _ in row.cells[0].planned.evaluations if e in self.names)
+        planned = (e for e in row.cells[0].planned.evaluations if e in self.names)
         return frozenset(
             (self.names[e], e.threat) for e in planned if self.names[e] in column.evaluations
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
-from orchestrator.evaluations.display import Column
+from orchestrator.evaluations.evaluation import Column
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.statistics import ALPHA, Estimate, Sample, against_first, difference, holm
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from statistics import fmean
 
-from orchestrator.evaluations.display import Flag
+from orchestrator.evaluations.evaluation import Flag
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 
 RowFlags = Iterator[tuple[GroupRow, Flag]]

@@ -16,10 +16,10 @@ from orchestrator.common.errors import first_line
 from orchestrator.common.global_state import environment
 from orchestrator.common.keys import file_hash, key_of
 from orchestrator.common.redaction import without_secrets
-from orchestrator.report.results import Results
+from orchestrator.report.description import Description
+from orchestrator.report.runs import PARENT, ChildRun, Point
 from orchestrator.tracking import location
 from orchestrator.tracking.database import ensure_database, follow_folder
-from orchestrator.tracking.runs import PARENT, ChildRun, Point, child_runs, safe_name
 
 ARTIFACTS = (
     *("tables.md", "tables.tex", "report.html", "results.csv", "statistics.csv", "trials.csv"),
@@ -37,17 +37,16 @@ SENT_TAG, MARK_LENGTH, MAX_MARKS = "orchestrator.sent", 10, 350
 MAX_FAILED_FILES = 3
 
 
-def publish(results: Results, rebuild: bool = False) -> str | None:
+def publish(out: Path, study: Description, rebuild: bool = False) -> str | None:
     """Returns a warning if MLflow failed. The results are on disk by now, so that loses nothing.
 
     With `rebuild`, MLflow is checked even if nothing has changed since it was last written.
     """
-    out, pinned = results.out, results.study.pins.study
-    server = None if results.study.grid.is_smoke else location.server_uri()
+    pinned, children = study.study_id, study.runs
+    server = None if study.is_smoke else location.server_uri()
     shown = server and without_secrets(server)
     shared_id = location.id_on_servers(out, pinned)
     study_id, database = shared_id if server else pinned, out / location.DATABASE
-    children = child_runs(results)
     files = [file for pattern in ARTIFACTS for file in sorted(out.glob(pattern))]
     digest = key_of(
         runs=[_digest(child) for child in children], files=[file_hash(f) for f in files]
@@ -61,7 +60,7 @@ def publish(results: Results, rebuild: bool = False) -> str | None:
     try:
         # Beside the scheduler, it must not undo what the other thread has set meanwhile.
         with mlflow_environment(restore_all=current_thread() is main_thread()):
-            writer = _Writer(server, results, study_id)
+            writer = _Writer(server, out, study, study_id)
             writer.write(children, files)
     except Exception as error:
         cause = without_secrets(first_line(error))[:300]
@@ -104,16 +103,12 @@ def _is_abandoned(artifacts: str) -> bool:
     return is_ours and not folder.parent.exists()
 
 
-def _side_by_side(
-    results: Results, children: list[ChildRun], parent_id: str, study_id: str
-) -> dict[str, Any]:
+def _side_by_side(study: Description, parent_id: str, study_id: str) -> dict[str, Any]:
     """A saved view. By default the UI folds the cells into their parent and shows no metric."""
     names = dict.fromkeys(
-        name for child in children if child.parent == PARENT for name in child.results
+        name for child in study.runs if child.parent == PARENT for name in child.results
     )
-    columns = [c for group in results.groups for c in (group.clean, group.headline, *group.columns)]
-    wanted = [f"{safe_name(name)}/{c.metric}" for c in columns for name in c.evaluations]
-    ends = dict.fromkeys(f"/{name}" for name in (*wanted, "bound", "training/seconds"))
+    ends = dict.fromkeys(f"/{name}" for name in (*study.main_metrics, "bound", "training/seconds"))
     shown = [name for end in ends for name in names if f"/{name}".endswith(end)][:MAX_COLUMNS]
     return {
         "searchFilter": f"{_of_study(study_id)} AND tags.`{IN_GRID_TAG}` = 'True'",
@@ -129,26 +124,22 @@ def _of_study(study_id: str) -> str:
 
 
 class _Writer:
-    def __init__(self, server: str | None, results: Results, study_id: str) -> None:
+    def __init__(self, server: str | None, out: Path, study: Description, study_id: str) -> None:
         from mlflow import MlflowClient
 
         logging.getLogger("mlflow").setLevel(logging.ERROR)
-        self._results, self._study_id = results, study_id
+        self._out, self._study, self._study_id = out, study, study_id
         if not server:
-            ensure_database(results.out)
-            follow_folder(results.out)
-        self._client = MlflowClient(
-            server or location.database_uri(results.out / location.DATABASE)
-        )
+            ensure_database(out)
+            follow_folder(out)
+        self._client = MlflowClient(server or location.database_uri(out / location.DATABASE))
         self._is_remote = is_remote = bool(server and server.startswith(("http", "databricks")))
-        self.experiment = self._experiment(
-            None if is_remote else results.out / location.ARTIFACTS_FOLDER
-        )
+        self.experiment = self._experiment(None if is_remote else out / location.ARTIFACTS_FOLDER)
 
     def write(self, children: list[ChildRun], files: list[Path]) -> None:
         existing = {run.data.tags.get(IDENTITY_TAG): run for run in self._existing()}
         total = sum(map(_duration, children))
-        parent = existing.get(PARENT) or self._create(PARENT, self._results.name, total)
+        parent = existing.get(PARENT) or self._create(PARENT, self._study.name, total)
         in_grid = {PARENT, *(child.identity for child in children)}
         for identity, run in existing.items():
             self._mark(run, identity in in_grid)
@@ -156,16 +147,14 @@ class _Writer:
         for child in children:
             held = existing.get(child.identity)
             ids[child.identity] = self._write_child(child, held, ids[child.parent])
-        tables = (self._results.out / "tables.md").read_text(encoding="utf-8").partition("\n\n")[2]
+        tables = (self._out / "tables.md").read_text(encoding="utf-8").partition("\n\n")[2]
         if len(tables) > MAX_TAG:
             whole = tables[: MAX_TAG - 100].rpartition("|\n\n")[0]
             tables = f"{whole and whole + '|'}\n\nAll tables are in tables.md, under Artifacts."
         self._client.set_tag(parent.info.run_id, "mlflow.note.content", tables)
-        view = json.dumps(
-            _side_by_side(self._results, children, parent.info.run_id, self._study_id)
-        )
+        view = json.dumps(_side_by_side(self._study, parent.info.run_id, self._study_id))
         self._client.set_experiment_tag(self.experiment, location.VIEW_TAG + self._study_id, view)
-        summary = self._results.summary
+        summary = self._study.summary
         status = (
             "FAILED" if summary["failed"] else "RUNNING" if summary["unfinished"] else "FINISHED"
         )
@@ -184,7 +173,7 @@ class _Writer:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         repository = get_artifact_repository(parent.info.artifact_uri, self._client.tracking_uri)
-        names = {file.relative_to(self._results.out).as_posix(): file for file in files}
+        names = {file.relative_to(self._out).as_posix(): file for file in files}
         sent = json.loads(parent.data.tags.get(SENT_TAG, "[]")) if self._is_remote else []
         marks, errors = [], []
         for name, file in names.items():
@@ -237,7 +226,7 @@ class _Writer:
         return run_id
 
     def _experiment(self, artifacts: Path | None) -> str:
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or self._results.name
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or self._study.name
         while (found := self._client.get_experiment_by_name(name)) is not None:
             is_lost = artifacts and _is_abandoned(found.artifact_location)
             if found.lifecycle_stage == "active" and not is_lost:

@@ -55,7 +55,7 @@ def test_two_gpus_for_one_worker_are_refused(tmp_path, monkeypatch):
 def test_a_gpu_that_torch_cannot_use_is_named_before_training(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(in_process, "has_any_gpu", lambda: True)
     monkeypatch.setattr(Devices, "here", lambda: Devices(problem="the driver is too old"))
-    monkeypatch.setattr(running, "write_outputs", running.Results)
+    monkeypatch.setattr(running, "write_report", lambda study, new, *_: running.Results(study, new))
     monkeypatch.setattr(running, "publish", lambda *_: None)
     assert orchestrator.run(toy_grid(tmp_path), tmp_path / "out", ray=False).ok
     said = capsys.readouterr().err

@@ -8,8 +8,8 @@ from rich.console import Console
 
 from orchestrator.evaluations.attacks import AttackEvaluation
 from orchestrator.evaluations.audit import Audited
-from orchestrator.evaluations.base import Job, with_inputs
 from orchestrator.evaluations.clean import CleanEvaluation
+from orchestrator.evaluations.computation import Job, with_inputs
 from orchestrator.report.formats.text import print_sections
 from orchestrator.store.store import TrainedCell
 
@@ -46,7 +46,7 @@ def fill(study, planned, *outcomes, right=lambda position: True, constant=False,
         planned.targets(planned.trained(study.store)), outcomes, strict=True
     ):
         endings = endings.split() if isinstance(endings, str) else endings
-        for evaluation, ids in planned.evaluations:
+        for evaluation, ids in planned.evaluations.items():
             by_id = {row.id: row for row in evaluation.part.rows.rows}
             rows = [by_id[example_id] for example_id in ids]
             if isinstance(evaluation, CleanEvaluation):

@@ -16,7 +16,7 @@ from examples.word_removal import WordRemoval
 from orchestrator import InputError
 from orchestrator.api import prepare
 from orchestrator.report.results import Results
-from orchestrator.tracking.runs import child_runs
+from orchestrator.report.runs import child_runs
 from search_spaces import Range
 from search_spaces.counting import reachable_points
 from search_spaces.tuner import _rounded
@@ -150,5 +150,5 @@ def test_delta_is_shared_among_the_trials_only_if_they_were_fixed_beforehand(tmp
         grid = toy_grid(tmp_path, evaluation={"bounds": ["certificate"]}, search=search)
         grid["training"] |= rates
         (cell,) = prepare(grid, tmp_path / "out").cells
-        priors += [e.priors for e, _ in cell.evaluations if e.name == "certificate"]
+        priors += [e.priors for e in cell.evaluations if e.name == "certificate"]
     assert priors == [8, 9, 8, 3002]

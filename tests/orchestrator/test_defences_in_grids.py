@@ -88,7 +88,7 @@ def test_every_evaluation_and_the_export_go_through_it(grid, tmp_path):
     assert values(results, "typo")["censored"] < 0.6
     outcomes = [
         {record["outcome"] for record in read_jsonl(file) if record["evaluation"] == "deepwordbug"}
-        for file in sorted(write_outputs(results.study, ()).out.glob("examples/*.jsonl"))
+        for file in sorted(write_outputs(results.study, ())[0].out.glob("examples/*.jsonl"))
     ]
     assert ["skipped" in seen for seen in outcomes] == [True, False]  # censored, then finetune
 

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator import InputError
 from orchestrator.api import prepare
-from orchestrator.evaluations.base import Job
+from orchestrator.evaluations.computation import Job
 from tests.helpers import toy_grid
 from tests.orchestrator.computing import compute, copy_of_trained_toy, values
 from trainers import Classifier
@@ -47,7 +47,7 @@ def judge(tmp_path):
 
 def successes(results):
     cell = results.study.cells[0]
-    records = Job(cell.untrained, *cell.evaluations[1]).stored(results.study.store)
+    records = Job(cell.untrained, *[*cell.evaluations.items()][1]).stored(results.study.store)
     return [record for record in records.values() if record["outcome"] == "succeeded"]
 
 

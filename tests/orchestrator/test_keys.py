@@ -29,11 +29,7 @@ def keys(tmp_path):
         cell = prepare(toy_grid(tmp_path, **changes), tmp_path / "out").cells[0]
         return [
             cell.key,
-            *(
-                sampled.evaluation.key(cell.untrained)
-                for sampled in cell.evaluations
-                if sampled.evaluation.is_stored
-            ),
+            *(each.key(cell.untrained) for each in cell.evaluations if each.is_stored),
         ]
 
     return of
@@ -63,9 +59,7 @@ def test_golden_keys(tmp_path):
     }
     cells = prepare(with_old_defaults(grid), tmp_path / "out").cells
     found = {cell.cell.method.display: cell.key for cell in cells}
-    found |= {
-        s.evaluation.name: s.evaluation.key(cells[0].untrained) for s in cells[0].evaluations[:-1]
-    }
+    found |= {e.name: e.key(cells[0].untrained) for e in [*cells[0].evaluations][:-1]}
     assert found == json.loads((ROOT / "tests/orchestrator/golden_keys.json").read_text())
 
 
@@ -134,7 +128,7 @@ def test_what_bears_on_summaries(tmp_path):
         grid = toy_summaries_grid(tmp_path, evaluation={"decoding": dict(decoding)})
         grid["training"] |= training
         (cell,) = prepare(grid, tmp_path / "out").cells
-        return cell.key, cell.evaluations[0].evaluation.key(cell.untrained)
+        return cell.key, cell.clean.key(cell.untrained)
 
     def changed(**changes):
         return [a != b for a, b in zip(keys(), keys(**changes), strict=True)]

@@ -81,4 +81,4 @@ def test_english_resources_on_other_text_are_flagged_and_noted_at_planning(
 @pytest.mark.parametrize(("sentence", "expected"), [(CHINESE, True), (GERMAN, False)])
 def test_only_the_typos_that_were_wrong_get_new_keys(tmp_path, sentence, expected):
     study = api.prepare(grid_in(tmp_path, sentence, perturbations=["typo"]), tmp_path / "out")
-    assert study.cells[0].evaluations[1].evaluation.texts.is_corrected is expected
+    assert [*study.cells[0].evaluations][1].texts.is_corrected is expected

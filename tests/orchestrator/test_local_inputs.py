@@ -167,7 +167,7 @@ def test_wordnets_content_is_in_the_keys_that_use_it(tmp_path, monkeypatch):
     study = api.prepare(grid, tmp_path / "out")
     (wordnet / "data.noun").write_text("another node's")
     with pytest.raises(InputError, match="Install the same on every node"):
-        Locator(study.store).paths(study.cells[0].evaluations[1].evaluation.resources)
+        Locator(study.store).paths([*study.cells[0].evaluations][1].resources)
 
 
 def test_only_the_bertscores_that_were_wrong_are_redone(tmp_path_factory):

@@ -25,7 +25,7 @@ def written(folder, **changes):
         fill(study, cell, ["succeeded", "failed", "skipped", "failed" if number else "succeeded"])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(outputs, "charts_of", lambda *_: ())  # drawing is slow, and tested apart
-        return outputs.write_outputs(study)
+        return outputs.write_outputs(study)[0]
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +92,7 @@ def test_examples_are_searched_compared_and_kept_over_back_and_a_reload(page, wi
     page.select_option("[name=attack]", index=1)
     assert listed(page) == ["finetune"] * 3
     planned = wide.study.cells[0]
-    evaluation, ids = planned.evaluations[1]
+    evaluation, ids = [*planned.evaluations.items()][1]
     text = next(row.text for row in evaluation.part.rows.rows if row.id == ids[0])
     page.fill("#search", "words that no example has")
     assert listed(page) == []

@@ -251,7 +251,7 @@ def test_a_certificate_on_phrases_of_the_same_sentences_is_flagged(tmp_path):
     )
     grid = toy_grid(tmp_path, datasets=[str(write_jsonl(tmp_path / "phrases.jsonl", phrases))])
     (cell,) = prepare(grid | {"evaluation": {"bounds": ["certificate"]}}).cells
-    certified = cell.evaluations[-1].evaluation
+    certified = [*cell.evaluations][-1]
     assert [flag.name for flag in certified.flags(0.3)] == ["dependent_rows"]
     assert [flag.name for flag in certified.flags(0.6)] == ["vacuous", "dependent_rows"]
 
@@ -261,7 +261,7 @@ def test_a_vacuous_certificate_names_a_cure_that_is_not_in_use(tmp_path, fractio
     grid = toy_grid(tmp_path, evaluation={"bounds": ["certificate"]})
     grid["training"] |= {"prior_fraction": fraction}
     (cell,) = prepare(grid, tmp_path / "out").cells
-    assert cure in next(cell.evaluations[-1].evaluation.flags(0.9)).message
+    assert cure in next([*cell.evaluations][-1].flags(0.9)).message
 
 
 def test_the_slurm_script_is_valid_shell():

@@ -54,7 +54,7 @@ def test_checkpoints_are_averaged_and_then_seeds_with_their_sample_deviation(tmp
     study = study_of(tmp_path, seeds=[0, 1, 2])
     fill(study, study.cells[0], "failed failed failed failed", "failed failed succeeded skipped")
     fill(study, study.cells[1], "failed succeeded succeeded skipped")
-    results = write_outputs(study)
+    results = write_outputs(study)[0]
     frame = results.to_pandas().query("evaluation == 'deepwordbug' and metric == 'accuracy'")
     assert frame.value.tolist() == [0.75, 0.25]
     assert results.sections[0].tables[0].rows == [
@@ -67,7 +67,7 @@ def test_checkpoints_are_averaged_and_then_seeds_with_their_sample_deviation(tmp
 def test_a_study_with_nothing_finished_still_has_every_file(tmp_path):
     results = write_outputs(
         study_of(tmp_path, methods=["finetune", {"name": "dsrm", "epsilon": [1, 2]}])
-    )
+    )[0]
     assert results.sections[0].tables[0].rows[0] == ["finetune", "–", "–", "–"]
     assert all((results.out / name).exists() for name in ("report.html", "tables.tex"))
 
@@ -213,7 +213,7 @@ def test_sweeps_become_lines_with_bands_or_heat_maps(tmp_path):
     for cell in study.cells[:-2]:
         epsilon = getattr(cell.cell.method.value.instance, "epsilon", None) or 0
         fill(study, cell, surviving(round(5 * epsilon) + 2 * cell.cell.seed, 10))
-    (block,) = write_outputs(study).groups
+    (block,) = write_outputs(study)[0].groups
     charts = dict(charts_of(block, method_colours([block])))
 
     panel = charts["sweep-dsrm-epsilon"].panels[1]
@@ -252,7 +252,7 @@ def oddly_named(tmp_path_factory):
     study = study_of(folder, methods=methods, evaluation=evaluation, seeds=[0, 1], name=ODD)
     for cell in study.cells:
         fill(study, cell, "failed succeeded succeeded skipped")
-    return write_outputs(study)
+    return write_outputs(study)[0]
 
 
 def test_users_names_stay_text(oddly_named):
@@ -314,7 +314,7 @@ def test_the_page_works_alone_and_filters_its_examples(oddly_named, tmp_path):
 
 
 def test_mlflow_takes_any_names(oddly_named):
-    assert publish(oddly_named) is None
+    assert publish(oddly_named.out, write_outputs(oddly_named.study)[1]) is None
 
 
 def test_a_server_that_is_down_costs_only_a_warning_without_its_password(oddly_named, monkeypatch):
@@ -323,6 +323,6 @@ def test_a_server_that_is_down_costs_only_a_warning_without_its_password(oddly_n
         monkeypatch.setenv(
             "MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{unused.getsockname()[1]}"
         )
-        warning = publish(oddly_named)
+        warning = publish(oddly_named.out, write_outputs(oddly_named.study)[1])
     assert "was not updated" in warning
     assert "secret" not in warning

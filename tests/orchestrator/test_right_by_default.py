@@ -105,7 +105,7 @@ def test_the_audit_spends_nothing_on_what_is_broken_or_proven(study):
     results = study(rows=4, models=entries)
     assert values(results, "audited", "proven", by="model") == {"robust": 1, "brittle": 0}
     for cell in results.study.cells:
-        _, *later = cell.evaluations[-1].evaluation.inputs(cell.jobs(cell.untrained)[1])
+        _, *later = [*cell.evaluations][-1].inputs(cell.jobs(cell.untrained)[1])
         records = [record for job in later for record in job.stored(results.study.store).values()]
         assert len(records) == 8
         assert not any("queries" in record for record in records)
@@ -299,7 +299,7 @@ def test_summaries_get_room_for_their_references(tmp_path):
     grid = toy_summaries_grid(tmp_path, evaluation={"examples": 1})
     grid |= {"datasets": [str(write_jsonl(tmp_path / "long.jsonl", rows))]}
     results = compute(grid, tmp_path / "out")
-    assert results.study.cells[0].clean.evaluation.decoding.max_new_tokens == 256
+    assert results.study.cells[0].clean.decoding.max_new_tokens == 256
     assert values(results, "training", "truncated_targets") == {"finetune": 0}
 
 

@@ -10,7 +10,7 @@ import orchestrator
 from orchestrator import InputError
 from orchestrator.api import prepare
 from orchestrator.common.progress import Progress
-from orchestrator.evaluations.base import Job
+from orchestrator.evaluations.computation import Job
 from orchestrator.execution import driver
 from orchestrator.execution.actor import ShardResult
 from orchestrator.execution.allocation import allocated_cpus
@@ -20,7 +20,7 @@ from orchestrator.execution.scheduler import Attempts, EvaluationScheduler
 from orchestrator.execution.shards import ActorKind, ShardQueue, cut_shards
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.planning.estimates import Costs
-from orchestrator.planning.pending import OpenJob, OpenJobFinder, PendingWork
+from orchestrator.planning.pending import OpenJobFinder, PendingWork
 from orchestrator.store.store import Failure, TrainedCell
 from tests.helpers import toy_grid, write_toy_data
 
@@ -72,7 +72,7 @@ def test_a_model_that_kills_every_actor_is_given_up_early(tmp_path, monkeypatch)
     monkeypatch.setattr(InProcessPool, "pump", lose_a_shard)
     driver_of(study, attempts).run()
     assert len(attempts.failed) == 3  # the test split, the attack, and validation for the audit
-    assert len(lost) < 20 < len(cell.evaluations[1].ids)
+    assert len(lost) < 20 < len([*cell.evaluations.values()][1])
 
 
 def test_a_request_must_fit_one_node():
@@ -80,6 +80,10 @@ def test_a_request_must_fit_one_node():
         Capacity([ResourceRequest(4, 0), ResourceRequest(1, 1)]).check(
             ResourceRequest(2, 1), "resources"
         )
+
+
+def work_of(shard):
+    return {job.evaluation.name: job.ids for job in shard.jobs}
 
 
 def attack_jobs(tmp_path, victims):
@@ -91,7 +95,7 @@ def attack_jobs(tmp_path, victims):
     (cell,) = prepare(grid | {"evaluation": {"attacks": attacks}}, tmp_path / "out").cells
     for victim in victims:
         target = replace(cell.untrained, weights=victim)
-        yield [OpenJob(Job(target, *sampled), range(40)) for sampled in cell.evaluations[1:3]]
+        yield [Job(target, e, ids[:40]) for e, ids in [*cell.evaluations.items()][1:3]]
 
 
 def test_an_actor_takes_the_same_examples_for_every_victim_before_moving_on(tmp_path):
@@ -99,16 +103,12 @@ def test_an_actor_takes_the_same_examples_for_every_victim_before_moving_on(tmp_
     for jobs in attack_jobs(tmp_path, "xy"):
         for shard in cut_shards(jobs, ACTOR):
             queue.add(shard)
-    ids, first = jobs[0].job.ids, queue.take(ACTOR, None, ())
-    assert [(item.id, item.evaluation.name) for item in first.items[:3]] == [
-        (ids[0], "a"),
-        (ids[0], "b"),
-        (ids[1], "a"),
-    ]
+    ids, first = jobs[0].ids, queue.take(ACTOR, None, ())
+    assert work_of(first) == {"a": ids[:16], "b": ids[:16]}
     other_actors = queue.take(ACTOR, None, [first.group])
-    assert other_actors.items[0].id == ids[16]
+    assert other_actors.jobs[0].ids[0] == ids[16]
     following = queue.take(ACTOR, first.group, [other_actors.group])
-    assert (following.target.weights, following.items) == ("y", first.items)
+    assert (following.target.weights, work_of(following)) == ("y", work_of(first))
     assert queue.waiting() == {ACTOR: 3}
 
 
@@ -118,8 +118,8 @@ def audit_jobs(tmp_path, victims):
     study = prepare(grid | {"evaluation": evaluation}, tmp_path / "out")
     (cell,) = study.cells
     targets = [replace(cell.untrained, weights=victim) for victim in victims]
-    audit, ids = next(s for s in cell.evaluations if s.evaluation.name == "audited")
-    return study, [OpenJob(Job(target, audit.again, ids), range(40)) for target in targets]
+    audit, ids = next(pair for pair in cell.evaluations.items() if pair[0].name == "audited")
+    return study, [Job(target, audit.again, ids[:40]) for target in targets]
 
 
 def test_the_audit_too_takes_the_same_examples_for_every_victim(tmp_path):
@@ -128,24 +128,24 @@ def test_the_audit_too_takes_the_same_examples_for_every_victim(tmp_path):
         queue.add(shard)
     first = queue.take(ACTOR, None, ())
     following = queue.take(ACTOR, first.group, ())
-    assert (following.target.weights, following.items) == ("y", first.items)
+    assert (following.target.weights, work_of(following)) == ("y", work_of(first))
 
 
 def test_an_example_that_kills_the_audits_actor_is_left_undecided_and_spares_the_rest(tmp_path):
     study, (audit,) = audit_jobs(tmp_path, "x")
-    attempts, deadly, finished = Attempts(), audit.job.ids[0], []
+    attempts, deadly, finished = Attempts(), audit.ids[0], []
     scheduler = EvaluationScheduler(study.store, Progress(quiet=True), attempts, Costs())
     scheduler.add([audit], ACTOR)
     while shard := scheduler.queue.take(ACTOR, None, ()):
-        ids = [item.id for item in shard.items]
+        ids = shard.jobs[0].ids
         if deadly in ids:
             scheduler.shard_lost(shard, RuntimeError("killed"))
         else:
             scheduler.shard_done(shard, ShardResult({}, 0))
             finished += ids
     assert not attempts.failed
-    assert sorted(finished) == sorted(audit.job.ids[1:40])
-    assert audit.job.stored(study.store)[deadly]["outcome"] == "errored"
+    assert sorted(finished) == sorted(audit.ids[1:40])
+    assert audit.stored(study.store)[deadly]["outcome"] == "errored"
 
 
 def test_a_job_waits_for_its_inputs_and_is_dropped_if_one_fails(tmp_path):
@@ -160,7 +160,7 @@ def test_a_job_waits_for_its_inputs_and_is_dropped_if_one_fails(tmp_path):
         )
     ran = []
     while shard := scheduler.queue.take(ACTOR, None, ()):
-        own = shard.items[0].evaluation
+        own = shard.jobs[0].evaluation
         ran.append((type(own).__name__, own.name))
         failures = {own.key(shard.target): Failure("no")} if own.name == "worse" else {}
         scheduler.shard_done(shard, ShardResult(failures, 0))

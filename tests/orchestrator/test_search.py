@@ -66,7 +66,7 @@ def test_the_winner_keeps_the_floor_and_goes_to_every_seed(tmp_path):
     ]
     assert [cell.cell.seed for cell in PendingWork.of(study).untrained] == [3, 4]
 
-    results = write_outputs(study)
+    results = write_outputs(study)[0]
     assert f"epsilon={search.winner['epsilon']}" in printed(results)
     assert not results.summary["failures"]
     stored = optuna.load_study(study_name="dsrm", storage=f"sqlite:///{study.out}/optuna.db")

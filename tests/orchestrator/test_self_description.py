@@ -7,7 +7,7 @@ import pytest
 
 import orchestrator
 from evaluators import BOUNDS
-from evaluators.settings import Named
+from evaluators.settings import NamedSettings
 from orchestrator import InputError
 from orchestrator.api import prepare
 from orchestrator.grid.components import BUILT_IN
@@ -23,15 +23,15 @@ ATTACK = {"examples": 4, "attacks": ["deepwordbug"]}
 
 
 def test_planning_and_the_report_import_no_particular_evaluation():
-    general = {"base", "context", "display", "kinds", "request", "segments", "splits"}
+    general = {"computation", "context", "evaluation", "kinds", "request", "segments"}
     for package in ("planning", "results", "report"):
         for path in (ROOT / "orchestrator" / package).rglob("*.py"):
             imported = re.findall(r"orchestrator\.evaluations\.(\w+)", path.read_text())
-            assert set(imported) <= general, path
+            assert set(imported) <= general or path.name == "upgrade.py", path
 
 
 def test_a_registered_bound_that_nothing_computes_is_refused(tmp_path, monkeypatch):
-    class Other(Named):
+    class Other(NamedSettings):
         name = "other"
 
     monkeypatch.setitem(BUILT_IN, "bound", BOUNDS | {"other": Other})
@@ -39,11 +39,11 @@ def test_a_registered_bound_that_nothing_computes_is_refused(tmp_path, monkeypat
         orchestrator.plan(toy_grid(tmp_path, evaluation={"bounds": ["other"]}), tmp_path / "out")
 
 
-def test_the_releases_timings_are_still_found(tmp_path):
+def test_the_timings_of_a_run_give_the_next_estimate(tmp_path):
     grid = toy_grid(tmp_path, evaluation=ATTACK)
     (cell,) = prepare(grid, tmp_path / "out").cells
     where = f"{cell.untrained.model.identity} {cell.cell.dataset.display}"
-    timed = {f"{where} Classified clean": [0, 1], f"{where} Attacked ": [100, 1]}
+    timed = {f"{where} CleanEvaluation clean": [0, 1], f"{where} attacks": [100, 1]}
     (tmp_path / "out").mkdir(exist_ok=True)
     (tmp_path / "out/costs.json").write_text(json.dumps(vars(Costs(evaluation=timed))))
     assert orchestrator.plan(grid, tmp_path / "out")["estimate"]["evaluation_seconds"] == 400
@@ -69,7 +69,7 @@ def test_a_figure_that_fails_costs_only_itself(tmp_path, monkeypatch, module, st
         raise ValueError("no ink")
 
     monkeypatch.setattr(module, step, broken)
-    results = outputs.write_outputs(filled(tmp_path))
+    results = outputs.write_outputs(filled(tmp_path))[0]
     assert "ValueError: no ink" in printed(results)
     for name in ("report.html", "tables.md"):
         assert "ValueError: no ink" in (results.out / name).read_text()

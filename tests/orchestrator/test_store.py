@@ -3,7 +3,7 @@ import pytest
 from orchestrator import InputError
 from orchestrator.data.rows import Rows, identified
 from orchestrator.evaluations.attacks import RunsAttacks
-from orchestrator.evaluations.base import Evaluation
+from orchestrator.evaluations.evaluation import Evaluation
 from orchestrator.store.store import Store, TrainedCell
 
 

@@ -52,7 +52,7 @@ def test_its_codes_are_read_as_the_datasets_and_never_guessed(tmp_path):
     rows = [{"text": "a", "label": 0}, {"text": "b", "label": 2}]
     evaluation = {"test_sets": [str(write_jsonl(tmp_path / "codes.jsonl", rows))]}
     study = prepare(toy_grid(tmp_path, datasets=[dataset], evaluation=evaluation), tmp_path / "out")
-    scored = study.cells[0].evaluations[-1].evaluation.part.rows.rows
+    scored = [*study.cells[0].evaluations][-1].part.rows.rows
     assert {row.text: row.label for row in scored} == {"a": "red", "b": "blue"}
     with pytest.raises(InputError, match="Name its codes with `labels`"):
         prepare(toy_grid(tmp_path, evaluation=evaluation), tmp_path / "out")

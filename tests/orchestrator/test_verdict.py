@@ -251,7 +251,7 @@ def test_a_masked_row_that_leads_after_the_audit_has_won(tmp_path):
     evaluation = {"examples": 100, "attacks": ["deepwordbug"], "audit": True}
     results = judged(tmp_path, {"finetune": 30, "pgd": 95}, evaluation=evaluation)
     for scores in results.cells:
-        (audit,) = (e for e, _ in scores.planned.evaluations if e.name == "audited")
+        (audit,) = (e for e in scores.planned.evaluations if e.name == "audited")
         position, seed = np.arange(100)[None], scores.planned.cell.seed
         before, after = position < 30 + seed, position < 30 + seed
         if scores.planned.cell.method.name == "pgd":

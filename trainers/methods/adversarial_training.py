@@ -5,13 +5,14 @@ from typing import Any
 from pydantic import Field
 from torch import nn
 
+from evaluators.protocols import Example as AttackedExample
 from evaluators.protocols import Text
 from trainers.errors import TrainingError
 from trainers.examples import Example
 from trainers.methods.base import Method, Numbers, Setup, Space, log_range
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch, Task
-from trainers.tools import AttackedExample, Tool
+from trainers.tools import Tool
 
 ATTEMPTS_PER_SUCCESS = 3
 FEWEST_AT_ONCE = 16

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any
 
-from evaluators.protocols import Text
+from evaluators.protocols import Classifier, Text
+from evaluators.protocols import Example as AttackedExample
 from trainers.methods.base import Method
-from trainers.tools import AttackedExample, Scorer
 
 GROUPS = (("old", "new", "unused"), ("door", "car", "sky"), ("is", "was"), ("very", "quite"))
 
@@ -31,7 +31,7 @@ def toy_perturbation(text: Text, seed: str) -> Text:
     return edit(text) if isinstance(text, str) else (edit(text[0]), edit(text[1]))
 
 
-def toy_attack(classifier: Scorer, examples: Sequence[AttackedExample]) -> list[dict[str, Any]]:
+def toy_attack(classifier: Classifier, examples: Sequence[AttackedExample]) -> list[dict[str, Any]]:
     """Tries four random perturbations of each text."""
     records: list[dict[str, Any]] = []
     for example in examples:

@@ -14,12 +14,11 @@ from evaluators.attacks.outcome import SURVIVED, Missed, Outcome
 from evaluators.attacks.parts.assembly import assemble
 from evaluators.attacks.parts.gradients import first_order_effects
 from evaluators.attacks.parts.limits import edits_made
-from evaluators.attacks.parts.paths import can_reach, follow_every_path
-from evaluators.attacks.parts.ranked_search import RankedSearch
-from evaluators.attacks.parts.threat_model import ThreatModel
+from evaluators.attacks.parts.threat_model import ThreatModel, can_reach, follow_every_path
 from evaluators.attacks.parts.toolkit import Toolkit
 from evaluators.attacks.parts.transformations import attacked_text, editable_parts
-from evaluators.attacks.probe import BudgetSpent, Probe
+from evaluators.attacks.probe import BudgetSpent, Objective, Probe
+from evaluators.attacks.ranked_search import RankedSearch
 from evaluators.models.victim import Victim
 from evaluators.protocols import Example, Record, Text, parts_of
 
@@ -70,9 +69,9 @@ class ExampleAttack:
             return self._record(self._listed_edits(self._probe(self._budget)))
         return self._record(self._recipe())
 
-    def audit(self, queries: int) -> Record:
+    def audit(self, queries: int, objective: Objective | None = None) -> Record:
         """`worst_case` with at least so many queries, for an example that survived the attack."""
-        probe = self._probe(max(queries, self._budget or 0))
+        probe = self._probe(max(queries, self._budget or 0), objective)
         return self._with_proof(self._combine(probe, exhaust=True))
 
     def allows(self, text: Text) -> bool:
@@ -83,8 +82,8 @@ class ExampleAttack:
     def _threat(self) -> ThreatModel:
         return ThreatModel(self._assembled, self._original, self._max_edits)
 
-    def _probe(self, budget: int | None) -> Probe:
-        probe = Probe(self._victim, self._example, budget)
+    def _probe(self, budget: int | None, objective: Objective | None = None) -> Probe:
+        probe = Probe(self._victim, self._example, budget, objective)
         probe.max_edits, probe.allowed = self._max_edits, self._threat.allowed_whole
         count = len(parts_of(self._example.text))
         probe.parts = [part for part in editable_parts(self._attack.field) if part < count]
@@ -197,7 +196,8 @@ class ExampleAttack:
         except BudgetSpent:
             was_cut = True
         if not (fooling or was_cut) and probe.screening_is_strained():
-            return self._combine(self._probe(int(probe.budget)), exhaust, may_screen=False)
+            exact = self._probe(int(probe.budget), probe.objective)
+            return self._combine(exact, exhaust, may_screen=False)
         return self._ending(probe, fooling, was_cut, search.edits_tried > 0)
 
     def _ending(
@@ -207,7 +207,7 @@ class ExampleAttack:
         if fooling is not None:
             final_prediction = probe.prediction(fooling.tokenizer_input)
             return Ending(Outcome.SUCCEEDED, fooling, prediction, final_prediction, probe.queries)
-        if prediction != probe.label:
+        if probe.fools(probe.text):
             outcome = Outcome.SKIPPED
         else:
             outcome = Outcome.OUT_OF_BUDGET if was_cut else Outcome.FAILED

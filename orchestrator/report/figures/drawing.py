@@ -1,12 +1,11 @@
 """Charts as plain data, and drawing them with matplotlib as PDF and PNG."""
 
-import hashlib
 import io
 import json
 import textwrap
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +13,7 @@ from typing import Any, Literal
 from orchestrator.common.errors import first_line
 from orchestrator.common.escaping import printable
 from orchestrator.common.files import write_local
+from orchestrator.common.keys import key_of
 
 DRAWING_VERSION = 2
 INDEX_FILE = ".drawn.json"
@@ -77,12 +77,14 @@ def write_charts(folder: Path, charts: dict[str, Chart]) -> dict[str, str]:
         drawn = {}
     digests, failures = {}, {}
     for stem, chart in charts.items():
-        digests[stem] = hashlib.sha256(repr((DRAWING_VERSION, chart)).encode()).hexdigest()
+        # Through JSON, so that a chart which was read back from it counts as the same.
+        content = json.dumps([DRAWING_VERSION, asdict(chart)], default=float)
+        digests[stem] = key_of(chart=json.loads(content, parse_constant=str))
         paths = {kind: folder / f"{stem}.{kind}" for kind in ("png", "pdf")}
         if drawn.get(stem) != digests[stem] or not all(path.exists() for path in paths.values()):
             try:
-                for kind, content in draw(chart).items():
-                    write_local(paths[kind], content)
+                for kind, image in draw(chart).items():
+                    write_local(paths[kind], image)
             except Exception as error:
                 failures[stem] = f"{type(error).__name__}: {first_line(error)}"
                 del digests[stem]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import fmean, stdev
 from typing import Any
 
-from orchestrator.evaluations.display import plain
+from orchestrator.evaluations.evaluation import plain
 from orchestrator.report.figures.drawing import Chart, Panel, Series
 from orchestrator.report.tables.sweeps import Point, Sweep
 from orchestrator.results.groups import GroupRow

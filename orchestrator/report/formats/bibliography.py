@@ -30,7 +30,7 @@ def _names(planned: PlannedCell) -> Iterator[str | None]:
     components = [*(entry.value for entry in named), cell.defence]
     yield from (component.name for component in components if component and not component.plugin)
     yield from (entry.value.name for entry in (cell.dataset, *scoring.transfers))
-    evaluations = [evaluation for evaluation, _ in planned.evaluations]
+    evaluations = planned.evaluations
     tools = planned.training.tools if planned.training else {}
     yield from (tool.name for tool in tools.values())
     used = [e.resources for e in evaluations] + [tool.resources for tool in tools.values()]

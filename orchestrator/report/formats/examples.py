@@ -50,11 +50,6 @@ class ExampleBrowser:
         self._totals: Counter[Source] = Counter()
         self._numbers: dict[tuple[str, str], int] = {}
 
-    @property
-    def legend(self) -> str:
-        seen = {example["outcome"] for example in self.shown}
-        return " ".join(f"“{name}”: {text}." for name, text in OUTCOMES.items() if name in seen)
-
     def name_as_in(self, groups: Sequence[ComparisonGroup]) -> None:
         """Fill `shown`, giving each example the names of its row and its table."""
         names = {
@@ -88,6 +83,11 @@ class ExampleBrowser:
                 shown["output"] = marked(record["summary"], record["perturbed_summary"])
             self._kept.append(((cell, dataset), shown))
             room -= len(str(shown).encode())
+
+
+def legend_of(shown: Sequence[dict[str, Any]]) -> str:
+    seen = {example["outcome"] for example in shown}
+    return " ".join(f"“{name}”: {text}." for name, text in OUTCOMES.items() if name in seen)
 
 
 def marked(before: str, after: str) -> list[tuple[int, str]]:

@@ -4,17 +4,15 @@ import base64
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from orchestrator.report.figures.drawing import Chart
-from orchestrator.report.formats.examples import ExampleBrowser
+from orchestrator.report.description import Description
+from orchestrator.report.formats.examples import legend_of
 from orchestrator.report.formats.paging import (
     LONG_TEXT,
     column_pages,
     heading_spans,
     wrapped_widths,
 )
-from orchestrator.report.results import Results
 from orchestrator.report.tables.table import Table
 
 ASSETS = Path(__file__).with_name("assets")
@@ -34,22 +32,15 @@ FILES = {
 }
 
 
-def to_html(
-    results: Results,
-    charts: Mapping[str, Mapping[str, Chart]],
-    browser: ExampleBrowser,
-    provenance: Mapping[str, Any],
-    grid: str,
-    tables: Sequence[Mapping[str, Table]],
-) -> str:
-    """`charts` and `tables` are by section, then by file name."""
+def to_html(out: Path, study: Description, tables: Sequence[Mapping[str, Table]]) -> str:
+    """`tables` are by section, then by file name."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     room = MAX_IMAGE_BYTES
 
     def image(stem: str) -> str:
         nonlocal room
-        content = (results.out / "figures" / f"{stem}.png").read_bytes()
+        content = (out / "figures" / f"{stem}.png").read_bytes()
         room -= len(content)
         embedded = f"data:image/png;base64,{base64.b64encode(content).decode()}"
         return embedded if room > 0 else f"figures/{stem}.png"
@@ -62,20 +53,16 @@ def to_html(
         lstrip_blocks=True,
     )
     environment.tests["flag"] = lambda note: note.startswith("!")
-    examples = json.dumps(browser.shown, ensure_ascii=False, separators=(",", ":"))
+    examples = json.dumps(study.examples, ensure_ascii=False, separators=(",", ":"))
     return environment.get_template("report.html").render(
-        results=results,
-        charts=charts,
+        study=study,
+        legend=legend_of(study.examples),
         image=image,
         tables=tables,
         parts=_parts,
         spans=heading_spans,
-        files={name: content for name, content in FILES.items() if (results.out / name).exists()},
-        only_checkpoints=all(group.compares_checkpoints for group in results.groups),
-        browser=browser,
+        files={name: content for name, content in FILES.items() if (out / name).exists()},
         examples=examples.replace("<", "\\u003c"),  # so that no text can end its script element
-        provenance=provenance,
-        grid=grid,
     )
 
 

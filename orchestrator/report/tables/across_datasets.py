@@ -16,7 +16,7 @@ def combined_section(
     by_model = defaultdict(list)
     for group in groups:
         if not group.is_transfer:
-            by_model[group.model, group.summarises].append(group)
+            by_model[group.model, group.clean.metric].append(group)
     several = [alike for alike in by_model.values() if len(alike) > 1]
     tables = [table for alike in several for table in (*_averages(alike), *_epoch_times(alike))]
     tables += _stacked(sections)

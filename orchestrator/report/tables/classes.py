@@ -12,7 +12,7 @@ MAX_CLASSES_SHOWN = 10
 
 
 def class_tables(group: ComparisonGroup) -> Iterator[Table]:
-    if group.summarises:
+    if group.task.writes:
         return
     rows = group.owners[group.clean].part.rows
     label_of = {row.id: row.label for row in rows.rows}

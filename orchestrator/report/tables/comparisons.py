@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from evaluators import Metric
-from orchestrator.evaluations.display import Column
+from orchestrator.evaluations.evaluation import Column
 from orchestrator.report.tables.table import GAP, Table, row_name
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import rank

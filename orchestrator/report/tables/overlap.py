@@ -35,7 +35,7 @@ def _shared_edits(group: ComparisonGroup, row: GroupRow) -> dict[str, list[str]]
 
     components = {e.display: e.value for e in (*scoring.attacks, *scoring.perturbations)}
     shared: dict[str, list[str]] = defaultdict(list)
-    for evaluation, _ in planned.evaluations:
+    for evaluation in planned.evaluations:
         if evaluation in group.names and evaluation.name in components:
             tested_with = _sources(components[evaluation.name], evaluation.resources)
             if common := [words for source, words in tested_with.items() if source in trained_on]:

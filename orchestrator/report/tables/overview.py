@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from orchestrator.evaluations.display import Column, Layout
+from orchestrator.evaluations.evaluation import Column, TablePlan
 from orchestrator.report.tables.comparisons import p_value, points
 from orchestrator.report.tables.table import Table, group_table
 from orchestrator.report.tables.training import PASSES
@@ -25,13 +25,13 @@ def overview_tables(group: ComparisonGroup) -> Iterator[Table]:
         columns = group.columns
     is_uniform = all(column.style == group.clean.style for column in group.columns)
     caption = _capital(f"{group.clean.style.label}, %") if is_uniform else "Scores; shares in %"
-    yield group_table(group, Layout(caption, columns, notes=_terms(group, columns)))
+    yield group_table(group, TablePlan(caption, columns, notes=_terms(group, columns)))
 
 
 def _verdict_table(group: ComparisonGroup, ranking: Ranking, costs: list[Column]) -> Table:
     headline, clean = group.headline, group.clean
     columns = [*dict.fromkeys([headline, clean]), *costs]
-    table = group_table(group, Layout("", columns))
+    table = group_table(group, TablePlan("", columns))
     rows = []
     for row, (name, score, *rest) in zip(group.rows, table.rows, strict=True):
         is_reference = any(row is c.against for c in ranking.differences.values())

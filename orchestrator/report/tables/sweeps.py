@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from evaluators import Metric
-from orchestrator.evaluations.display import Column, plain
+from orchestrator.evaluations.evaluation import Column, plain
 from orchestrator.planning.names import varying
 from orchestrator.report.tables.table import Table, mean_and_spread
 from orchestrator.results.groups import ComparisonGroup, GroupRow

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
-from orchestrator.evaluations.display import Layout
+from orchestrator.evaluations.evaluation import TablePlan
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import rank
 
@@ -54,7 +54,7 @@ def row_name(group: ComparisonGroup, row: GroupRow) -> str:
     return f"{row.name} !" if is_flagged else row.name
 
 
-def group_table(group: ComparisonGroup, layout: Layout) -> Table:
+def group_table(group: ComparisonGroup, layout: TablePlan) -> Table:
     rows, bold, columns = [], set(), layout.columns
     for index, row in enumerate(group.rows):
         rows.append([row_name(group, row)])
@@ -78,7 +78,7 @@ def group_table(group: ComparisonGroup, layout: Layout) -> Table:
     )
 
 
-def _marks(group: ComparisonGroup, layout: Layout, has_bold: bool) -> list[str]:
+def _marks(group: ComparisonGroup, layout: TablePlan, has_bold: bool) -> list[str]:
     """The meaning of each mark that the table uses."""
     counts = [
         (len(group.numbers(row, column)), len(row.cells), column.spread)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evaluators import Metric
-from orchestrator.evaluations.display import Column, Layout
+from orchestrator.evaluations.evaluation import Column, TablePlan
 from orchestrator.report.tables.table import Table, group_table
 from orchestrator.results.groups import TRAINING, ComparisonGroup
 
@@ -40,7 +40,7 @@ def training_tables(group: ComparisonGroup) -> Iterator[Table]:
 
     if columns := measured(*MEANINGS, SECONDS_PER_EPOCH):
         notes = [" ".join(MEANINGS[column] for column in columns if column in MEANINGS)]
-        yield group_table(group, Layout("Training", columns, ACTIVE in columns, notes=notes))
+        yield group_table(group, TablePlan("Training", columns, ACTIVE in columns, notes=notes))
     if columns := measured(*NORMS):
         notes = ["A and B are each adapter's two matrices; Σ sums over the adapters."]
-        yield group_table(group, Layout("LoRA's Frobenius norms", columns, notes=notes))
+        yield group_table(group, TablePlan("LoRA's Frobenius norms", columns, notes=notes))

@@ -13,11 +13,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any, Protocol
 
-from textattack.shared import AttackedText
-
-from evaluators.attacks.parts.threat_model import ThreatModel
+from evaluators.attacks.edits import Candidate
 from evaluators.attacks.probe import BudgetSpent, Probe
+from evaluators.protocols import Text
 
 FIRST_BATCH, LARGEST_BATCH, GROWTH = 4, 256, 1.3
 SINGLES_FIRST = 256
@@ -25,6 +25,25 @@ SINGLES_FIRST = 256
 TEXTS_PER_QUERY = 20
 """Repeated inputs are free, so this bounds the time that a search can spend on them."""
 UNKNOWN_EFFECT = 1e9
+
+
+Made = Any
+"""An edit set's own record of a text that it has made, and of how."""
+
+
+class EditSet(Protocol):
+    """The texts that an attack may make of one example, as far as the search needs to know."""
+
+    text: Text
+    original: Made
+    candidates: list[Candidate]
+
+    @property
+    def depth(self) -> int: ...
+    def text_with(self, candidates: Sequence[Candidate]) -> Text: ...
+    def first_steps(self, candidates: Sequence[Candidate]) -> tuple[list[Made], list[bool]]: ...
+    def step(self, current: Made, made: Sequence[Candidate], candidate: Candidate) -> Made: ...
+    def editable(self, current: Made) -> list[int]: ...
 
 
 @dataclass(slots=True, eq=False)
@@ -35,14 +54,14 @@ class Combination:
     parent: "Combination | None" = None
     last: int = -1
     margin: float = math.inf
-    text: AttackedText | None = None
+    text: Made | None = None
     """Set once that last step is known to be allowed. Checking costs more than scoring."""
     extensions: Iterator[tuple[float, int]] = field(default_factory=lambda: iter(()))
 
 
 class RankedSearch:
     def __init__(
-        self, threat: ThreatModel, probe: Probe, estimates: Sequence[float] | None = None
+        self, threat: EditSet, probe: Probe, estimates: Sequence[float] | None = None
     ) -> None:
         """`estimates` guess each candidate's effect on the margin, until it has been measured."""
         self._threat, self._probe, self._candidates = threat, probe, threat.candidates
@@ -67,7 +86,7 @@ class RankedSearch:
             self._untried[self._candidates[index].word].append(index)
         self._best_effect: dict[int, float] = {}
 
-    def run(self) -> AttackedText | None:
+    def run(self) -> Made | None:
         """A text that fools the victim, or None if no combination does. May raise `BudgetSpent`."""
         size = float(FIRST_BATCH)
         room = min(SINGLES_FIRST, (self._probe.budget - self._probe.queries) / 2)
@@ -108,7 +127,7 @@ class RankedSearch:
             del self._untried[word]
         return taken
 
-    def _score_singles(self, indices: list[int]) -> AttackedText | None:
+    def _score_singles(self, indices: list[int]) -> Made | None:
         self._spend(len(indices))
         texts, never = self._threat.first_steps([self._candidates[index] for index in indices])
         singles = []
@@ -152,7 +171,7 @@ class RankedSearch:
                 self._enqueue(child)
         return batch
 
-    def _score(self, batch: list[Combination]) -> AttackedText | None:
+    def _score(self, batch: list[Combination]) -> Made | None:
         if fooling := self._measure(batch):
             return fooling
         for combination in batch:
@@ -160,7 +179,7 @@ class RankedSearch:
                 self._enqueue(combination)
         return None
 
-    def _measure(self, batch: list[Combination]) -> AttackedText | None:
+    def _measure(self, batch: list[Combination]) -> Made | None:
         candidates = self._candidates
         texts = [self._threat.text_with([candidates[i] for i in c.indices]) for c in batch]
         for combination, margin in zip(batch, self._probe.margins(texts).tolist(), strict=True):

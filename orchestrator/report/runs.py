@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from orchestrator.common.keys import flat_settings, key_of
-from orchestrator.evaluations.base import Evaluation
+from orchestrator.evaluations.evaluation import Evaluation
 from orchestrator.planning.names import evaluation_names, search_names, study_names
+from orchestrator.planning.scores import Scores
 from orchestrator.planning.searches import Search
 from orchestrator.report.results import Results
 from orchestrator.report.tables.searches import trial_states
-from orchestrator.results.scores import CellScores
 
 PARENT = "parent"
 
@@ -61,7 +61,7 @@ def safe_name(name: str) -> str:
     return safe if safe == plain else f"{safe}-{key_of(name=name)[:6]}"
 
 
-def _run_of(scores: CellScores, name: str, evaluations: Mapping[Evaluation, str]) -> ChildRun:
+def _run_of(scores: Scores, name: str, evaluations: Mapping[Evaluation, str]) -> ChildRun:
     planned, cell = scores.planned, scores.planned.cell
     training = planned.training.settings if planned.training else cell.training
     parameters = (
@@ -106,7 +106,7 @@ def _runs_of_search(search: Search, name: str) -> Iterator[ChildRun]:
     for number, values, state in trial_states(search):
         own = ChildRun("", "", "FAILED", {safe_name(n): str(v) for n, v in values.items()})
         if scores := search.trials.get(number):
-            own = _run_of(CellScores.of(scores), "", {})
+            own = _run_of(scores, "", {})
         yield replace(
             own,
             identity=key_of(search=identity, trial=number, cell=own.identity),
@@ -119,13 +119,13 @@ def _runs_of_search(search: Search, name: str) -> Iterator[ChildRun]:
         )
 
 
-def _curves(scores: CellScores) -> Iterator[Point]:
+def _curves(scores: Scores) -> Iterator[Point]:
     if not scores.trained:
         return
     for axis, records in (("step", scores.trained.steps), ("epoch", scores.trained.epochs)):
         names = {name: f"per_{axis}/{safe_name(name)}" for name in set().union(*records) - {axis}}
         for record in records:
             for name in sorted(record.keys() - {axis}):
-                yield Point(names[name], record[name], int(record[axis]))
+                yield Point(names[name], float(record[name]), int(record[axis]))
     for name, value in scores.trained.step_means.items():
-        yield Point(f"mean_of_steps/{safe_name(name)}", value)
+        yield Point(f"mean_of_steps/{safe_name(name)}", float(value))

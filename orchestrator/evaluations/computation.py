@@ -1,31 +1,34 @@
-"""What all evaluations have in common."""
+"""Work on each example of a split, whose records the store keeps under a key."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from evaluators import Metric, Record
+from evaluators import Document, Example, Record
 from orchestrator.common.keys import key_of
+from orchestrator.data.dataset import SplitRef
 from orchestrator.evaluations.context import EvaluationContext
-from orchestrator.evaluations.display import Column, Flag, Group, Layout, Plot, spelt
-from orchestrator.evaluations.splits import SplitRef
 from orchestrator.models.units import ModelRef, Resource, UsedResources
 from orchestrator.store.store import Store, TrainedCell
 
 
-class Sampled(NamedTuple):
-    """An evaluation, and the examples of it that a study reports."""
-
-    evaluation: "Evaluation"
-    ids: Sequence[str]
-
-
 class Job(NamedTuple):
     target: ModelRef
-    evaluation: "Evaluation"
+    evaluation: "Computation"
     ids: Sequence[str]
+    done: Collection[str] = frozenset()
+    """Those of its ids that need no more work."""
+
+    @property
+    def open_ids(self) -> list[str]:
+        return [example_id for example_id in self.ids if example_id not in self.done]
+
+    @property
+    def name(self) -> str:
+        """For telling whether a run has tried it already."""
+        return f"{self.key}/{len(self.ids)}"
 
     @property
     def key(self) -> str:
@@ -35,18 +38,32 @@ class Job(NamedTuple):
     def part(self) -> SplitRef:
         return self.evaluation.part
 
-    def of(self, evaluation: "Evaluation") -> "Job":
+    def of(self, evaluation: "Computation") -> "Job":
         """Another evaluation of the same weights and examples."""
-        return self._replace(evaluation=evaluation)
+        return Job(self.target, evaluation, self.ids)
 
     def stored(self, store: Store) -> dict[str, Record]:
         """The records under its key by example id, with those of larger samples."""
         return store.records(self.key, self.evaluation.is_decided)
 
     def decided(self, store: Store) -> set[str]:
-        """Those of its ids that need no more work."""
         records, is_decided = self.stored(store), self.evaluation.is_decided
         return {i for i in self.ids if i in records and is_decided(records[i])}
+
+    def read(self, context: EvaluationContext) -> list[Record]:
+        """Its records, for work that has it as an input."""
+        held = context.records.get(self.key, {})
+        if not all(example_id in held for example_id in self.ids):
+            held = context.records[self.key] = self.stored(context.store)
+        return [held[example_id] for example_id in self.ids]
+
+    def examples(self, context: EvaluationContext) -> list[Example]:
+        rows = map(context.rows(self.part).row, self.ids)
+        return [Example(row.id, row.text, self.target.output_of(row.label)) for row in rows]
+
+    def documents(self, context: EvaluationContext) -> list[Document]:
+        rows = map(context.rows(self.part).row, self.ids)
+        return [Document(row.id, str(row.text), row.label) for row in rows]
 
     def lacks_records(self, store: Store) -> bool:
         """Whether some example has none at all, not even an undecided one."""
@@ -57,26 +74,8 @@ class Job(NamedTuple):
         return bool(self.target.checkpoint) and self.evaluation.runs_target
 
 
-class Item(NamedTuple):
-    evaluation: "Evaluation"
-    id: str
-
-
-@dataclass
-class Score:
-    metrics: dict[str, float]
-    values: dict[str, np.ndarray] = field(default_factory=dict)
-    """One number per example, in the sample's order, for statistics and figures."""
-    flags: list[Flag] = field(default_factory=list)
-    examples: list[Record] = field(default_factory=list)
-
-
 class Unfinished(Exception):
     """The store lacks a record."""
-
-
-class Unscorable(Exception):
-    """The records are there, but any number made from them would be wrong."""
 
 
 class Reader:
@@ -101,8 +100,8 @@ class Reader:
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation:
-    """What to do to each example of a split, and how to report it."""
+class Computation:
+    """What to do to each example of a split."""
 
     name: str
     settings: dict[str, Any]
@@ -117,26 +116,9 @@ class Evaluation:
     is_quick: ClassVar[bool] = False
     """Too quick to be worth spreading over actors."""
     runs_attacks: ClassVar[bool] = False
-    """Then victims share much of the work on an example, and one example may kill an actor."""
+    """Its shards are grouped by example, and an example that crashes an actor is set aside."""
     runs_target: ClassVar[bool] = True
     """False for one that reads only records, and so can do without a cell's weights."""
-    shows_examples: ClassVar[bool] = False
-    """Whether its examples have an altered text, for the report's page."""
-
-    metrics: ClassVar[Mapping[str, Metric]] = {}
-    """The first is the main one. `score` may give others, which only `results.csv` then shows."""
-    derived: ClassVar[Mapping[str, tuple[str, Callable[[float], float]]]] = {}
-    """Metrics that only tables show, each as a function of one that `score` gives."""
-    is_clean: ClassVar[bool] = False
-    """It scores unaltered text, so a defence's cost is measured on it."""
-    hardness: ClassVar[float] = 0
-    """The verdict rests on the hardest evaluations that have a column, averaged; never on 0."""
-    all_together: ClassVar[str] = ""
-    """The label of that average. Without one, the first of them is taken."""
-    phrase: ClassVar[str] = "{metric} under {name}"
-    """How the verdict speaks of the main metric."""
-    steers_by_scores: ClassVar[bool] = False
-    """Then a model with misleading scores may look more robust than it is."""
 
     def key(self, target: ModelRef) -> str:
         return key_of(unit="evaluation", target=target.key, procedure=self.fingerprint)
@@ -150,34 +132,6 @@ class Evaluation:
     def described(self) -> dict[str, Any]:
         """All its settings and resources, for people to read."""
         return {kind: resource.name for kind, resource in self.resources}
-
-    @property
-    def flag_source(self) -> str:
-        """Tells its flags from those of its namesakes in a sweep."""
-        return " ".join([self.name, *spelt(self.settings)])
-
-    @property
-    def declared(self) -> Mapping[str, Metric]:
-        """Its metrics. Override this where they depend on its settings."""
-        return self.metrics
-
-    @property
-    def main_metric(self) -> str:
-        return next(iter(self.declared))
-
-    @property
-    def objectives(self) -> dict[str, str]:
-        """The metrics that a search may aim at, each with Optuna's word for its direction."""
-        return {
-            name: "maximize" if metric.better == "higher" else "minimize"
-            for name, metric in self.declared.items()
-            if metric.better and name not in self.derived
-        }
-
-    @property
-    def threat(self) -> str | None:
-        """Rows share a ranking only if this is equal. Needed where `described` does not tell."""
-        return None
 
     @property
     def batch_key(self) -> Hashable:
@@ -197,13 +151,6 @@ class Evaluation:
     def resource(self, kind: str) -> Resource:
         return dict(self.resources)[kind]
 
-    @classmethod
-    def completed(
-        cls, evaluations: Sequence[Self], jobs: Sequence[Job], store: Store
-    ) -> Mapping[Self, Self]:
-        """For a late kind: what replaces each as planned, given all the study's reported jobs."""
-        return {}
-
     def shard_size(self, on_gpu: bool) -> int:
         if self.is_quick:
             return 4096
@@ -221,10 +168,11 @@ class Evaluation:
         """
 
     def run(
-        self, context: EvaluationContext, target: ModelRef, items: Sequence[Item]
-    ) -> Iterator[tuple["Evaluation", Record]]:
-        for record in self.records(context, Job(target, self, [item.id for item in items])):
-            yield self, record
+        self, context: EvaluationContext, jobs: Sequence[Job]
+    ) -> Iterator[tuple["Computation", Record]]:
+        """For the jobs of one shard."""
+        for job in jobs:
+            yield from ((job.evaluation, r) for r in job.evaluation.records(context, job))
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         raise NotImplementedError
@@ -237,36 +185,6 @@ class Evaluation:
     def crash_record(self, target: ModelRef, example_id: str, cause: str) -> Record:
         """With `runs_attacks`, the undecided record of an example that keeps killing its actor."""
         raise NotImplementedError
-
-    def score(self, job: Job, read: Reader) -> Score:
-        raise NotImplementedError
-
-    # The report calls the rest for each evaluation of a group, and drops what is repeated.
-
-    def columns(self, group: Group) -> list[Column]:
-        """Its columns in the main table, which also get intervals and tests."""
-        return [group.column(self, self.main_metric)]
-
-    def swept(self, group: Group) -> list[Column]:
-        """What is plotted against a swept setting."""
-        return self.columns(group)
-
-    def tables(self, group: Group) -> Iterable[Layout]:
-        return ()
-
-    def plots(self, group: Group) -> Iterable[Plot]:
-        return ()
-
-    def notes(self, group: Group) -> Iterable[str]:
-        facts = [group.examples(self), *self.spelt_settings()]
-        yield f"{group.name(self)}: {', '.join(facts)}."
-
-    def row_flags(self, group: Group) -> Iterable[tuple[Any, Flag]]:
-        """Flags that come from comparing the rows, each with its row."""
-        return ()
-
-    def spelt_settings(self) -> list[str]:
-        return spelt({name: value for name, value in self.described.items() if value is not None})
 
 
 def column(records: Iterable[Record], name: str) -> np.ndarray:
