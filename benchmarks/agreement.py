@@ -20,7 +20,7 @@ from evaluators import Attacker, Example, Record
 from evaluators.attacks import DeepWordBug
 from evaluators.metrics import bertscore
 from evaluators.metrics.attack import attack_metrics
-from evaluators.metrics.rouge import rouge
+from evaluators.metrics.summarisation import rouge
 from evaluators.models.shared_model import Search, interleave
 from evaluators.models.victim import Victim
 from trainers import Classifier, Decoding, Summariser

@@ -18,7 +18,7 @@ from orchestrator.planning.record import recorded_study
 from orchestrator.report.tables.table import mean_and_spread
 from orchestrator.store.store import Store
 from trainers import ClassificationTask, Decoding, Example, SummarisationTask, Task
-from trainers.methods.transport import segment_loss, segment_vectors
+from trainers.methods.s2r2 import segment_loss, segment_vectors
 from trainers.settings import CLASSIFICATION
 from trainers.tasks.base import Batch
 

@@ -34,7 +34,7 @@ from textblob.en import parser
 
 from evaluators import Example, Record, Resources
 from evaluators.attacks.parts.constraints import UNIVERSAL_TAGS
-from evaluators.attacks.parts.synonyms import wordnet
+from evaluators.attacks.parts.swaps import wordnet
 from evaluators.attacks.parts.toolkit import Toolkit
 
 RECIPES = {

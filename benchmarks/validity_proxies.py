@@ -61,7 +61,7 @@ def read_ratings(folder: Path) -> list[Rated]:
 def proxies(rated: Sequence[Rated], judge: str, encoder: str) -> dict[str, np.ndarray]:
     """One value per text. Higher is meant to say that the label was kept."""
     toolkit = Attacker(Resources(encoder=encoder)).toolkit
-    from evaluators.attacks.parts.words import split_words
+    from evaluators.attacks.parts.transformations import split_words
 
     words = [(split_words(text.original), split_words(text.adversarial)) for text in rated]
     changed = np.array([Levenshtein.distance(*pair) for pair in words])

@@ -14,7 +14,7 @@ from benchmarks.common import preset_sample, set_up, show
 from benchmarks.small_victims import KINDS, small_victim
 from evaluators import Attacker, Example, Record, Resources, Victim
 from evaluators.attacks import TextFooler
-from evaluators.attacks.outcome import SURVIVED, UNDECIDED
+from evaluators.attacks.base import SURVIVED, UNDECIDED
 from trainers import Classifier
 
 BUDGETS = (10, 30, 100, 300, 1000)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evaluators.attacks import ATTACKS, Attack, Attacker, Recipe, Resources
-    from evaluators.attacks.word_lists import synonym_lookup
+    from evaluators.attacks.synonyms import synonym_lookup
     from evaluators.bounds import BOUNDS, Certificate, S2R2Score
     from evaluators.clean import classify, summarise
     from evaluators.defences import DEFENCES, Defence
@@ -50,7 +50,7 @@ __all__ = [
 ]
 _HOMES = (
     *("protocols", "evaluation", "models.victim", "clean", "bounds", "perturbations"),
-    *("scorers", "defences", "llms", "attacks", "attacks.word_lists"),
+    *("scorers", "defences", "llms", "attacks", "attacks.synonyms"),
 )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from evaluators.attacks import Attack, Attacker, Charmer, HardLabel, Outcome
-from evaluators.attacks.outcome import SURVIVED, UNDECIDED
+from evaluators.attacks.base import SURVIVED, UNDECIDED
 from evaluators.models.victim import Victim
 from evaluators.protocols import Classifier, Example, Record, Text
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from evaluators.metrics.rouge import rouge, sentences
+from evaluators.metrics.summarisation import rouge, sentences
 from evaluators.models.victim import Victim
 from evaluators.protocols import Classifier, Document, Example, Record, Summariser
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import ClassVar
 
-from evaluators.metrics.rouge import rouge
+from evaluators.metrics.summarisation import rouge
 from evaluators.settings import NamedSettings
 
 

@@ -25,14 +25,13 @@ from orchestrator.execution.ray_executor import RayExecutor
 from orchestrator.models.hub import quiet_downloads
 from orchestrator.planning.changes import why_redone
 from orchestrator.planning.description import describe_plan
+from orchestrator.planning.estimates import rough_seconds
 from orchestrator.planning.names import cell_names
 from orchestrator.planning.pending import PendingWork, downloads_of
 from orchestrator.planning.record import read_record, recorded_study
-from orchestrator.planning.rough_time import rough_seconds
 from orchestrator.pruning import prune_study
-from orchestrator.report.description import described_status
+from orchestrator.report.description import describe_status, described_status
 from orchestrator.report.results import Results
-from orchestrator.report.status import describe_status
 from orchestrator.running import (
     GridSource,
     complete,

@@ -14,7 +14,7 @@ from evaluators.models.declarations import has_plain_logits
 from orchestrator.common.errors import InputError
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
-from orchestrator.execution.allocation import allocated_cpus
+from orchestrator.execution.capacity import allocated_cpus
 from orchestrator.grid.checker import Checker
 from orchestrator.grid.document import Document
 from orchestrator.grid.entries import dataset_entries

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 
 from orchestrator.common.errors import InputError, first_line
+from orchestrator.common.escaping import without_secrets
 from orchestrator.common.machine import hardware, versions
-from orchestrator.common.redaction import without_secrets
 from orchestrator.execution.devices import Devices, has_any_gpu
 from orchestrator.execution.nodes import name_of, node_problems, on_each, room_of, working_nodes
 from orchestrator.execution.ray_executor import RayExecutor

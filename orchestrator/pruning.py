@@ -6,13 +6,19 @@ from typing import Any
 
 from orchestrator.common.errors import InputError
 from orchestrator.evaluations.computation import Job
-from orchestrator.planning.holding import claim_of, claimant, needed_keys, trials_of
 from orchestrator.planning.names import study_names
 from orchestrator.planning.pending import PendingWork
+from orchestrator.planning.record import claim_of, claimant, needed_keys, trials_of
 from orchestrator.planning.study import Study
-from orchestrator.store.claims import FOLDER, Claim
+from orchestrator.store.claims import (
+    FOLDER,
+    Claim,
+    Weights,
+    remove_weights,
+    stored_keys,
+    weights_of,
+)
 from orchestrator.store.store import CLAIMED
-from orchestrator.store.weights import Weights, remove_weights, stored_keys, weights_of
 
 TRIAL, LEFT, FINISHED = "losing trial", "no longer in the grid", "finished"
 NEEDED, UNCLAIMED = "needed by this study", "unclaimed"

@@ -1,7 +1,10 @@
 """The steps of a run: prepare the study, compute what it lacks, and report."""
 
 import errno
+import math
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,26 +16,22 @@ from orchestrator.common.escaping import file_name
 from orchestrator.common.machine import this_machine
 from orchestrator.common.progress import Progress
 from orchestrator.execution.capacity import local_precision
+from orchestrator.execution.driver import run_rounds
 from orchestrator.execution.executor import Executor
 from orchestrator.execution.ray_executor import RayExecutor
-from orchestrator.execution.rounds import run_rounds
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.models.hub import quiet_downloads
-from orchestrator.models.replies import StoredReplies
-from orchestrator.models.sourced import SourcedModel
-from orchestrator.models.witness import store_witness
+from orchestrator.models.replies import StoredReplies, store_witness
+from orchestrator.models.units import SourcedModel
 from orchestrator.planning.changes import why_redone
-from orchestrator.planning.estimates import SMOKE_FOLDER
-from orchestrator.planning.holding import hold_cells
+from orchestrator.planning.estimates import SMOKE_FOLDER, rough_seconds, rough_sentence
 from orchestrator.planning.pending import PendingWork, downloads_of
-from orchestrator.planning.record import RECORD_FILE, open_store, save_record
-from orchestrator.planning.rough_time import rough_seconds, rough_sentence
+from orchestrator.planning.record import RECORD_FILE, hold_cells, open_store, save_record
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.planning.upgrade import NamedInputs, read_pins
 from orchestrator.report.description import DescribedResults, read_description
-from orchestrator.report.interim import InterimReports
 from orchestrator.report.outputs import write_described, write_outputs
 from orchestrator.report.results import Results
 from orchestrator.store.datasets import add_dataset
@@ -42,6 +41,7 @@ from orchestrator.tracking.publish import mlflow_environment, publish
 GridSource = str | Path | Mapping[str, Any]
 WORTH_A_WARNING = 120
 """A study that takes more seconds than this says so before it starts."""
+SECONDS_BETWEEN_REPORTS = 300
 
 
 def prepare(
@@ -177,3 +177,33 @@ def storage_errors() -> Iterator[None]:
             f"Cannot read or write the results: {first_line(error)}. {cure}, and run the same "
             "command again; what had been stored is safe."
         ) from error
+
+
+class InterimReports(ThreadPoolExecutor):
+    """Leaving it waits for a report that is being written."""
+
+    def __init__(
+        self, out: Path, progress: Progress, write: Callable[[Study], object], aside: bool
+    ) -> None:
+        """`aside` writes on a thread, so that the scheduler goes on. That is not for a process
+        that also computes units, since those set and restore global state."""
+        super().__init__(1)
+        self._activity, self._progress, self._write = Activity(out), progress, write
+        self._aside, self._due = aside, time.monotonic() + SECONDS_BETWEEN_REPORTS
+
+    def tick(self, study: Study) -> None:
+        self._activity.update(self._progress)
+        if time.monotonic() > self._due:
+            self._due = math.inf
+            if self._aside:
+                self.submit(self._report, study)
+            else:
+                self._report(study)
+
+    def _report(self, study: Study) -> None:
+        started = time.monotonic()
+        with suppress(OSError):  # no reason to stop training; the last report will tell
+            self._write(study)
+        share = 10 if self._aside else 100
+        ended = time.monotonic()
+        self._due = ended + max(SECONDS_BETWEEN_REPORTS, share * (ended - started))

@@ -1,7 +1,14 @@
 """Turning settings with several values into the points to run: sweeps, ranges and searches."""
 
-from search_spaces.defaults import DEFAULT_SPACES, declared_space, default_space, learning_rates
-from search_spaces.ranges import Range, split_ranges, with_value
+from search_spaces.ranges import (
+    DEFAULT_SPACES,
+    Range,
+    declared_space,
+    default_space,
+    learning_rates,
+    split_ranges,
+    with_value,
+)
 from search_spaces.sweeps import SweepError, expand_sweeps, nested_model
 from search_spaces.tuner import NoResult, Result, Trial, Tuning, tune
 

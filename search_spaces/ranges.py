@@ -1,16 +1,18 @@
-"""A mapping in place of a setting's value is a range to search."""
+"""A mapping in place of a setting's value is a range to search. Methods bring their own."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, model_validator
 
 from search_spaces.sweeps import kinds_of, nested_model
+from trainers import METHODS
 
 EDGE = 0.05
 """A value within this share of a range's width from either end is at its edge."""
 Path = tuple[str, ...]
+LEARNING_RATE_FACTOR = 4
 
 
 class Range(BaseModel):
@@ -101,3 +103,24 @@ def with_value(settings: Mapping[str, Any], path: Path, value: Any) -> dict[str,
     name, *rest = path
     inner = with_value(settings.get(name) or {}, tuple(rest), value) if rest else value
     return {**settings, name: inner}
+
+
+def declared_space(
+    declared: Mapping[str, Mapping[str, Any]], fixed: Collection[str] = ()
+) -> dict[str, Range]:
+    """The ranges of a method's `search_space`, without the settings that its entry has fixed."""
+    return {name: Range(**span) for name, span in declared.items() if name not in fixed}
+
+
+def default_space(method: str, fixed: Mapping[str, Any]) -> dict[str, Range]:
+    """A built-in method's ranges, without the settings that its entry has fixed."""
+    return declared_space(METHODS[method].search_space(fixed), fixed) if method in METHODS else {}
+
+
+DEFAULT_SPACES = {name: default_space(name, {}) for name in METHODS}
+"""For each built-in method, the ranges that a search tunes by default."""
+
+
+def learning_rates(around: float) -> Range:
+    """For a method with nothing else to tune, so that it gets as many trials as the others."""
+    return Range(low=around / LEARNING_RATE_FACTOR, high=around * LEARNING_RATE_FACTOR, log=True)

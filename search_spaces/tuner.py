@@ -1,5 +1,6 @@
 """Optuna's ask and tell in fixed batches, so that a search can be replayed from its results."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -12,6 +13,7 @@ BATCH = 4
 SPREAD_START = 2 * BATCH
 """So many trials cover the space evenly before TPE takes over."""
 DIGITS = 3  # so that a winner can be copied from a table into a grid, and find its own results
+DECADES_OF_FLOATS = 2 * 633  # from 5e-324 to 1.8e308, with either sign
 
 
 class Result(NamedTuple):
@@ -143,3 +145,24 @@ def _distribution(span: Range) -> Any:
     low, high = span.extremes
     kind = distributions.IntDistribution if span.integer else distributions.FloatDistribution
     return kind(low, high, log=span.log)
+
+
+def reachable_points(space: Mapping[str, Range], trials: int, sampler: str) -> int:
+    """An upper bound that is known before any result.
+
+    Random trials, and TPE's first ones, are fixed by the seed. Later ones follow the results, so
+    they could be any point that the rounding leaves.
+    """
+    if sampler != "tpe" or trials <= SPREAD_START:
+        return trials
+    return math.prod(map(_values, space.values()))
+
+
+def _values(span: Range) -> int:
+    if span.choices is not None:
+        return len(span.choices)
+    low, high = span.extremes
+    if span.integer:
+        return high - low + 1
+    decades = math.ceil(math.log10(high / low)) + 1 if low > 0 else DECADES_OF_FLOATS
+    return decades * 10 ** rounding_digits(span, max(abs(low), abs(high))) + 2  # and the two ends

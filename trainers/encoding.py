@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainers.examples import Example, derive_seed
-from trainers.lazy import Lazy
+from trainers.examples import Example, Lazy, derive_seed
 from trainers.tasks.base import Encoded, Task
 
 PIECE = 256

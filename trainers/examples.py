@@ -1,12 +1,45 @@
-"""Examples, and the order in which to sample them."""
+"""Examples, which may stay on disk, and the order in which to sample them."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from evaluators.protocols import Text
-from trainers.lazy import selected
+
+Item = TypeVar("Item")
+Other = TypeVar("Other")
+FEW = 2000
+"""So many items are simply held."""
+
+
+class Lazy(Sequence[Item]):
+    def __init__(self, count: int, make: Callable[[int], Item]) -> None:
+        self._places, self._make = range(count), make
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __iter__(self) -> Iterator[Item]:
+        return map(self._make, self._places)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return selected(self, self._places[index])
+        return self._make(self._places[index])
+
+
+def selected(items: Sequence[Item], indices: Sequence[int]) -> Sequence[Item]:
+    """A list, unless it would hold much of a lazy sequence."""
+    if isinstance(items, Lazy) and len(indices) > FEW:
+        return Lazy(len(indices), lambda place: items[indices[place]])
+    return [items[index] for index in indices]
+
+
+def mapped(function: Callable[[Item], Other], items: Sequence[Item]) -> Sequence[Other]:
+    if isinstance(items, Lazy):
+        return Lazy(len(items), lambda place: function(items[place]))
+    return [function(item) for item in items]
 
 
 class Example(NamedTuple):

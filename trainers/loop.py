@@ -14,26 +14,26 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from trainers.curves import StepCurves
+from trainers.curves import StepCurves, measure, rank
 from trainers.encoding import Encoder, column
 from trainers.errors import TrainingError
-from trainers.examples import Example, derive_seed, split_off
-from trainers.lazy import selected
+from trainers.examples import Example, derive_seed, selected, split_off
 from trainers.lora import norm_statistics
 from trainers.methods.base import Method, Setup, reason_against
 from trainers.segments import with_model_cuts
 from trainers.settings import TrainingSettings
-from trainers.snapshots import Snapshots
 from trainers.stages import Stage, plan_stages
 from trainers.stepper import Stepper
 from trainers.tasks.base import Encoded, Task
 from trainers.team import ALONE, Team
-from trainers.validation import measure, rank
 
 LOOP_VERSION = 1
 """Raise it when the same settings start to give other weights."""
 TRAIN_LOSS_SAMPLE = LENGTH_SAMPLE = 1000
 INITIAL_FILE = "initial.safetensors"
+SNAPSHOT_FILE = "snapshot.pt"
+EPOCH_SHARE = 1 / 60
+"""An epoch's end gets a snapshot unless less than this share of the interval has passed."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def train(
     Whenever `on_snapshot` is called, the folder holds all that is needed to go on: the same call
     with a freshly loaded task resumes from it. `on_step` is also called during validation. Of a
     team, only the leader writes, but each worker reads the snapshot in its own `folder`.
-    `tools` has what `method.tools()` asks for, loaded. Examples that are a `trainers.lazy.Lazy` are
+    `tools` has what `method.tools()` asks for, loaded. Examples that are `Lazy` are
     tokenised to a file, which is kept in `token_cache` for runs that tokenise alike.
 
     Examples:
@@ -259,3 +259,33 @@ class _Run:
     def _examples_of(self, stage: Stage) -> Sequence[Example]:
         examples = selected(self.examples, stage.indices)
         return with_model_cuts(examples, self.method.segmenting_model(), str(self.task.device))
+
+
+class Snapshots:
+    def __init__(
+        self, folder: Path, interval: float, team: Team, on_written: Callable[[], None]
+    ) -> None:
+        self._path, self._interval = folder / SNAPSHOT_FILE, interval
+        self._team, self._on_written = team, on_written
+        self._last = time.monotonic()
+
+    def is_due(self, after_epoch: bool = False) -> bool:
+        wait = self._interval * (EPOCH_SHARE if after_epoch else 1)
+        return self._team.gather(time.monotonic() - self._last >= wait)[0]
+
+    def read(self) -> dict[str, Any] | None:
+        if not self._path.exists():
+            return None
+        return torch.load(self._path, map_location="cpu", weights_only=True)
+
+    def write(self, state: dict[str, Any]) -> None:
+        if self._team.leads:
+            partial = self._path.with_suffix(".partial")
+            with partial.open("wb") as file:  # given a path, torch hides the cause of a failure
+                torch.save(state, file)
+            partial.replace(self._path)
+            self._on_written()
+        self._last = time.monotonic()
+
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)

@@ -1,11 +1,18 @@
-"""What a run trains on: all its examples, or first a certificate's prior and then the rest."""
+"""What a run trains on: its stages, and which rows share an optimiser step."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from trainers.examples import Example, derive_seed, training_indices
-from trainers.lazy import selected
+import torch
+
+from trainers.encoding import column
+from trainers.examples import Example, Lazy, derive_seed, selected, training_indices
 from trainers.settings import TrainingSettings
+from trainers.tasks.base import Encoded
+
+BATCHES_SORTED_TOGETHER = 16
+"""Enough to leave little padding, and so few that a row has other company in every epoch."""
+Item = TypeVar("Item")
 
 
 class Stage(NamedTuple):
@@ -55,3 +62,30 @@ def stage_sizes(count: int, settings: TrainingSettings) -> list[int]:
         return [used]
     for_prior = round(settings.prior_fraction * used)
     return [for_prior, used - for_prior]
+
+
+def epoch_batches(
+    rows: Sequence[Encoded], settings: TrainingSettings, seed: int
+) -> Sequence[list[Encoded]]:
+    """Every row once. A batch that is not full comes last."""
+    generator, size = torch.Generator().manual_seed(seed), settings.batch_size
+    order = _shuffled(range(len(rows)), generator)
+    batches = _cut(order, size)
+    if settings.group_by_length:
+        whole, lengths = len(order) - len(order) % size, column(rows, "length")
+        batches = [
+            batch
+            for pool in _cut(order[:whole], BATCHES_SORTED_TOGETHER * size)
+            for batch in _cut(sorted(pool, key=lengths.__getitem__), size)
+        ]
+        batches = _shuffled(batches, generator) + _cut(order[whole:], size)
+    filled = Lazy(len(batches), lambda number: [rows[index] for index in batches[number]])
+    return filled if isinstance(rows, Lazy) else list(filled)
+
+
+def _shuffled(items: Sequence[Item], generator: torch.Generator) -> list[Item]:
+    return [items[index] for index in torch.randperm(len(items), generator=generator).tolist()]
+
+
+def _cut(items: list[Item], size: int) -> list[list[Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

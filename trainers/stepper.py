@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from trainers.batches import epoch_batches
 from trainers.encoding import Encoder
 from trainers.errors import Diverged, TrainingError
 from trainers.examples import Example, derive_seed, split_off
@@ -16,6 +15,7 @@ from trainers.methods.base import Method, Numbers
 from trainers.methods.context import DropoutReplay, StepContext
 from trainers.optimiser import OptimiserView, build_optimiser
 from trainers.settings import TrainingSettings
+from trainers.stages import epoch_batches
 from trainers.tasks.base import Encoded, Task
 from trainers.team import ALONE, Team
 

@@ -4,8 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-from evaluators.attacks.base import Attack
-from evaluators.attacks.outcome import Outcome
+from evaluators.attacks.base import Attack, Outcome
 from evaluators.attacks.resources import Resources
 from evaluators.models.shared_model import Search, TimedOut, interleave
 from evaluators.models.victim import Victim
@@ -88,7 +87,7 @@ class Attacker:
         heartbeat: Callable[[], None] = lambda: None,
     ) -> Iterator[tuple[int, Record]]:
         """Call `run` on each item, with the example's seed and the attack's timeout."""
-        from evaluators.attacks.parts.words import remembered_word_splits
+        from evaluators.attacks.parts.transformations import remembered_word_splits
 
         work = list(work)
         for attack in {id(attack): attack for attack, _ in work}.values():

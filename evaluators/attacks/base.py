@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -43,6 +44,26 @@ NEUTRAL: dict[str, object] = {
     "screening": True,
 }
 """The values at which these settings have no effect, and stay out of the key."""
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    SKIPPED = "skipped"  # misclassified before the attack
+    OUT_OF_BUDGET = "out_of_budget"
+    TIMED_OUT = "timed_out"
+    ERRORED = "errored"
+
+
+SURVIVED = frozenset({Outcome.FAILED, Outcome.OUT_OF_BUDGET})
+UNDECIDED = frozenset({Outcome.TIMED_OUT, Outcome.ERRORED})
+
+
+class Missed(StrEnum):
+    """A record's `missed`: why the victim never faced an edit of an example that survived."""
+
+    RANKING = "ranking"  # the budget went on ranking the words
+    NO_EDITS = "no_edits"
 
 
 class Recipe(NamedTuple):

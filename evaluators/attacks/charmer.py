@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from evaluators.attacks.base import EditAttack, MaxEdits
+from evaluators.attacks.base import SURVIVED, EditAttack, MaxEdits, Outcome
 from evaluators.attacks.edits import Edit, apply_edits
-from evaluators.attacks.outcome import SURVIVED, Outcome
 from evaluators.protocols import Record, Text, parts_of
 
 if TYPE_CHECKING:

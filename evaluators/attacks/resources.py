@@ -3,9 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
-
-from evaluators.attacks.base import Attack
+from typing import Any, ClassVar, Literal, Protocol
 
 COUNTER_FITTED = "counter-fitted"
 WORDNET = "wordnet"
@@ -13,6 +11,18 @@ WORDNET = "wordnet"
 
 class ResourceError(RuntimeError):
     """A resource is missing or unreadable. The message names the alternatives."""
+
+
+class ResourceUser(Protocol):
+    """What the resources and the toolkit know of an attack."""
+
+    name: ClassVar[str]
+    published_similarity: ClassVar[tuple[float, str] | None]
+
+    @property
+    def min_similarity(self) -> float | str | None: ...
+    def resources_used(self) -> frozenset[str]: ...
+    def similarity_constraint(self, toolkit: Any, threshold: float) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -26,7 +36,7 @@ class Resources:
     """A sentence-transformers folder or Hub id, or `use`."""
     masked_lm: str = "google-bert/bert-base-uncased"
 
-    def used_by(self, attack: Attack) -> dict[str, str]:
+    def used_by(self, attack: ResourceUser) -> dict[str, str]:
         """The resources on which this attack's outcomes depend."""
         names = set(attack.resources_used())
         if "synonyms" in names and self.synonyms == WORDNET:

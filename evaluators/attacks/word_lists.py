@@ -1,23 +1,16 @@
-"""Stopwords and synonyms, for those that need them without TextAttack."""
+"""Stopwords and word vectors, for those that need them without TextAttack."""
 
 import pickle
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from evaluators.attacks import downloads
-from evaluators.attacks.resources import (
-    COUNTER_FITTED,
-    WORDNET,
-    ResourceError,
-    Resources,
-    read_synonyms,
-)
-from evaluators.models.sentence_encoder import SentenceEmbedder, unit_rows
+from evaluators.attacks.resources import ResourceError
+from evaluators.models.sentence_encoder import unit_rows
 
 NLTK_DATA = Path(__file__).parent / "nltk_data"
 NEIGHBOURS = 50
@@ -70,29 +63,3 @@ def read_counter_fitted() -> WordVectors:
         {index: word for word, index in indices.items()},
         np.load(folder / "nn.npy", mmap_mode="r"),
     )
-
-
-def synonym_lookup(resources: Resources, device: str = "cpu") -> Callable[[str], list[str]]:
-    """Word → its synonyms in `resources.synonyms`, nearest first. A stopword has none.
-
-    WordNet's are ranked by `resources.encoder`, as for attacks.
-    """
-    source = resources.synonyms
-    for download in downloads.downloads_for({"synonyms": source}):
-        download.ensure()
-    neighbours: Callable[[str], Sequence[str] | None]
-    if source == COUNTER_FITTED:
-        neighbours = read_counter_fitted().neighbours
-    elif source == WORDNET:
-        from evaluators.attacks.parts.synonyms import inflected, wordnet
-
-        neighbours = inflected(wordnet(), SentenceEmbedder(resources.encoder, device))
-    else:
-        neighbours = read_synonyms(source).get
-
-    @lru_cache(maxsize=2**17)
-    def lookup(word: str) -> list[str]:
-        word = word.lower()
-        return [] if word in english_stopwords() else list(neighbours(word) or ())
-
-    return lookup

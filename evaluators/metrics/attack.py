@@ -2,7 +2,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
-from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Outcome
+from evaluators.attacks.base import SURVIVED, UNDECIDED, Outcome
 from evaluators.protocols import Record
 
 

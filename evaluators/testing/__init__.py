@@ -2,10 +2,14 @@
 
 import pytest
 
-pytest.register_assert_rewrite("evaluators.testing.contracts", "evaluators.testing.evaluations")
+pytest.register_assert_rewrite("evaluators.testing.contracts", "evaluators.testing.contracts")
 
-from evaluators.testing.contracts import AttackContract, DefenceContract, PerturbationContract  # noqa: E402
-from evaluators.testing.evaluations import EvaluationContract  # noqa: E402
+from evaluators.testing.contracts import (  # noqa: E402
+    AttackContract,
+    DefenceContract,
+    EvaluationContract,
+    PerturbationContract,
+)
 from evaluators.testing.toys import ToyClassifier, toy_examples, toy_resources  # noqa: E402
 
 __all__ = [

@@ -17,24 +17,39 @@ from orchestrator.cli.endings import (
     print_results,
     say,
 )
-from orchestrator.cli.options import (
-    Address,
-    Changes,
-    Data,
-    Folder,
-    GridArgument,
-    Json,
-    MovedStore,
-    Name,
-    NoRay,
-    Out,
-    Refresh,
-    StoreOption,
-)
 
 if TYPE_CHECKING:
     from orchestrator.report.results import Results
 
+GridArgument = Annotated[Path, typer.Argument(metavar="GRID", help="The grid's YAML file.")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Output folder.  [default: runs/<name>]")
+]
+StoreOption = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="A store that studies share.  [default: DIR/store]"),
+]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change the grid, as in training.epochs=1."),
+]
+Refresh = Annotated[
+    bool,
+    typer.Option("--refresh", help="Look up the Hub's latest revisions, and the precision, anew."),
+]
+NoRay = Annotated[
+    bool, typer.Option("--no-ray", help="Compute in this process, where breakpoint() works.")
+]
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A study's output folder.")]
+MovedStore = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Its store, if that has moved or needs a password."),
+]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A file, folder, preset or Hub id.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Name = Annotated[str | None, typer.Option(metavar="NAME", help="As in the tables.")]
+Address = Annotated[str | None, typer.Option(metavar="RAY", help="Join this Ray cluster.")]
 SHOWN_EXAMPLES = 5
 
 app = typer.Typer(
@@ -292,7 +307,7 @@ def list_components(
 ) -> None:
     """Show the methods, attacks, perturbations, bounds and presets, with their settings."""
     with exit_status():
-        from orchestrator.cli.listing import print_catalogue
+        from orchestrator.cli.printing import print_catalogue
         from orchestrator.grid.components import Catalogue
         from orchestrator.grid.document import Document
         from orchestrator.grid.expansion import Grid

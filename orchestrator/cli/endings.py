@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from orchestrator.common.errors import InputError, StorageError
-from orchestrator.common.escaping import printable
-from orchestrator.common.redaction import without_secrets
+from orchestrator.common.escaping import printable, without_secrets
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -13,7 +13,7 @@ from orchestrator.common.errors import InputError
 from orchestrator.common.escaping import printable
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
-from orchestrator.execution.allocation import allocated_cpus
+from orchestrator.execution.capacity import allocated_cpus
 from orchestrator.grid.checker import Checker
 from orchestrator.grid.document import Document
 from orchestrator.grid.entries import dataset_entries

@@ -1,7 +1,9 @@
 """The error for bad input, and help in wording it."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable
+from pathlib import Path
 
 
 class InputError(Exception):
@@ -31,3 +33,13 @@ def suggest_metric(name: str, valid: Collection[str]) -> str:
 
 def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def looks_like_hub_id(name: str, path: Path) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not path.parent.exists()
+
+
+def missing_path(path: Path, hint: str) -> InputError:
+    neighbours = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
+    near = suggest(path.name, neighbours)
+    return InputError(f"{path} does not exist. {near if near.endswith('?') else hint}")

@@ -9,8 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Column
 
-from orchestrator.common.escaping import printable
-from orchestrator.common.redaction import without_secrets
+from orchestrator.common.escaping import printable, without_secrets
 
 SECONDS_BETWEEN_LINES = 30
 

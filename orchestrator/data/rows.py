@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from evaluators.bounds.independence import related_share
+from evaluators.bounds import related_share
 from evaluators.models.words import SAMPLED_TEXTS, main_foreign_language
 from evaluators.protocols import Text
 from trainers.examples import derive_seed, stratified_order

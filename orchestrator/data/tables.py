@@ -1,4 +1,4 @@
-"""UsedResources columns, and finding the header of rows that may have one."""
+"""Named columns, and finding the header of rows that may have one."""
 
 import unicodedata
 from collections import Counter

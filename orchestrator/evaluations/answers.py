@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from evaluators import Metric
-from evaluators.attacks.outcome import Outcome
+from evaluators.attacks.base import Outcome
 from orchestrator.common.keys import key_of
 from orchestrator.evaluations.attacks import AttackEvaluation, error_of_all
 from orchestrator.evaluations.clean import CleanEvaluation

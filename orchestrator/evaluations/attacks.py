@@ -11,30 +11,27 @@ import numpy as np
 
 from evaluators import Example, Metric, Record, Resources
 from evaluators.attacks.attacker import undecided_record
-from evaluators.attacks.base import ATTACKER_VERSION
-from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Outcome
+from evaluators.attacks.base import ATTACKER_VERSION, SURVIVED, UNDECIDED, Outcome
 from evaluators.metrics import all_attacks_metrics, attack_metrics
 from evaluators.metrics.attack import validity_metrics
 from evaluators.protocols import satisfies
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.data.tables import fold
-from orchestrator.evaluations.attack_flags import (
-    class_flags,
-    missed_flags,
-    random_flags,
-    undecided_flags,
-    void_flags,
-)
-from orchestrator.evaluations.attack_tables import (
+from orchestrator.evaluations.attack_report import (
     DSRM_COLUMNS,
     DSRM_TERMS,
     PROVEN,
     VALIDITY,
     bracket_table,
     budget_plot,
+    class_flags,
+    missed_flags,
     missing_similarity_notes,
+    random_flags,
+    undecided_flags,
     unprovable_notes,
     validity_table,
+    void_flags,
 )
 from orchestrator.evaluations.clean import ACCURACY
 from orchestrator.evaluations.computation import Computation, Job, Reader, Unfinished

@@ -7,12 +7,18 @@ from statistics import fmean
 from typing import Any, ClassVar, Self
 
 from evaluators import Metric, Record
-from evaluators.attacks.outcome import Outcome
+from evaluators.attacks.base import Outcome
 from evaluators.metrics import all_attacks_metrics
 from evaluators.metrics.attack import proof_metrics
 from orchestrator.data.dataset import SplitRef
-from orchestrator.evaluations.attack_flags import class_flags, undecided_flags, void_flags
-from orchestrator.evaluations.attack_tables import PROVEN, bracket_table, unprovable_notes
+from orchestrator.evaluations.attack_report import (
+    PROVEN,
+    bracket_table,
+    class_flags,
+    undecided_flags,
+    unprovable_notes,
+    void_flags,
+)
 from orchestrator.evaluations.attacks import (
     AllAttacks,
     AttackEvaluation,

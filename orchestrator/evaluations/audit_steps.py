@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from evaluators import Record
-from evaluators.attacks.outcome import SURVIVED, UNDECIDED, Outcome
+from evaluators.attacks.base import SURVIVED, UNDECIDED, Outcome
 from evaluators.audit import (
     AUDIT_VERSION,
     LABEL_ONLY_BUDGET,
@@ -14,7 +14,7 @@ from evaluators.audit import (
     replay_within_limits,
     search_worst_case,
 )
-from evaluators.metrics.calibration import fit_temperature
+from evaluators.metrics.classification import fit_temperature
 from evaluators.protocols import Text
 from orchestrator.common.keys import key_of
 from orchestrator.data.rows import text_from_json

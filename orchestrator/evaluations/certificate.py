@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from evaluators import Certificate, Metric, Record
-from evaluators.bounds.certificate import MIN_ROWS, Loss, draw
-from evaluators.metrics.rouge import rouge
+from evaluators.bounds import MIN_ROWS, Loss, draw
+from evaluators.metrics.summarisation import rouge
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.evaluations.clean import clean_evaluation, correctness

@@ -13,8 +13,8 @@ import numpy as np
 from evaluators import Metric, Record, classify, summarise
 from evaluators.clean import CLEAN_VERSION, SUMMARIES_VERSION
 from evaluators.metrics import classification_metrics, summarisation_metrics
-from evaluators.metrics.calibration import calibration_metrics
-from evaluators.metrics.rouge import was_misscored
+from evaluators.metrics.classification import calibration_metrics
+from evaluators.metrics.summarisation import was_misscored
 from evaluators.scorers import RougeL
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.data.dataset import SplitRef

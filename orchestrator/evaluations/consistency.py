@@ -1,14 +1,15 @@
-"""How a summary holds up when its document is perturbed."""
+"""How a summary, and the attention behind it, hold up when the document is perturbed."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any, ClassVar
 
 from evaluators import Metric, Record
 from evaluators.metrics import bertscore
-from evaluators.metrics.perturbed import consistency_metrics, edit_rate
+from evaluators.metrics.perturbed import attention_shift, consistency_metrics, edit_rate
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import key_of
 from orchestrator.evaluations.computation import Job, Reader, column
@@ -29,6 +30,7 @@ from orchestrator.models.units import ModelRef, Resource, identities
 CONSISTENCY_VERSION = 1
 BERTSCORE_SETTINGS = ("bertscore_model", "bertscore_layer", "bertscore_rescale")
 PAPER_COLUMNS = {"abs_pdr": "|PDR|", "unlikeness": "1−SB", "edit_rate": "Δed"}
+ATTENTION_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,3 +176,59 @@ def bertscore_layer(settings: EvaluationSettings, resource: Resource) -> int:
             f"set `bertscore_layer` to one of the {last or ''} layers of {resource.name}."
         )
     return layer
+
+
+@dataclass(frozen=True, eq=False)
+class AttentionShift(Evaluation):
+    """One more metric under the perturbation's name."""
+
+    consistency: ConsistencyEvaluation
+
+    metrics: ClassVar = {"attention_shift": Metric("|ζ′−ζ|", "lower", ".4f")}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return key_of(attention=ATTENTION_VERSION, summaries=self.consistency.summaries.fingerprint)
+
+    @property
+    def described(self) -> dict[str, Any]:
+        return self.consistency.described
+
+    def inputs(self, job: Job) -> list[Job]:
+        return self.consistency.summaries.inputs(job)
+
+    def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
+        summaries = self.consistency.summaries
+        model = context.models.summariser(job.target, summaries.clean.decoding)
+        for document, text in zip(
+            job.documents(context), summaries.texts.read(context, job), strict=True
+        ):
+            shift = attention_shift(
+                *(model.attention(t, document.target) for t in (document.text, text))
+            )
+            yield {"id": document.id, "attention_shift": shift}
+
+    def score(self, job: Job, read: Reader) -> Score:
+        shifts = [r["attention_shift"] for r in read(job) if r["attention_shift"] is not None]
+        return Score({"attention_shift": fmean(shifts)} if shifts else {})
+
+    def columns(self, group: Group) -> list[Column]:
+        return []
+
+    def tables(self, group: Group) -> Iterator[TablePlan]:
+        yield changes_table(group, self, self.metrics)
+
+    def notes(self, group: Group) -> Iterable[str]:
+        return ()
+
+
+def plan_attention(request: Request) -> Iterator[Planned]:
+    if not request.settings.attention_shift:
+        return
+    if not request.writes:
+        request.report(
+            "attention_shift", f"is for summaries, and {request.train.dataset} has classes."
+        )
+    for consistency in request.earlier(ConsistencyEvaluation):
+        shift = AttentionShift(consistency.name, consistency.settings, request.part, consistency)
+        yield shift, request.sample

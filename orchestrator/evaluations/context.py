@@ -18,7 +18,7 @@ from orchestrator.models.loading import LoadedTargets
 from orchestrator.models.units import Resource, UsedResources
 from orchestrator.store.datasets import stored_rows
 from orchestrator.store.store import Store
-from trainers.lazy import selected
+from trainers.examples import selected
 from trainers.segments import ModelSegmenter
 from trainers.stages import prior_split
 

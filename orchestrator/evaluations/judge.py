@@ -7,11 +7,11 @@ from statistics import fmean
 from typing import Any, ClassVar
 
 from evaluators import Metric, Record
-from evaluators.attacks.outcome import Outcome
+from evaluators.attacks.base import Outcome
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import key_of
 from orchestrator.data.rows import text_from_json
-from orchestrator.evaluations.attack_tables import validity_table
+from orchestrator.evaluations.attack_report import validity_table
 from orchestrator.evaluations.attacks import AttackEvaluation, error_of_all
 from orchestrator.evaluations.computation import Job, Reader, Unfinished
 from orchestrator.evaluations.context import EvaluationContext

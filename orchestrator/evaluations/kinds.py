@@ -6,7 +6,6 @@ from orchestrator.common.errors import InputError
 from orchestrator.evaluations import (
     answers,
     attacks,
-    attention,
     audit,
     certificate,
     certified,
@@ -30,7 +29,7 @@ KINDS: tuple[Planning, ...] = (
     certified.plan,
     perturbed.plan,
     consistency.plan,
-    attention.plan,
+    consistency.plan_attention,
     answers.plan,
     custom.plan,
     fixed_sets.plan,

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from evaluators import Metric, Record, classify
 from evaluators.metrics.perturbed import flip_metrics, share_changed
-from evaluators.metrics.rouge import rouge
+from evaluators.metrics.summarisation import rouge
 from evaluators.protocols import Text
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.data.rows import Rows, text_from_json

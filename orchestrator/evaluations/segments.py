@@ -11,7 +11,7 @@ from orchestrator.evaluations.computation import Computation, Job
 from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.models.units import NO_MODEL, Resource, identities
 from trainers import Example, TrainingSettings
-from trainers.lazy import mapped
+from trainers.examples import mapped
 from trainers.segments import SEGMENTER_VERSION
 from trainers.stages import plan_stages
 

@@ -1,7 +1,10 @@
-"""What the cluster's nodes can hold."""
+"""What the cluster's nodes can hold, and how many CPUs this process may take."""
 
 import copy
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from evaluators.models.hardware import cpu_has_bf16
@@ -116,3 +119,31 @@ def _take_cards(cards: list[float], gpus: float) -> bool:
     for _, index in roomy[:count]:
         cards[index] -= each
     return True
+
+
+def allocated_cpus(root: Path = Path("/")) -> int:
+    """The least of Slurm's allocation, the affinity mask and every cgroup's quota.
+
+    Ray itself reads only a container's topmost cgroup.
+    """
+    slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or 0
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(filter(None, (int(slurm), visible or 1, *_quotas(root))))
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    try:
+        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for _, controllers, path in (line.split(":", 2) for line in memberships):
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        innermost = Path(path.lstrip("/"))
+        for group in (innermost, *innermost.parents):
+            folder = root / "sys/fs/cgroup" / controllers / group
+            with suppress(OSError, ValueError):  # a quota of `max` is none
+                quota, period = (int(x) for n in names for x in (folder / n).read_text().split())
+                if quota > 0:
+                    yield max(1, quota // period)

@@ -3,21 +3,24 @@
 import json
 import logging
 import os
-import secrets
-import signal
 import site
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, chdir, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from orchestrator.common.errors import InputError, first_line
 from orchestrator.common.global_state import environment
-from orchestrator.execution.allocation import allocated_cpus
+from orchestrator.execution.capacity import allocated_cpus
+from orchestrator.execution.ray_workarounds import (
+    auth_token,
+    loopback_only,
+    neutral_folder,
+    sigterm_kept,
+)
 
 MAX_TEMPORARY_PATH = 20  # Ray's sockets lie deep below it, and their paths may have 107 bytes
 IS_PRIVATE = "ORCHESTRATOR_PRIVATE_RAY"
@@ -39,15 +42,13 @@ def private_environment() -> Iterator[AbstractContextManager[None]]:
 
     Ray's daemons must be started within the context that it gives.
     """
-    import ray._private.ray_constants as constants
-
     roomy = len(tempfile.gettempdir()) <= MAX_TEMPORARY_PATH
     with tempfile.TemporaryDirectory(
         prefix="", dir=None if roomy else "/tmp", ignore_cleanup_errors=True
     ) as scratch:
         # Ray asks the clouds' metadata addresses where it is, unless HOME has this file.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
-        Path(scratch, "token").write_text(_token())
+        Path(scratch, "token").write_text(auth_token())
         local = {
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the switch for loopback, on Linux too
             "RAY_USAGE_STATS_ENABLED": "0",
@@ -55,13 +56,8 @@ def private_environment() -> Iterator[AbstractContextManager[None]]:
             "RAY_TMPDIR": scratch,
         }
         private_home = {"HOME": scratch, "PYTHONUSERBASE": site.getuserbase()}
-        with environment(local), _cleanup_process(scratch):
-            # This process read the switch when it imported Ray.
-            was_enabled, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
-            try:
-                yield environment(private_home, restore_all=False)
-            finally:
-                constants.ENABLE_RAY_CLUSTER = was_enabled
+        with environment(local), _cleanup_process(scratch), loopback_only():
+            yield environment(private_home, restore_all=False)
 
 
 @contextmanager
@@ -82,7 +78,7 @@ def embedded_ray(**options: Any) -> Iterator[None]:
         if Path(scratch).parent == Path(tempfile.gettempdir()):
             variables["TMPDIR"] = scratch
         try:
-            with private_home, _neutral_folder(), _sigterm_kept():
+            with private_home, neutral_folder(), sigterm_kept():
                 ray.init(
                     address="local",
                     include_dashboard=False,
@@ -103,7 +99,7 @@ def joined_ray(address: str) -> Iterator[None]:
     jobs_own = (job.get("runtime_env") or {}).get("env_vars") or {}
     variables = {name: v for name, v in WORKER_ENVIRONMENT.items() if name not in jobs_own}
     try:
-        with _neutral_folder(), _sigterm_kept():
+        with neutral_folder(), sigterm_kept():
             ray.init(address=address, runtime_env={"env_vars": variables}, **QUIET)
     except (OSError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"Cannot join Ray at {address}: {first_line(error)}") from None
@@ -140,35 +136,3 @@ def _cleanup_process(scratch: str) -> Iterator[None]:
         child.stdin.write(f"{scratch}\n".encode())
         child.stdin.flush()
         yield
-
-
-def _token() -> str:
-    """The token that Ray would use in this process anyway, or a new one if there is none.
-
-    Ray keeps the first token that it reads, and emptying that cache can abort a thread that is
-    still shutting down. So a new token stays in the environment, for a later `ray.init()`.
-    """
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
-    loader = AuthenticationTokenLoader.instance()
-    if not loader.has_token(ignore_auth_mode=True):
-        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
-        loader.reset_cache()
-    return loader.get_raw_token(ignore_auth_mode=True)
-
-
-@contextmanager
-def _sigterm_kept() -> Iterator[None]:
-    """Ray would answer it with an exit that looks like a failed study."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if callable(handler) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
-
-
-def _neutral_folder() -> AbstractContextManager[None]:
-    """Ray puts the driver's folder first on its workers' import path, where a user's own
-    `trainers` would hide ours."""
-    return chdir(Path(sys.executable).parent)

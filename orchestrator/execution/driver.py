@@ -1,26 +1,62 @@
-"""One round: starting the units whose inputs are stored and whose results are not."""
+"""Running a study in rounds: start the units whose inputs are stored, then plan again."""
 
 import time
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from orchestrator.common.progress import Progress
 from orchestrator.evaluations.computation import Job
 from orchestrator.execution.capacity import Capacity, ResourceRequest
 from orchestrator.execution.executor import Executor, TrainingJob
-from orchestrator.execution.gpu_needs import actor_memory
+from orchestrator.execution.gpu_needs import actor_memory, check_gpus
 from orchestrator.execution.scheduler import Attempts, EvaluationScheduler
 from orchestrator.execution.shards import ActorKind
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.estimates import Costs, training_work
 from orchestrator.planning.names import study_names
 from orchestrator.planning.pending import OpenJobFinder, PendingWork
+from orchestrator.planning.record import hold_cells, save_record
 from orchestrator.planning.study import Study
 from orchestrator.store.store import Failure
 
 SECONDS_BETWEEN_NODE_CHECKS = 10
+
+
+def run_rounds(
+    study: Study,
+    pending: PendingWork,
+    executor: Executor,
+    progress: Progress,
+    on_tick: Callable[[Study], None],
+    newly_trained: set[str],
+) -> Study:
+    """The study as it stands at the end. A search takes a round per batch, an audit one more."""
+    attempts, costs = Attempts(), Costs.read(study.out)
+    executor.start(study)
+    try:
+        while pending:
+            check_gpus(pending, executor.devices(), executor.capacity())
+            driver = Driver(
+                study, pending, executor, progress, attempts, costs, partial(on_tick, study)
+            )
+            save_record(study)  # only now, so that a refused run pins nothing
+            hold_cells(study)
+            if pending.has_lost_weights(study.store):
+                pending = PendingWork.of(study, attempts.tried)
+                continue
+            executor.share_inputs(study)
+            newly_trained.update(cell.key for cell in pending.untrained)
+            with progress:
+                driver.run()
+            study = study.refreshed()
+            pending = PendingWork.of(study, attempts.tried)
+    finally:
+        costs.save(study)
+    executor.finish()
+    return study
 
 
 class Driver:

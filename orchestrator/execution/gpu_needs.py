@@ -6,10 +6,10 @@ from orchestrator.common.errors import InputError
 from orchestrator.execution.capacity import Capacity
 from orchestrator.execution.devices import Devices
 from orchestrator.models.pretrained import Pretrained
-from orchestrator.models.sourced import Model
+from orchestrator.models.units import Model
 from orchestrator.planning.cells import PlannedCell
+from orchestrator.planning.estimates import Shape
 from orchestrator.planning.pending import PendingWork
-from orchestrator.planning.shape import Shape
 
 ACTOR_OVERHEAD = 3 * 2**30
 """CUDA's context, the largest batch's activations, and the small victims that an actor holds."""

@@ -10,8 +10,12 @@ from orchestrator.common.errors import InputError
 from orchestrator.common.global_state import default_torch_settings, environment, random_state_kept
 from orchestrator.common.machine import free_memory
 from orchestrator.execution.actor import Evaluator
-from orchestrator.execution.allocation import allocated_cpus
-from orchestrator.execution.capacity import Capacity, ResourceRequest, local_precision
+from orchestrator.execution.capacity import (
+    Capacity,
+    ResourceRequest,
+    allocated_cpus,
+    local_precision,
+)
 from orchestrator.execution.devices import ON_CPUS, Devices, has_any_gpu
 from orchestrator.execution.executor import TrainingJob, TrainingListener
 from orchestrator.execution.scheduler import EvaluationScheduler

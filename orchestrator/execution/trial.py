@@ -16,13 +16,13 @@ from orchestrator.common.machine import hardware, versions
 from orchestrator.evaluations.computation import Computation
 from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.execution.worker import LESS_FOR_TRAINING, claim_device, logged
+from orchestrator.models.loading import load_tool
 from orchestrator.models.shipping import Locator
-from orchestrator.models.tools import load_tool
 from orchestrator.models.units import Training
 from orchestrator.store.datasets import stored_rows
 from orchestrator.store.store import Failure, Store, TrainedCell
 from trainers import Example, Team, train
-from trainers.lazy import mapped
+from trainers.examples import mapped
 from trainers.team import ALONE
 
 LIBRARIES = ("robustness-orchestrator", "torch", "transformers", "peft")

@@ -1,29 +1,29 @@
 """Scheduling cells with Ray Tune, on reused actors."""
 
 import gc
-import io
-import logging
 import pickle
 import time
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
+import ray
 from ray import tune
-from ray.air.execution._internal.actor_manager import RayActorManager
-from ray.exceptions import NodeDiedError, OutOfMemoryError, RayActorError
 
 from orchestrator.common.global_state import environment
 from orchestrator.execution.capacity import Capacity, ResourceRequest
 from orchestrator.execution.devices import leave_if_device_failed
 from orchestrator.execution.executor import TrainingJob, TrainingListener
+from orchestrator.execution.ray_workarounds import (
+    actor_of,
+    kills_as_losses,
+    last_error,
+    silenced_tune,
+)
 from orchestrator.execution.trial import train_cell
-from orchestrator.execution.tune_callback import RETRIES_AFTER_LOST_WORKER, TuneCallback
-from orchestrator.store.store import Store
+from orchestrator.execution.worker import LESS_FOR_TRAINING, is_out_of_memory, loss_of
+from orchestrator.store.store import Failure, Store
 
 SECONDS_BETWEEN_REPORTS = 2.0
 TUNE_ENVIRONMENT = {
@@ -33,6 +33,7 @@ TUNE_ENVIRONMENT = {
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000",
 }
 MIN_PENDING = 4
+RETRIES_AFTER_LOST_WORKER = 2
 
 
 def train_all(
@@ -76,8 +77,8 @@ def _fit(
     variables = TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(pending)}
     with (
         environment(variables),
-        _silenced(),
-        _kills_as_losses(),
+        silenced_tune(),
+        kills_as_losses(),
         # Tune's own files stay here. In a bucket it would need rights beyond the store's prefix.
         TemporaryDirectory(ignore_cleanup_errors=True) as own,
     ):
@@ -151,28 +152,66 @@ def _trial(config: dict[str, Any], store: Store, scratch: str) -> None:
     tune.report({"steps_done": 0, "failure": failure and asdict(failure)})
 
 
-@contextmanager
-def _kills_as_losses() -> Iterator[None]:
-    """Tune retries a lost worker, but ends every trial if Ray says that memory or a node failed."""
-    handle = RayActorManager._actor_task_failed
+class TuneCallback(tune.Callback):
+    """Tells the listener what Tune sees, and ends the trials that have gone silent."""
 
-    def handle_as_loss(manager: Any, tracked_actor_task: Any, exception: Exception) -> None:
-        if isinstance(exception, OutOfMemoryError | NodeDiedError):
-            exception = RayActorError(error_msg=str(exception))
-        handle(manager, tracked_actor_task, exception)
+    def __init__(self, listener: TrainingListener, store: Store) -> None:
+        self._listener, self._store = listener, store
+        self._heard: dict[Any, float] = {}
+        self._silenced: set[Any] = set()
+        self.error: Exception | None = None
 
-    with patch.object(RayActorManager, "_actor_task_failed", handle_as_loss):
-        yield
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its callbacks
 
+    def on_trial_start(self, trial: Any, **_: Any) -> None:
+        self._heard[trial] = time.monotonic()
+        self._silenced.discard(trial)
+        self._tell(self._listener.training_started, trial.config["key"])
 
-@contextmanager
-def _silenced() -> Iterator[None]:
-    """Tune prints a blank line and logs every lost worker, whatever its verbosity."""
-    loggers = [logging.getLogger(name) for name in ("ray", "ray.tune", "ray.train", "ray.air")]
-    with ExitStack() as stack:
-        for logger in loggers:
-            stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL)
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(redirect_stdout(io.StringIO()))
-        yield
+    def on_trial_result(self, trial: Any, result: dict[str, Any], **_: Any) -> None:
+        self._heard[trial] = time.monotonic()
+        if result.get("steps"):
+            steps = result["steps_done"], result["steps"]
+            self._tell(self._listener.training_advanced, trial.config["key"], *steps)
+
+    def on_trial_recover(self, trial: Any, **_: Any) -> None:
+        self._heard.pop(trial, None)
+
+    def on_trial_complete(self, trial: Any, **_: Any) -> None:
+        self._heard.pop(trial, None)
+        failure = trial.last_result.get("failure")
+        self._tell(
+            self._listener.training_ended, trial.config["key"], failure and Failure(**failure)
+        )
+
+    def on_trial_error(self, trial: Any, **_: Any) -> None:
+        def report() -> None:
+            key, error = trial.config["key"], last_error(trial)
+            why = loss_of(error)
+            if trial in self._silenced:
+                why = f"silent for {trial.config['silence']:g} s (resources.silence_seconds)."
+            cause = f"Its worker was lost {RETRIES_AFTER_LOST_WORKER + 1} times: {why}"
+            if is_out_of_memory(error):
+                cause = f"Out of memory. {LESS_FOR_TRAINING}"
+            failure = Failure(cause, self._store.write_log(key, str(error)))
+            self._listener.training_ended(key, failure, was_lost=True)
+
+        self._heard.pop(trial, None)
+        self._tell(report)
+
+    def on_step_end(self, **_: Any) -> None:
+        for trial, heard in list(self._heard.items()):
+            if time.monotonic() - heard > trial.config["silence"]:
+                del self._heard[trial]
+                self._silenced.add(trial)
+                if actor := actor_of(trial):
+                    ray.kill(actor)
+        self._tell(self._listener.tick)
+
+    def _tell(self, call: Callable[..., None], *arguments: Any) -> None:
+        # Tune would fail a healthy trial for an error raised here, so it is raised after fit().
+        try:
+            call(*arguments)
+        except Exception as error:
+            self.error = self.error or error

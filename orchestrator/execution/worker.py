@@ -14,8 +14,8 @@ import torch
 
 from evaluators.attacks import ResourceError
 from orchestrator.common.errors import InputError, first_line
+from orchestrator.common.escaping import without_secrets
 from orchestrator.common.global_state import default_torch_settings
-from orchestrator.common.redaction import without_secrets
 from orchestrator.execution.capacity import ResourceRequest
 from orchestrator.execution.devices import Devices, device_failure
 from orchestrator.store.store import Failure, Store

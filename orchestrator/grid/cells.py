@@ -9,7 +9,6 @@ from typing import Any
 from orchestrator.common.keys import changed_settings, flat_settings
 from orchestrator.grid.checker import Layer
 from orchestrator.grid.components import Component
-from orchestrator.grid.defences import DEFENCE
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.schema import DatasetEntry, EvaluationSettings, ModelEntry, ResourceSettings
 from orchestrator.sources import ModelSource
@@ -17,6 +16,7 @@ from search_spaces import Range, with_value
 from trainers import TrainingSettings
 
 TRAINING = "training."
+DEFENCE = f"{KEY}."
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
 from orchestrator.common.errors import suggest
-from orchestrator.grid.cells import TRAINING, Cell
+from orchestrator.grid.cells import TRAINING, Cell, Scoring
 from orchestrator.grid.checker import Checker, Layer
-from orchestrator.grid.components import Plugin, read_plugin
+from orchestrator.grid.components import Component, Plugin, read_plugin
 from orchestrator.grid.document import Document, Location
 from orchestrator.grid.entries import Entry, component_entries, dataset_entries, model_entries
 from orchestrator.grid.schema import Check, Filter, GridFile, Override
-from orchestrator.grid.sections import MethodVariant, Sections
-from orchestrator.grid.smoke import smoke_cells
-from orchestrator.grid.variants import Variants
+from orchestrator.grid.sections import MethodVariant, Sections, Variants
 from search_spaces import Range, declared_space, learning_rates
 from trainers import TrainingSettings
 
@@ -23,6 +22,10 @@ ALSO_FOR_NONE = {"max_length", "instruction", "precision"}
 SMOKE_SEARCH = {"trials": 1, "min_clean": 0.0}
 
 Applied = Sequence[tuple[Location, Override]]
+EXAMPLES = 2
+EPOCHS = 2  # some methods act between epochs
+ATTACK_SECONDS, AUDIT_QUERIES = 60, 20
+DRAWS = {"draws": 2, "deviations": 2}
 
 
 class Place(NamedTuple):
@@ -203,3 +206,44 @@ def _space(
     declared = declared_space(type(method.instance).search_space(method.settings), method.settings)
     rate = {f"{TRAINING}learning_rate": learning_rates(training.learning_rate)}
     return ((variant.ranges or declared) | training_ranges) or rate
+
+
+def smoke_cells(cells: Sequence[Cell]) -> list[Cell]:
+    """For each method's entry, model and dataset: its first seed and the ends of its sweeps."""
+    entries: dict[tuple[Any, ...], list[Cell]] = {}
+    for cell in cells:
+        same = entries.setdefault((cell.dataset, cell.model, cell.method.location), [])
+        if not same or cell.seed == same[0].seed:
+            same.append(cell)
+    shrunk_scoring = cache(_shrunk_scoring)
+    kept = dict.fromkeys(same[end] for same in entries.values() for end in (0, -1))
+    shrunk = (
+        replace(cell, training=_shrunk_training(cell), scoring=shrunk_scoring(cell.scoring))
+        for cell in kept
+    )
+    return list({tuple(cell.columns.values()): cell for cell in shrunk}.values())
+
+
+def _shrunk_training(cell: Cell) -> Any:
+    training = cell.training
+    fewer = {
+        "epochs": min(training.epochs, EPOCHS),
+        "keep_best": 1,
+        "posterior_epochs": min(training.posterior_epochs, 1),
+    }
+    return training.model_copy(update=fewer) if cell.trains else training
+
+
+def _shrunk_scoring(scoring: Scoring) -> Scoring:
+    def changed(entry: Entry[Component], **settings: Any) -> Entry[Component]:
+        return replace(entry, value=replace(entry.value, settings=entry.value.settings | settings))
+
+    queries = min(scoring.settings.audit_queries, AUDIT_QUERIES)
+    return replace(
+        scoring,
+        settings=scoring.settings.model_copy(
+            update={"examples": EXAMPLES, "audit_queries": queries}
+        ),
+        attacks=[changed(entry, timeout=ATTACK_SECONDS) for entry in scoring.attacks],
+        bounds=[changed(e, **DRAWS) if e.name == "certificate" else e for e in scoring.bounds],
+    )

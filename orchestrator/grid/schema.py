@@ -15,7 +15,7 @@ from pydantic import (
 from evaluators import Resources
 from evaluators.audit import WORST_CASE_QUERIES
 from evaluators.metrics.bertscore import BERTSCORE_MODEL
-from evaluators.perturbations.base import PARAPHRASER
+from evaluators.perturbations import PARAPHRASER
 from orchestrator.sources.base import Label, Name
 from trainers import Decoding
 

@@ -1,25 +1,97 @@
 """A grid's sections, checked under each combination of overrides that some cell has."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
+
+from pydantic import BaseModel
 
 from orchestrator.common.errors import suggest
-from orchestrator.common.keys import key_of
-from orchestrator.grid.cells import TRAINING, Scoring
+from orchestrator.common.keys import default_settings, key_of
+from orchestrator.grid.cells import DEFENCE, TRAINING, Scoring
 from orchestrator.grid.checker import Checker, Layer, locate, merged
 from orchestrator.grid.components import LISTS, Catalogue, Component, Kind
-from orchestrator.grid.defences import defence_variants, without_defence
-from orchestrator.grid.entries import Entry, component_entries, dataset_entries
+from orchestrator.grid.entries import Entry, component_entries, component_entry, dataset_entries
 from orchestrator.grid.schema import DatasetEntry, EvaluationSettings, ResourceSettings
-from orchestrator.grid.variants import Variants, variants
-from search_spaces import Range
+from search_spaces import Range, split_ranges, with_value
+from search_spaces.ranges import Path
 from trainers import TrainingSettings
 
 RESERVED_NAMES = {"training", "clean", "all_attacks", "audited", "search", "s2r2", "certificate"}
 MAX_LISTED = 10_000
 Checked = TypeVar("Checked")
+KEY: Final = "defence"
+
+
+class Variants(NamedTuple):
+    """Each point of the sweeps, and the ranges that a search is to fill in, by dotted name."""
+
+    points: list[Any]
+    ranges: dict[str, Range]
+
+
+def variants(
+    checker: Checker, model: type[BaseModel], layers: Sequence[Layer], searches: bool
+) -> Variants:
+    """The points are pairs of the settings as given and as checked."""
+    fixed, given = _split(model, layers)
+    ranges = {}
+    for path, layer in given.items():
+        if not searches:
+            cure = "Add `search: {trials: 20, objective: ...}`, or give a list to sweep."
+            checker.report(layer.location, f"a range needs a search. {cure}")
+        elif span := checker.one(Range, layer):
+            ranges[path] = span
+
+    def setting(path: Path, value: Any) -> Layer:
+        return Layer(given[path].location[: -len(path)], with_value({}, path, value))
+
+    # Until a search has chosen, a setting holds the one value that the grid gives it elsewhere,
+    # else its default, else any value. A search's floor is measured there.
+    own = default_settings(checker.document.with_defaults(model))
+    defaults: dict[Path, Any] = {(name,): value for name, value in own.items()}
+    for path, span in ranges.items():
+        if _has_one_value(merged(fixed), path):
+            continue
+        if path[:1] not in defaults or _sets(merged(fixed), path):
+            fixed.append(setting(path, defaults.get(path, span.extremes[0])))
+    for path, span in ranges.items():
+        for value in span.extremes:
+            checker.swept(model, *fixed, setting(path, value))
+    return Variants(checker.swept(model, *fixed), {".".join(p): span for p, span in ranges.items()})
+
+
+def _split(
+    model: type[BaseModel], layers: Sequence[Layer]
+) -> tuple[list[Layer], dict[Path, Layer]]:
+    """Layer by layer, so that an override's range replaces a range instead of merging with it."""
+    fixed: list[Layer] = []
+    given: dict[Path, Layer] = {}
+    for layer in layers:
+        values, found = split_ranges(model, layer.values)
+        given = {path: earlier for path, earlier in given.items() if not _sets(values, path)}
+        given |= {path: Layer((*layer.location, *path), raw) for path, raw in found.items()}
+        fixed.append(Layer(layer.location, values))
+    return fixed, given
+
+
+def _has_one_value(values: Any, path: Path) -> bool:
+    for name in path:
+        if not isinstance(values, dict) or name not in values:
+            return False
+        values = values[name]
+    return not isinstance(values, list)
+
+
+def _sets(values: Any, path: Path) -> bool:
+    for name in path:
+        if not isinstance(values, dict):
+            return True  # such as `lora: null`, over a range of its rank
+        if name not in values:
+            return False
+        values = values[name]
+    return True
 
 
 class MethodVariant(NamedTuple):
@@ -187,3 +259,34 @@ class Sections:
                 )
             transfers.append(known)
         return transfers
+
+
+def without_defence(layer: Layer) -> Layer:
+    return Layer(layer.location, {k: value for k, value in layer.values.items() if k != KEY})
+
+
+def defence_variants(
+    checker: Checker, catalogue: Catalogue, layers: Sequence[Layer], searches: bool
+) -> Iterator[tuple[Component | None, dict[str, Range]]]:
+    """Each defence that the entry stands for, with the ranges that a search is to fill in."""
+    named: list[tuple[Any, Any]] = [((), None)]
+    changes: list[Layer] = []
+    for location, values in (layer for layer in layers if KEY in layer.values):
+        place, given = (*location, KEY), values[KEY]
+        if isinstance(given, Mapping) and "name" not in given and any(item for _, item in named):
+            changes.append(Layer(place, given))  # an override of some settings
+        elif isinstance(given, list) and given:
+            named, changes = [((*place, n), item) for n, item in enumerate(given)], []
+        else:
+            named, changes = [(place, given)], []
+    for place, item in named:
+        if item is None:
+            yield None, {}
+        elif isinstance(item, Mapping) and "as" in item:
+            checker.report((*place, "as"), "belongs in the method's entry, which names the row.")
+        elif entry := component_entry(checker, catalogue, KEY, place, item):
+            cls = catalogue.classes[KEY][entry.name]
+            points, ranges = variants(checker, cls, (entry.value, *changes), searches)
+            dotted = {DEFENCE + name: span for name, span in ranges.items()}
+            for settings, _ in points:
+                yield catalogue.component(KEY, entry.name, settings), dotted

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from evaluators.perturbations.base import PARAPHRASER
+from evaluators.perturbations import PARAPHRASER
 from orchestrator.common.errors import InputError, first_line
 from orchestrator.common.files import write_local
 from orchestrator.common.pins import Pins

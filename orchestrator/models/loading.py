@@ -1,8 +1,8 @@
-"""The models that an evaluation actor holds."""
+"""The models that a worker holds, and the tools that it lends to a method."""
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from cachetools import LRUCache
 from safetensors.torch import load as load_tensors
 
+from evaluators import Attacker, Example, Perturber, Record, Resources, synonym_lookup
 from evaluators.models.architectures import WHOLE
 from evaluators.models.loading import base_of
 from evaluators.models.victim import Victim
@@ -19,8 +20,7 @@ from orchestrator.common.machine import free_memory
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.replies import StoredReplies, store_gives
 from orchestrator.models.shipping import Locator
-from orchestrator.models.sourced import SourcedModel
-from orchestrator.models.units import ModelRef
+from orchestrator.models.units import ComponentRef, ModelRef, SourcedModel
 from orchestrator.sources.base import Loading
 from orchestrator.store.store import Store
 from trainers import Decoding, Posterior, Summariser
@@ -134,3 +134,20 @@ class LoadedTargets:
         base, trust = self._locators[target.key].path(target.model), target.model.trust
         start = target.task.instance.untrained(base, target.labels, loaded, **trust)
         return {name: value.detach() for name, value in start.named_parameters()} | saved
+
+
+def load_tool(tool: ComponentRef, locator: Locator, device: str) -> Callable[..., Any]:
+    paths = locator.paths(tool.resources)
+    if tool.component is None:
+        return synonym_lookup(Resources(**paths), device)
+    instance = tool.component.instance
+    if tool.component.kind == "perturbation":
+        perturber = Perturber(**paths, device=device)
+        perturber.load(instance)
+        return partial(perturber.perturb, instance)
+    attacker = Attacker(Resources(**paths), device)
+
+    def attack(classifier: Any, examples: Sequence[Any]) -> list[Record]:
+        return attacker.attack(classifier, instance, [Example(*example) for example in examples])
+
+    return attack

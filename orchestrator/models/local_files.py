@@ -7,10 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from orchestrator.common.code import code_key
-from orchestrator.common.errors import InputError
-from orchestrator.common.keys import file_hash, key_of
-from orchestrator.common.paths import missing_path
+from orchestrator.common.errors import InputError, missing_path
+from orchestrator.common.keys import code_key, file_hash, key_of
 from orchestrator.common.pins import Pins, stamp_of
 
 Pinned = dict[str, dict[str, Any]]

@@ -11,8 +11,7 @@ from orchestrator.common.errors import InputError
 from orchestrator.common.keys import key_of
 from orchestrator.models.local_files import LocalFile, content_key, current_hash
 from orchestrator.models.pretrained import Pretrained
-from orchestrator.models.sourced import Model, parts_of
-from orchestrator.models.units import Resource, UsedResources
+from orchestrator.models.units import Model, Resource, UsedResources, parts_of
 from orchestrator.store.store import Store
 
 

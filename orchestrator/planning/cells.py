@@ -17,17 +17,21 @@ from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry, Split
 from orchestrator.models.pretrained import Pretrained
-from orchestrator.models.sourced import Model
-from orchestrator.models.units import TEMPLATE_VERSION, ComponentRef, ModelRef, Resource, Training
-from orchestrator.planning.automatic import Automatic
-from orchestrator.planning.components import ComponentPlanner
+from orchestrator.models.units import (
+    TEMPLATE_VERSION,
+    ComponentRef,
+    Model,
+    ModelRef,
+    Resource,
+    Training,
+)
+from orchestrator.planning.automatic import Automatic, decoding_of, tokens_read
+from orchestrator.planning.components import ComponentPlanner, find_resource
 from orchestrator.planning.inputs import Inputs
-from orchestrator.planning.lengths import decoding_of, tokens_read
 from orchestrator.planning.model_checks import check_fit, check_transfer, output_labels
-from orchestrator.planning.resources import find_resource
 from orchestrator.store.store import Store, TrainedCell
 from orchestrator.tasks import TaskSpec
-from search_spaces.counting import reachable_points
+from search_spaces.tuner import reachable_points
 from trainers import Decoding, TrainingSettings
 
 

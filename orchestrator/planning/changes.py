@@ -12,8 +12,7 @@ from orchestrator.common.keys import keyed_settings
 from orchestrator.evaluations.computation import Job
 from orchestrator.grid.cells import settings_json
 from orchestrator.models.pretrained import Pretrained
-from orchestrator.models.sourced import SourcedModel, parts_of
-from orchestrator.models.units import Training
+from orchestrator.models.units import SourcedModel, Training, parts_of
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.names import cell_names
 from orchestrator.planning.pending import PendingWork

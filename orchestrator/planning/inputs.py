@@ -18,22 +18,23 @@ from evaluators.protocols import Gives, Text
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
+from orchestrator.data.rows import Rows
 from orchestrator.data.sources import origin_of
 from orchestrator.grid.schema import DatasetEntry, ModelEntry
 from orchestrator.models.local_files import LocalFile, content_key, pin_file, pin_folder
 from orchestrator.models.pretrained import Pretrained, find_pretrained
-from orchestrator.models.replies import stored_gives
+from orchestrator.models.replies import find_witness, stored_gives
 from orchestrator.models.shipping import Locator, download_content
-from orchestrator.models.sourced import SourcedModel
-from orchestrator.models.units import Resource
-from orchestrator.models.witness import find_witness
-from orchestrator.planning.smoke import shrunk_dataset
+from orchestrator.models.units import Resource, SourcedModel
 from orchestrator.sources import ModelSource
 from orchestrator.store.datasets import dataset_read_before, stored_dataset
 from orchestrator.store.store import Store
 
 PROBED_TEXTS = 3
 Found = TypeVar("Found")
+STEPS = 4
+MIN_TRAINING_ROWS = 40
+OTHER_ROWS = 16
 
 
 class Inputs:
@@ -189,3 +190,13 @@ class RecordedInputs(Inputs):
 
     def _pretrained(self, plain: dict[str, Any]) -> Pretrained:
         return replace(Pretrained(**plain), base=plain["base"] and self._pretrained(plain["base"]))
+
+
+def shrunk_dataset(dataset: Dataset, batch_size: int) -> Dataset:
+    """Batches keep their size, so that a cell that would run out of memory does so now."""
+    training = max(MIN_TRAINING_ROWS, STEPS * batch_size)
+    splits = {}
+    for split, rows in dataset.splits.items():
+        kept = rows.sampling_order[: training if split == "train" else OTHER_ROWS]
+        splits[split] = Rows.of(map(rows.row, kept), rows.stratified)
+    return replace(dataset, splits=splits, origin=None)

@@ -10,8 +10,8 @@ from orchestrator.data.dataset import Dataset
 from orchestrator.data.tables import fold
 from orchestrator.grid.cells import Cell
 from orchestrator.models.heads import custom_class, is_classifier, match_classes, output_names
-from orchestrator.models.sourced import Model, SourcedModel
-from orchestrator.planning.lengths import decoding_of, tokens_read
+from orchestrator.models.units import Model, SourcedModel
+from orchestrator.planning.automatic import decoding_of, tokens_read
 from orchestrator.sources.base import ModelSource, Task, can_generate
 from orchestrator.tasks import TaskSpec
 from trainers.methods import Setup

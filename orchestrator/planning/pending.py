@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 from orchestrator.evaluations.computation import Computation, Job
 from orchestrator.models.pretrained import Pretrained
-from orchestrator.models.sourced import parts_of
-from orchestrator.models.units import NO_MODEL, ComponentRef, ModelRef
+from orchestrator.models.units import NO_MODEL, ComponentRef, ModelRef, parts_of
 from orchestrator.planning.cells import PlannedCell
-from orchestrator.planning.resources import check_downloads
+from orchestrator.planning.components import check_downloads
 from orchestrator.planning.study import Study
 from orchestrator.store.store import Store
 

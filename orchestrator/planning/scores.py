@@ -1,29 +1,38 @@
 """One cell's metrics, flags and example records, read from the store."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-from evaluators import Record
+from evaluators import Record, Resources
+from evaluators.attacks.resources import COUNTER_FITTED, WORDNET
+from evaluators.metrics.bertscore import BERTSCORE_MODEL
+from evaluators.perturbations import PARAPHRASER
 from orchestrator.evaluations.computation import Job, Unfinished, with_inputs
 from orchestrator.evaluations.evaluation import Evaluation, Flag, Score, Unscorable
 from orchestrator.grid.cells import settings_json
 from orchestrator.planning.cells import PlannedCell
-from orchestrator.planning.english import language_flags
 from orchestrator.planning.upgrade import UpgradingReader, active_share
 from orchestrator.store.store import Failure, Store, TrainedCell
-
-if TYPE_CHECKING:
-    from orchestrator.planning.searches import Search
 
 Metrics = dict[str, float]
 MIN_ACTIVE = 0.05
 CODED = ("label", "prediction", "perturbed_prediction")
+ENGLISH_ONLY = {
+    "synonyms": (COUNTER_FITTED, WORDNET),
+    "wordnet": ("3.0",),
+    "tagger": ("nltk", "textblob"),
+    "encoder": (Resources.encoder, "use"),
+    "masked_lm": (Resources.masked_lm,),
+    "paraphraser": (PARAPHRASER,),
+    "bertscore_model": (BERTSCORE_MODEL,),
+}
+"""By kind of resource. One that the user has chosen is taken to suit the data."""
 
 
 @dataclass(eq=False)
@@ -39,8 +48,8 @@ class Scores:
     failures: dict[str, Failure] = field(default_factory=dict)
     """By what failed: `training`, or an evaluation's name."""
 
-    search: "Search | None" = None
-    """The one that chose its settings."""
+    search: Any = None
+    """The `Search` that chose its settings, which itself holds the scores of its trials."""
 
     @property
     def is_complete(self) -> bool:
@@ -148,3 +157,26 @@ def _named(planned: PlannedCell, job: Job, records: Sequence[Record]) -> list[Re
         "evaluation_settings": settings_json(evaluation.settings),
     }
     return [context | r | {name: labels[r[name]] for name in CODED if name in r} for r in records]
+
+
+def language_flags(cell: PlannedCell) -> Iterator[Flag]:
+    tools = cell.training.tools.values() if cell.training else ()
+    own = cell.cell.dataset.display, cell.dataset.splits["train"]
+    users = [(cell.cell.method.display, *own, tool.resources) for tool in tools]
+    for evaluation, ids in cell.evaluations.items():
+        # The others only put together, or audit, what these have found.
+        if evaluation.shows_examples and not evaluation.is_late:
+            jobs = with_inputs(Job(cell.untrained, evaluation, ids))
+            used = tuple(named for job in jobs for named in job.evaluation.resources)
+            users.append((evaluation.name, evaluation.part.dataset, evaluation.part.rows, used))
+    attacks = {evaluation.name for evaluation in cell.evaluations if evaluation.runs_attacks}
+    for name, dataset, rows, resources in users:
+        kinds = sorted({kind for kind, r in resources if r.name in ENGLISH_ONLY.get(kind, ())})
+        if kinds and rows.foreign_language:
+            message = (
+                f"{name} uses an English {' and '.join(kinds)} resource, but the texts seem to be "
+                f"in another language ({rows.foreign_language}), so its result means little. Name "
+                "one for that language under `evaluation`, or use edits of characters."
+            )
+            where: dict[str, Any] = {"is_about_data": True, "dataset": dataset, "source": name}
+            yield Flag("not_english", message, voids=name in attacks, **where)

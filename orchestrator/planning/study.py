@@ -12,13 +12,13 @@ from orchestrator.grid.cells import Cell
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry, ModelEntry, ResourceSettings
-from orchestrator.models.sourced import Model
-from orchestrator.models.witness import SAMPLED_TEXTS
+from orchestrator.models.replies import SAMPLED_TEXTS
+from orchestrator.models.units import Model
 from orchestrator.planning.automatic import Automatic
 from orchestrator.planning.cells import CellPlanner, PlannedCell, with_late_evaluations
 from orchestrator.planning.checks import validate_checks
-from orchestrator.planning.english import language_flags
 from orchestrator.planning.inputs import Inputs
+from orchestrator.planning.scores import language_flags
 from orchestrator.planning.searches import Search, SearchPlanner
 from orchestrator.store.store import Store
 

@@ -18,12 +18,10 @@ from typing import Any, Self
 from pydantic import BaseModel, create_model
 
 from evaluators import Record, attacks
-from evaluators.attacks.base import EditAttack
-from evaluators.attacks.outcome import Missed, Outcome
-from evaluators.defences.cert_ed import DeletionVote
-from orchestrator.common.code import code_key
+from evaluators.attacks.base import EditAttack, Missed, Outcome
+from evaluators.defences import DeletionVote
 from orchestrator.common.errors import InputError
-from orchestrator.common.keys import key_of
+from orchestrator.common.keys import code_key, key_of
 from orchestrator.common.pins import Pins
 from orchestrator.evaluations import audit
 from orchestrator.evaluations.attacks import AttackEvaluation
@@ -79,7 +77,7 @@ def readers_of(
         )
     if revision == 1:
         return _Document, _Inputs, _Planner
-    return Document, RecordedInputs, CellPlanner
+    return Document, _AnyInputs, CellPlanner
 
 
 def read_pins(out: Path, refresh: bool = False) -> Pins:
@@ -166,16 +164,18 @@ class _UnpinnedModel(Pretrained):
             raise changed_error(self.source, "its weights or settings")
 
 
-class _Inputs(RecordedInputs):
+class _AnyInputs(RecordedInputs):
+    def _pretrained(self, plain: dict[str, Any]) -> Pretrained:
+        model = super()._pretrained(plain)
+        return model if model.pinned else _UnpinnedModel(**vars(model))
+
+
+class _Inputs(_AnyInputs):
     def _find(self, kind: str, name: str, find: Callable[[], Any]) -> Any:
         if name not in self._record and kind == "download":
             _, download = json.loads(name.removeprefix(kind))
             return Resource(download, download, download)
         return {} if kind == "witness" else super()._find(kind, name, find)
-
-    def _pretrained(self, plain: dict[str, Any]) -> Pretrained:
-        model = super()._pretrained(plain)
-        return model if model.pinned else _UnpinnedModel(**vars(model))
 
 
 @dataclass(frozen=True, eq=False)

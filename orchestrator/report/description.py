@@ -6,6 +6,7 @@ again nor run its plug-ins.
 
 import gzip
 import json
+import time
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,11 +18,14 @@ from pydantic import ConfigDict, TypeAdapter
 
 from orchestrator.common.files import write_local
 from orchestrator.common.keys import file_hash
+from orchestrator.planning.names import study_names
 from orchestrator.planning.record import RECORD_FILE
+from orchestrator.planning.scores import Scores
 from orchestrator.report.figures.drawing import Chart
 from orchestrator.report.results import Results
 from orchestrator.report.runs import ChildRun
 from orchestrator.report.tables.table import Section
+from orchestrator.store.output_folder import Activity
 
 DESCRIPTION_FILE = "description.json.gz"
 FORMAT = 1
@@ -101,3 +105,38 @@ def read_description(out: Path) -> Description | None:
 
 def _origin(out: Path) -> list[Any]:
     return [FORMAT, version("robustness-orchestrator"), file_hash(out / RECORD_FILE)]
+
+
+def describe_status(results: Results, is_running: bool) -> dict[str, Any]:
+    study, summary = results.study, results.summary
+    activity = Activity(study.out).read()
+    training = activity.get("training", {}) if is_running else {}
+    names = study_names(study)
+
+    def state(scores: Scores) -> str:
+        planned = scores.planned
+        if names[planned] in training:
+            return "running"
+        if scores.is_complete or scores.failures:
+            return "failed" if scores.failures else "done"
+        if planned.cell.awaits_search:
+            return "searching"
+        if scores.trained.has_weights if scores.trained else not planned.training:
+            return "trained"
+        return "interrupted" if study.store.snapshot(planned.key) else "missing"
+
+    overall = "finished" if results.ok else "failed" if not summary["unfinished"] else "stopped"
+    return {
+        "name": results.name,
+        "state": "running" if is_running else overall,
+        "seconds_since_heard": round(time.time() - activity["time"]) if activity else None,
+        "cells": [
+            {"name": names[scores.planned], **scores.planned.cell.columns, "status": state(scores)}
+            | {"settings": scores.planned.cell.settings, "trains": scores.planned.cell.trains}
+            for scores in results.cells
+        ],
+        "training": training,
+        "examples": activity.get("examples") if is_running else None,
+        "searches": summary["searches"],
+        "failures": summary["failures"],
+    }

@@ -11,27 +11,29 @@ from pydantic_core import to_json
 
 from evaluators import Record
 from orchestrator.common.errors import first_line
-from orchestrator.common.escaping import file_name, spreadsheet
+from orchestrator.common.escaping import file_name, spreadsheet, without_secrets
 from orchestrator.common.files import write_local
-from orchestrator.common.redaction import without_secrets
 from orchestrator.evaluations.evaluation import Evaluation
 from orchestrator.grid.resolved import resolved_yaml
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.names import cell_names, evaluation_names, search_names
 from orchestrator.planning.record import RECORD_FILE
 from orchestrator.planning.study import Study
-from orchestrator.report.description import DESCRIPTION_FILE, Description, save_description
+from orchestrator.report.description import (
+    DESCRIPTION_FILE,
+    Description,
+    describe_status,
+    save_description,
+)
 from orchestrator.report.figures.charts import charts_of, method_colours
 from orchestrator.report.figures.drawing import Chart, write_charts
-from orchestrator.report.formats.bibliography import to_bibtex
 from orchestrator.report.formats.examples import ExampleBrowser
 from orchestrator.report.formats.latex import table_to_latex, to_latex
 from orchestrator.report.formats.page import to_html
 from orchestrator.report.formats.text import to_markdown
-from orchestrator.report.provenance import provenance
+from orchestrator.report.provenance import provenance, to_bibtex
 from orchestrator.report.results import COLUMNS, Results
 from orchestrator.report.runs import child_runs, safe_name
-from orchestrator.report.status import describe_status
 from orchestrator.report.tables.comparisons import STATISTICS_COLUMNS, statistics_rows
 from orchestrator.report.tables.searches import write_optuna
 from orchestrator.report.tables.table import Table

@@ -13,11 +13,9 @@ from orchestrator.planning.names import cell_names, search_names
 from orchestrator.planning.scores import Scores, score_cell
 from orchestrator.planning.searches import Search
 from orchestrator.planning.study import Study
-from orchestrator.report.tables.across_datasets import combined_section
-from orchestrator.report.tables.checks import checks_section
 from orchestrator.report.tables.comparisons import comparison_rows, identity_of
 from orchestrator.report.tables.searches import trial_states
-from orchestrator.report.tables.sections import section_of
+from orchestrator.report.tables.sections import checks_section, combined_section, section_of
 from orchestrator.report.tables.table import Section
 from orchestrator.results.checks import evaluate_checks
 from orchestrator.results.grouping import build_groups

@@ -14,8 +14,7 @@ from evaluators.llms.endpoint import KEPT_REQUESTS, check_url
 from evaluators.protocols import Gives, Text
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import key_of
-from orchestrator.sources.asking import AskedSource
-from orchestrator.sources.base import Label, Loading, Name, Server, Task
+from orchestrator.sources.base import AskedSource, Label, Loading, Name, Server, Task
 
 CONNECTION = ("concurrency", "retries", "timeout", "max_requests")
 RESERVED_OPTIONS = ("model", "messages", "stream", "logprobs", "n")

@@ -6,8 +6,7 @@ from pydantic import Field
 
 from evaluators.llms import PromptedClassifier
 from orchestrator.common.errors import InputError
-from orchestrator.sources.asking import AskedSource
-from orchestrator.sources.base import Finder, Loading, Name, Task, can_generate
+from orchestrator.sources.base import AskedSource, Finder, Loading, Name, Task, can_generate
 
 FOUND_BY = ("path", "revision", "base", "allow_pickle", "trust_remote_code")
 

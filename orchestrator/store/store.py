@@ -28,8 +28,8 @@ from pydantic_core import from_json
 
 from evaluators import Record
 from orchestrator.common.errors import InputError, first_line
+from orchestrator.common.escaping import without_secrets
 from orchestrator.common.files import Files
-from orchestrator.common.redaction import without_secrets
 from orchestrator.data.rows import Row, Rows, text_from_json
 from orchestrator.store.folders import commit, commits, files_in, lasting_commits
 

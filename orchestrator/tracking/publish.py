@@ -13,13 +13,13 @@ from typing import Any
 from urllib.parse import unquote, urlparse
 
 from orchestrator.common.errors import first_line
+from orchestrator.common.escaping import without_secrets
 from orchestrator.common.global_state import environment
 from orchestrator.common.keys import file_hash, key_of
-from orchestrator.common.redaction import without_secrets
 from orchestrator.report.description import Description
 from orchestrator.report.runs import PARENT, ChildRun, Point
 from orchestrator.tracking import location
-from orchestrator.tracking.database import ensure_database, follow_folder
+from orchestrator.tracking.location import ensure_database, follow_folder
 
 ARTIFACTS = (
     *("tables.md", "tables.tex", "report.html", "results.csv", "statistics.csv", "trials.csv"),

@@ -13,9 +13,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.common.errors import InputError
-from orchestrator.common.redaction import without_secrets
+from orchestrator.common.escaping import without_secrets
 from orchestrator.tracking import location
-from orchestrator.tracking.database import follow_folder
+from orchestrator.tracking.location import follow_folder
 
 HOST = "127.0.0.1"
 START_TIMEOUT = 120

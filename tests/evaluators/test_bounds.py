@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from evaluators.bounds import Certificate, S2R2Score, binary_kl, kl_inverse
-from evaluators.bounds.independence import related_share
+from evaluators.bounds import Certificate, S2R2Score, binary_kl, kl_inverse, related_share
 
 # 1 − SB, PDR, edit rate, KL, E and PAC-B, from the S²R² paper's Tables 1 and 2.
 GOLDEN = [

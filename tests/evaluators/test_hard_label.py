@@ -5,7 +5,7 @@ import pytest
 
 from evaluators import Example
 from evaluators.attacks import HardLabel
-from evaluators.attacks.parts.hybrid_search import Shrinker
+from evaluators.attacks.parts.label_search import Shrinker
 
 TEXT = "a good funny film with a great story and little work in a dull time"
 

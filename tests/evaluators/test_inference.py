@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from evaluators import Resources, classify
-from evaluators.models import packed as linear
+from evaluators.models import packed
 from evaluators.models.masked_lm import MaskedLM
 from evaluators.models.sentence_encoder import SentenceEmbedder, unit_rows
 from evaluators.models.shared_model import Search, SharedModel, interleave
@@ -24,9 +24,9 @@ def toy_classifier(architecture):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("pairs", [False, True])
-@pytest.mark.parametrize("onednn", {False, linear.HAS_ONEDNN})
+@pytest.mark.parametrize("onednn", {False, packed.HAS_ONEDNN})
 def test_the_victim_gives_the_models_logits(architecture, pairs, onednn, monkeypatch):
-    monkeypatch.setattr(linear, "HAS_ONEDNN", onednn)
+    monkeypatch.setattr(packed, "HAS_ONEDNN", onednn)
     classifier, texts = toy_classifier(architecture), [e.text for e in toy_examples(150, pairs)]
     victim = Victim(classifier)
     assert victim.is_packed == ("bert" in architecture)

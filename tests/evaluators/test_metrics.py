@@ -10,7 +10,7 @@ from evaluators.metrics import (
     classification_metrics,
     summarisation_metrics,
 )
-from evaluators.metrics.rouge import rouge, sentences
+from evaluators.metrics.summarisation import rouge, sentences
 from tests.helpers import movie_reviews
 
 

@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from evaluators.metrics.bertscore import BertScore, was_misread
-from evaluators.models import packed as linear
+from evaluators.models import packed
 from evaluators.models.shared_model import Search
 from trainers.testing import toy_model
 
@@ -20,11 +20,11 @@ from trainers.testing import toy_model
     ids=["gone", "changed"],
 )
 def test_without_onednns_operators_the_public_route_is_taken(operators, monkeypatch):
-    assert linear.onednn_works() or not linear.HAS_ONEDNN
+    assert packed.onednn_works() or not packed.HAS_ONEDNN
     monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace(**operators))
-    monkeypatch.setattr(linear, "onednn_works", linear.onednn_works.__wrapped__)
+    monkeypatch.setattr(packed, "onednn_works", packed.onednn_works.__wrapped__)
     layer, rows = torch.nn.Linear(8, 4), torch.ones(16, 8)
-    assert_close(linear.FrozenLinear(layer)(rows), layer(rows))
+    assert_close(packed.FrozenLinear(layer)(rows), layer(rows))
 
 
 def test_a_search_draws_what_numpys_own_seeding_gives():

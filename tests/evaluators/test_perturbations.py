@@ -8,9 +8,13 @@ from hypothesis import strategies as st
 from evaluators import Perturber
 from evaluators.attacks.downloads import wordnet_root
 from evaluators.metrics import bertscore
-from evaluators.metrics.attention import attention_shift
-from evaluators.metrics.calibration import calibration_metrics, fit_temperature
-from evaluators.metrics.perturbed import consistency_metrics, edit_rate, flip_metrics
+from evaluators.metrics.classification import calibration_metrics, fit_temperature
+from evaluators.metrics.perturbed import (
+    attention_shift,
+    consistency_metrics,
+    edit_rate,
+    flip_metrics,
+)
 from evaluators.perturbations import Paraphrase, Synonym, Typo
 from tests.helpers import TINY_BERT
 from trainers import Summariser

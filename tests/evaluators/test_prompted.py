@@ -6,7 +6,7 @@ from transformers import AutoTokenizer
 
 from evaluators import PromptedClassifier, Victim
 from evaluators.llms.answers import Answers
-from evaluators.llms.prompt_tokens import PromptTokens
+from evaluators.llms.prompted import PromptTokens
 from trainers.settings import SUMMARISATION
 from trainers.testing.toys import toy_model
 

@@ -23,7 +23,7 @@ import pytest
 from benchmarks import stock
 from evaluators import Attacker, Resources, synonym_lookup
 from evaluators.attacks import ResourceError, TextFooler, downloads
-from evaluators.attacks.parts import stopwords, synonyms
+from evaluators.attacks.parts import swaps
 from evaluators.attacks.parts.constraints import load_tagger
 from evaluators.attacks.resources import read_synonyms
 from evaluators.models import sentence_encoder
@@ -118,10 +118,10 @@ def test_changed_vectors_are_noticed_and_a_pickle_runs_no_code(server, tmp_path)
     (folder / "wordlist.pickle").write_bytes(pickle.dumps({"good": Trap()}))
     assert vectors.digest() != before
     with pytest.raises(ResourceError, match="changed since they were downloaded"):
-        synonyms.counter_fitted()
+        swaps.counter_fitted()
     (folder / downloads.HASHES_FILE).unlink()
     with pytest.raises(ResourceError, match="no plain list of words"):
-        synonyms.counter_fitted()
+        swaps.counter_fitted()
     assert not (tmp_path / "ran").exists()
 
 
@@ -210,7 +210,7 @@ def test_wordnet_is_read_from_nltks_archive_too(nltk_data, tmp_path, monkeypatch
         for file in Path(downloads.SYSTEM_WORDNET).glob("*.*"):
             archive.write(file, f"wordnet/{file.name}")
     monkeypatch.setenv("WNSEARCHDIR", str(tmp_path))
-    assert "movie" in synonyms.wordnet.__wrapped__().synsets("film")[0].lemma_names()
+    assert "movie" in swaps.wordnet.__wrapped__().synsets("film")[0].lemma_names()
 
 
 def test_the_universal_sentence_encoder_is_read_from_tf_hubs_cache(tmp_path, monkeypatch):
@@ -239,9 +239,9 @@ def test_without_tensorflow_the_extra_is_named(monkeypatch):
 
 
 def test_the_stopword_lists():
-    assert len(stopwords.read("nltk")) == 179
-    assert {"whereupon", "not"} <= stopwords.read("textfooler")
-    assert "very" in stopwords.read("nltk") - stopwords.read("textfooler")
+    assert len(swaps.read_stopwords("nltk")) == 179
+    assert {"whereupon", "not"} <= swaps.read_stopwords("textfooler")
+    assert "very" in swaps.read_stopwords("nltk") - swaps.read_stopwords("textfooler")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

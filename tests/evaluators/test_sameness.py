@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from benchmarks import stock
 from evaluators import ATTACKS, Example
 from evaluators.attacks.downloads import wordnet_root
-from evaluators.attacks.parts.masked_lm_swap import first_whole_words
-from evaluators.attacks.parts.words import split_words
+from evaluators.attacks.parts.mask_filling import first_whole_words
+from evaluators.attacks.parts.transformations import split_words
 
 needs_wordnet = pytest.mark.skipif(not wordnet_root(), reason="needs WordNet (wordnet-base)")
 NAMES = ["textfooler", "textbugger", "bert_attack", "deepwordbug"]

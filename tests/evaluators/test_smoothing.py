@@ -12,9 +12,7 @@ from scipy.stats import binom
 
 from evaluators import DEFENCES, PERTURBATIONS, Attacker, Defence, Example, Perturber, Victim
 from evaluators.attacks import DeepWordBug
-from evaluators.defences import DeletionVote, MaskVote
-from evaluators.defences.ranmask import chance_of_showing
-from evaluators.defences.voting import lower_bound, upper_bound
+from evaluators.defences import DeletionVote, MaskVote, chance_of_showing, lower_bound, upper_bound
 from evaluators.models.draws import CONFIRMING_DRAWS, SEARCH_DRAWS
 from evaluators.perturbations import Delete, Mask
 from evaluators.testing import ToyClassifier

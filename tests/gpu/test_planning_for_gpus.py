@@ -56,7 +56,6 @@ def test_a_gpu_that_torch_cannot_use_is_named_before_training(tmp_path, monkeypa
     monkeypatch.setattr(in_process, "has_any_gpu", lambda: True)
     monkeypatch.setattr(Devices, "here", lambda: Devices(problem="the driver is too old"))
     monkeypatch.setattr(running, "write_report", lambda study, new, *_: running.Results(study, new))
-    monkeypatch.setattr(running, "publish", lambda *_: None)
     assert orchestrator.run(toy_grid(tmp_path), tmp_path / "out", ray=False).ok
     said = capsys.readouterr().err
     assert said.index("the driver is too old. The CPUs do the work") < said.index(": training")

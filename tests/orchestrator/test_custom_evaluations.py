@@ -18,8 +18,7 @@ from orchestrator.api import prepare
 from orchestrator.report.results import Results
 from orchestrator.report.runs import child_runs
 from search_spaces import Range
-from search_spaces.counting import reachable_points
-from search_spaces.tuner import _rounded
+from search_spaces.tuner import _rounded, reachable_points
 from tests.helpers import ROOT, toy_grid
 from tests.orchestrator.filling import printed
 

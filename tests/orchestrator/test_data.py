@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import InputError
+from orchestrator.data.dataset import cut
 from orchestrator.data.rows import Rows, identified
-from orchestrator.data.splits import cut
 from tests.helpers import read_dataset, write_jsonl
 
 TEXTS = ["None", "N/A", "null", "007", 'a "quoted", naïve one', "two\nlines", "=1+1", "a;b\tc|d"]

@@ -6,7 +6,7 @@ import transformers
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.models.witness import find_witness, store_witness
+from orchestrator.models.replies import find_witness, store_witness
 from orchestrator.store.store import Store
 from tests.helpers import write_grid, write_jsonl
 from tests.orchestrator.computing import compute, values

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import orchestrator
 from evaluators.models.paraphraser import Paraphraser
-from evaluators.perturbations.base import PARAPHRASER
+from evaluators.perturbations import PARAPHRASER
 from orchestrator.api import prepare
 from orchestrator.common.errors import InputError
 from orchestrator.models import hub

@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
 from evaluators.metrics.perturbed import edit_rate
-from evaluators.metrics.rouge import rouge, was_misscored
+from evaluators.metrics.summarisation import rouge, was_misscored
 from evaluators.models.words import CHUNK, WORD
-from evaluators.perturbations import Typo
-from evaluators.perturbations.base import had_other_words
+from evaluators.perturbations import Typo, had_other_words
 from orchestrator import api
 from tests.helpers import toy_grid, write_jsonl
 from tests.orchestrator.computing import compute

@@ -15,7 +15,7 @@ import pytest
 import orchestrator
 from evaluators.attacks import downloads
 from orchestrator import InputError, api, running
-from orchestrator.common.code import code_key
+from orchestrator.common.keys import code_key
 from orchestrator.common.progress import Progress
 from orchestrator.execution.in_process import InProcessExecutor
 from orchestrator.models.pretrained import MODEL_FILES

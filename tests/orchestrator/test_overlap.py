@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.report.tables.overlap import overlap_notes
+from orchestrator.report.tables.notes import overlap_notes
 from tests.helpers import toy_grid
 from tests.orchestrator.computing import compute
 

@@ -10,7 +10,7 @@ import torch
 import orchestrator
 from orchestrator import InputError
 from orchestrator.api import prepare
-from orchestrator.common.redaction import without_secrets
+from orchestrator.common.escaping import without_secrets
 from orchestrator.execution.worker import logged
 from orchestrator.models.loading import LoadedTargets
 from orchestrator.store.store import Store

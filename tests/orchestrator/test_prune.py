@@ -10,9 +10,8 @@ from typer.testing import CliRunner
 import orchestrator
 from orchestrator import InputError, api, pruning, running
 from orchestrator.cli import app
-from orchestrator.planning.holding import hold_cells
 from orchestrator.planning.pending import PendingWork
-from orchestrator.planning.record import save_record
+from orchestrator.planning.record import hold_cells, save_record
 from orchestrator.report.results import Results
 from orchestrator.store.output_folder import claimed
 from tests.helpers import ROOT, toy_grid

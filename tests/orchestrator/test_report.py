@@ -12,8 +12,7 @@ import subprocess
 import pytest
 
 from orchestrator.api import prepare
-from orchestrator.report.figures.charts import charts_of, method_colours
-from orchestrator.report.figures.sweep_charts import axis_of
+from orchestrator.report.figures.charts import axis_of, charts_of, method_colours
 from orchestrator.report.formats.examples import ADDED, REMOVED, SAME, marked
 from orchestrator.report.outputs import write_outputs
 from orchestrator.report.results import Results

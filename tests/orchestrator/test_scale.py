@@ -6,15 +6,15 @@ import threading
 import pytest
 
 import orchestrator
-from orchestrator import api
+from orchestrator import api, running
 from orchestrator.common.progress import Progress
 from orchestrator.data import dataset
 from orchestrator.execution import capacity
 from orchestrator.planning import inputs
-from orchestrator.report import interim
 from tests.helpers import toy_grid, toy_summaries_grid, write_toy_data
 from tests.orchestrator.computing import compute
-from trainers import encoding, lazy
+from trainers import encoding
+from trainers import examples as lazy
 
 
 def numbers(results):
@@ -99,13 +99,13 @@ def test_a_folder_keeps_its_precision_and_packing(tmp_path, monkeypatch, resourc
 
 
 def test_the_scheduler_goes_on_while_one_report_is_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(interim, "SECONDS_BETWEEN_REPORTS", -1)
+    monkeypatch.setattr(running, "SECONDS_BETWEEN_REPORTS", -1)
     may_end, written = threading.Event(), []
 
     def write(study):
         written.append((study, may_end.wait(60)))
 
-    with interim.InterimReports(tmp_path, Progress(True), write, aside=True) as reports:
+    with running.InterimReports(tmp_path, Progress(True), write, aside=True) as reports:
         reports.tick("first")
         reports.tick("second")
         may_end.set()

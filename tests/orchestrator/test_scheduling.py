@@ -13,8 +13,7 @@ from orchestrator.common.progress import Progress
 from orchestrator.evaluations.computation import Job
 from orchestrator.execution import driver
 from orchestrator.execution.actor import ShardResult
-from orchestrator.execution.allocation import allocated_cpus
-from orchestrator.execution.capacity import Capacity, ResourceRequest
+from orchestrator.execution.capacity import Capacity, ResourceRequest, allocated_cpus
 from orchestrator.execution.in_process import InProcessExecutor, InProcessPool
 from orchestrator.execution.scheduler import Attempts, EvaluationScheduler
 from orchestrator.execution.shards import ActorKind, ShardQueue, cut_shards

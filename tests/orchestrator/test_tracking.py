@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from unittest import mock
 from urllib.parse import quote
 
 import optuna
@@ -13,9 +14,9 @@ import requests
 from mlflow import MlflowClient
 
 from orchestrator.api import prepare
-from orchestrator.report.results import Results
+from orchestrator.report import outputs
 from orchestrator.report.tables.searches import write_optuna
-from orchestrator.tracking.database import ensure_database
+from orchestrator.tracking.location import ensure_database
 from orchestrator.tracking.publish import publish
 from tests.browser import chromium_page, needs_chromium
 from tests.helpers import toy_grid
@@ -37,7 +38,8 @@ def published(tmp_path, out, methods=("finetune", "freelb"), name="toy"):
         (out / f"figures/{method}.png").write_text(method)
         if not cell.trained(study.store):
             fill(study, cell, surviving(2, 4))
-    assert publish(Results(study)) is None
+    with mock.patch.multiple(outputs, _write_figures=lambda _: {}, _write_files=lambda *_: None):
+        assert publish(out, outputs.write_outputs(study)[1]) is None
 
 
 def runs_in(database):
@@ -93,7 +95,7 @@ def test_any_folder_name_holds_its_own_databases(tmp_path, name):
 
 
 def test_a_database_is_made_under_any_name(tmp_path, monkeypatch):
-    monkeypatch.setattr("orchestrator.tracking.database._empty_database", b"")
+    monkeypatch.setattr("orchestrator.tracking.location._empty_database", b"")
     (out := tmp_path / "a%20b? #%(c)s").mkdir()
     ensure_database(out)
     assert list(tmp_path.rglob("*")) == [out, out / "mlflow.db"]

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainers import TrainingSettings
-from trainers.batches import epoch_batches
+from trainers.stages import epoch_batches
 
 
 def batches(lengths, seed=0, **settings):

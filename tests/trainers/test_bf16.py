@@ -53,7 +53,7 @@ def test_smart_ascends_on_every_example_of_a_confident_model(monkeypatch):
         divergences.append(symmetric_kl(*arguments))
         return divergences[-1]
 
-    monkeypatch.setattr("trainers.methods.smart.symmetric_kl", recorded)
+    monkeypatch.setattr("trainers.methods.consistency.symmetric_kl", recorded)
     with monkeypatch.context() as patch:
         patch.setattr(stepper.task, "output_layers", list)
         stepper.compute_gradients(stepper.rows[:8])

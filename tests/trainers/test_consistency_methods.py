@@ -12,7 +12,7 @@ from trainers import Batch, Example
 from trainers.lora import adapter_norms, norm_statistics
 from trainers.methods import PGD, R3F, S2R2, SMART, FineTune, FreeLB
 from trainers.methods.consistency import symmetric_kl
-from trainers.methods.transport import alignment, segment_loss, segment_vectors
+from trainers.methods.s2r2 import alignment, segment_loss, segment_vectors
 from trainers.testing import gradients_of, toy_stepper
 
 

@@ -4,9 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainers import TrainingSettings, methods, settings
-from trainers.tasks import packed as kernels
-from trainers.tasks import summarisation as groups
-from trainers.tasks.packing import best_rows
+from trainers.tasks import packed, summarisation
+from trainers.tasks.packed import best_rows
 from trainers.testing import gradients_of, toy_stepper
 from trainers.testing.devices import TRIED
 
@@ -36,7 +35,7 @@ def test_the_rest_of_the_family(architecture, options):
 @pytest.mark.parametrize("architecture", ["t5", "bart", "llama"])
 @pytest.mark.parametrize("method", [methods.S2R2(), methods.SMART()], ids=["s2r2", "smart"])
 def test_a_summariser_in_groups(architecture, method, monkeypatch):
-    monkeypatch.setattr(groups, "PASS_COST", 2)
+    monkeypatch.setattr(summarisation, "PASS_COST", 2)
     both_ways(method, architecture, task="summarisation", lora={})
 
 
@@ -74,14 +73,14 @@ def test_passes_can_share_their_dropout(precision):
 
 def test_dropout_has_its_rate_and_keeps_the_mean():
     torch.manual_seed(0)
-    dropped = kernels.dropout(torch.ones(200_001), 0.1)
+    dropped = packed.dropout(torch.ones(200_001), 0.1)
     assert (dropped == 0).float().mean().item() == pytest.approx(0.1, abs=0.003)
     assert dropped.mean().item() == pytest.approx(1, abs=0.004)
 
 
 @given(st.lists(st.integers(1, 200), min_size=1, max_size=40))
 def test_every_text_is_placed_once(lengths):
-    for rows in (best_rows(lengths, 768), groups.length_groups(lengths)):
+    for rows in (best_rows(lengths, 768), summarisation.length_groups(lengths)):
         assert sorted(text for row in rows for text in row) == list(range(len(lengths)))
 
 

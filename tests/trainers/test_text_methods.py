@@ -12,9 +12,9 @@ from evaluators.attacks import DeepWordBug
 from tests.helpers import TINY_BERT, movie_reviews
 from trainers import ClassificationTask, Example, TrainingError, TrainingSettings, methods, train
 from trainers.methods import Setup
-from trainers.methods.words import synonyms_of
+from trainers.methods.augment import synonyms_of
 from trainers.testing import gradients_of, toy_stepper
-from trainers.testing.toy_tools import toy_synonyms
+from trainers.testing.toys import toy_synonyms
 
 
 def logits_of(task, text):

@@ -2,22 +2,16 @@
 
 from trainers.methods.adversarial_training import AdversarialTraining
 from trainers.methods.ascc import ASCC
+from trainers.methods.ascent import PGD, FreeLB, FreeLBPlusPlus
 from trainers.methods.augment import Augment
 from trainers.methods.base import Method, Numbers, Setup
-from trainers.methods.cert_ed import CertED
+from trainers.methods.consistency import R3F, SMART
 from trainers.methods.dsrm import DSRM
-from trainers.methods.finetune import FineTune
+from trainers.methods.finetune import FineTune, LabelSmoothing, NoTraining
 from trainers.methods.flooding_x import FloodingX
-from trainers.methods.freelb import FreeLB
-from trainers.methods.freelb_plus_plus import FreeLBPlusPlus
 from trainers.methods.infobert import InfoBERT
-from trainers.methods.label_smoothing import LabelSmoothing
-from trainers.methods.none import NoTraining
-from trainers.methods.pgd import PGD
-from trainers.methods.r3f import R3F
-from trainers.methods.ranmask import RanMASK
 from trainers.methods.s2r2 import S2R2
-from trainers.methods.smart import SMART
+from trainers.methods.smoothing import CertED, RanMASK
 from trainers.methods.tavat import TAVAT
 
 METHODS: dict[str, type[Method]] = {

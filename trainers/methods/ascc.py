@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from evaluators.models.tokens import token_spans
 from evaluators.models.words import WORD
+from trainers.methods.augment import SOURCE, synonyms_of
 from trainers.methods.base import Numbers, Space, log_range
 from trainers.methods.consistency import Consistency, kl_divergence
 from trainers.methods.context import StepContext
-from trainers.methods.words import SOURCE, synonyms_of
 from trainers.settings import CLASSIFICATION
 from trainers.tasks.base import Batch, Task
 from trainers.tools import Tool

@@ -1,11 +1,11 @@
-"""Gradient ascent on a perturbation δ of the word embeddings, shared by several methods.
+"""Gradient ascent on a perturbation δ of the word embeddings: PGD, FreeLB and FreeLB++.
 
 δ has shape (examples, tokens, width), is zero on padding, and stays in float32 under autocast.
 Norms are taken per example, over all its tokens.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -14,7 +14,7 @@ from torch import Tensor
 from trainers.methods.automatic import ascent_length
 from trainers.methods.base import Method, Numbers, Setup, Space, log_range, perturbation_objection
 from trainers.methods.context import StepContext
-from trainers.settings import NonNegative
+from trainers.settings import BOTH_TASKS, NonNegative
 from trainers.tasks.base import Batch
 
 NORM_FLOOR = 1e-8
@@ -101,3 +101,99 @@ def loss_rise(paths: Sequence[Sequence[Tensor]], context: StepContext) -> Number
 def gradient_of(delta: Tensor) -> Tensor:
     assert delta.grad is not None, "the backward pass did not reach the perturbation"
     return delta.grad
+
+
+class PGD(EmbeddingAscent):
+    """Projected gradient descent on the word embeddings.
+
+    Madry et al., "Towards Deep Learning Models Resistant to Adversarial Attacks", ICLR 2018.
+
+    Rule: draw δ; K times set δ ← project(δ + α·g/‖g‖), with g the loss gradient in δ; then train
+    on the loss at the final δ alone. K + 1 passes, of which K skip the parameter gradients.
+
+    Defaults: K = 5, m = 0.05 and no radius, as in TextDefender, whose α is 0.03. Ours is `auto`.
+
+    Departures from that code: ε = 0 means no perturbation, not an unbounded one; the first δ is
+    projected too; all passes share their dropout masks, so the ascent climbs the very loss that
+    is trained on.
+    """
+
+    name = "pgd"
+    tasks = BOTH_TASKS
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return dict(ASCENT_SPACE)
+
+    def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
+        paths: list[list[torch.Tensor]] = [[] for _ in batches]
+        for batch, path in zip(batches, paths, strict=True):
+            delta = self.initial_delta(batch, context)
+            for index in context.same_dropout(self.steps + 1):
+                losses = context.task.forward(
+                    batch, delta.requires_grad_(index < self.steps)
+                ).losses
+                if index < self.steps:
+                    (gradient,) = torch.autograd.grad(losses.sum(), delta)
+                    delta = self.ascend(delta, gradient, batch)
+                else:
+                    context.backward(losses)
+                path.append(losses.detach())
+        return loss_rise(paths, context)
+
+
+class FreeLB(EmbeddingAscent):
+    """FreeLB: train on every point along the ascent.
+
+    Zhu et al., "FreeLB: Enhanced Adversarial Training for Natural Language Understanding",
+    ICLR 2020.
+
+    Rule: draw δ; K times backpropagate loss(δ)/K, and between passes set
+    δ ← project(δ + α·g/‖g‖), with g from the same backward pass. K passes, with shared dropout
+    masks as in the paper.
+
+    Defaults: K = 5, m = 0.05 and no radius, as in TextDefender, whose α is 0.03. Ours is `auto`.
+
+    Departures from the authors' code: ε = 0 means no perturbation, not an unbounded one, and the
+    first δ is projected too.
+    """
+
+    name = "freelb"
+    tasks = BOTH_TASKS
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return dict(ASCENT_SPACE)
+
+    def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
+        paths: list[list[Tensor]] = [[] for _ in batches]
+        for batch, path in zip(batches, paths, strict=True):
+            delta = self.initial_delta(batch, context)
+            for _ in context.same_dropout(self.steps):
+                losses = context.task.forward(batch, delta.requires_grad_()).losses
+                context.backward(losses / self.steps)
+                delta = self.ascend(delta, gradient_of(delta), batch)
+                path.append(losses.detach())
+        return loss_rise(paths, context)
+
+
+class FreeLBPlusPlus(FreeLB):
+    """FreeLB++: FreeLB with many steps and no radius.
+
+    Li et al., "Searching for an Effective Defender: Benchmarking Defense against Adversarial Word
+    Substitution", EMNLP 2021.
+
+    Rule and departures: FreeLB's.
+
+    Defaults: K = 30 and m = 0.05, from third parties' configurations, which use α = 0.03, and
+    K = 10 on IMDB. Our α is `auto`, and climbs twice as high as FreeLB's.
+    """
+
+    name = "freelb++"
+    auto_share = 0.4
+
+    steps: int = Field(default=30, ge=1, description="K.")
+
+    @classmethod
+    def search_space(cls, fixed: Mapping[str, Any] | None = None) -> Space:
+        return ASCENT_SPACE | {"step_size": log_range(3e-4, 0.1)}

@@ -1,4 +1,6 @@
-from collections.abc import Mapping, Sequence
+"""Training on randomly edited texts."""
+
+from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Any, Literal
 
@@ -6,14 +8,28 @@ import regex
 from pydantic import Field
 
 from evaluators.models.words import WORD
+from evaluators.protocols import Text
 from trainers.examples import Example
 from trainers.methods.base import Method, Numbers, Space
 from trainers.methods.consistency import kl_divergence
 from trainers.methods.context import StepContext
-from trainers.methods.words import SOURCE, edit_fields, synonyms_of
 from trainers.settings import BOTH_TASKS
 from trainers.tasks.base import Batch
-from trainers.tools import Tool
+from trainers.tools import Synonyms, Tool
+
+SOURCE = "`wordnet`, `counter-fitted` or a JSON file; evaluation.synonyms if not set."
+
+
+def synonyms_of(word: str, synonyms: Synonyms, count: int) -> list[str]:
+    """The nearest `count`, in the word's own case."""
+    others = list(synonyms(word.lower()) or ())[:count]
+    if word[0].isupper():
+        return [other.upper() if word[1:].isupper() else other.capitalize() for other in others]
+    return others
+
+
+def edit_fields(text: Text, edit: Callable[[str], str]) -> Text:
+    return edit(text) if isinstance(text, str) else (edit(text[0]), edit(text[1]))
 
 
 class Augment(Method):

@@ -25,7 +25,7 @@ from trainers.lora import made_trainable, save_adapters
 from trainers.segments import punctuation_cuts, segment_ids
 from trainers.settings import SUMMARISATION, TrainingSettings
 from trainers.tasks.base import IGNORED, Batch, Encoded, Output, Task, examples_of, fitting
-from trainers.tasks.packing import real_lengths
+from trainers.tasks.packed import real_lengths
 
 COUNTED = ("truncated_documents", "empty_documents", "truncated_targets", "one_segment_targets")
 PASS_COST = 48

@@ -2,7 +2,6 @@
 
 from importlib.util import find_spec
 
-from trainers.testing.toy_tools import toy_tools
 from trainers.testing.toys import (
     ARCHITECTURES,
     SUMMARISERS,
@@ -10,6 +9,7 @@ from trainers.testing.toys import (
     toy_examples,
     toy_model,
     toy_stepper,
+    toy_tools,
 )
 
 if find_spec("pytest"):

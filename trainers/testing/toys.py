@@ -1,14 +1,17 @@
-"""Real architectures at toy size, with random weights, and data for them."""
+"""Real architectures at toy size, with random weights, and data and tools for them."""
 
 import random
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import torch
 
+from evaluators.protocols import Classifier, Text
+from evaluators.protocols import Example as AttackedExample
 from trainers.examples import Example
 from trainers.methods.base import Method
 from trainers.settings import CLASSIFICATION, TrainingSettings
@@ -17,7 +20,6 @@ from trainers.tasks.base import Task
 from trainers.tasks.classification import ClassificationTask
 from trainers.tasks.summarisation import SummarisationTask
 from trainers.team import ALONE, Team
-from trainers.testing.toy_tools import toy_tools
 
 LABELS = ("red", "green", "blue")
 FILLERS = ("the", "a", "very", "old", "new", "door", "car", "sky", "is", "was", "not", "quite")
@@ -43,6 +45,7 @@ SUMMARISERS: dict[str, dict[str, Any]] = {
     "gpt2": ARCHITECTURES["gpt2"],
     "llama": BERT,
 }
+GROUPS = (("old", "new", "unused"), ("door", "car", "sky"), ("is", "was"), ("very", "quite"))
 
 
 def toy_documents(count: int = 40, seed: int = 0) -> list[Example]:
@@ -151,3 +154,37 @@ def _tokenizer(architecture: str) -> Any:
         special = SPECIAL | {"eos_token": "[SEP]"}
         backend.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 0))
     return PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **special)
+
+
+def toy_tools(method: Method) -> dict[str, Any]:
+    """One for each of the method's requests, by its kind."""
+    by_kind = {"perturbation": toy_perturbation, "synonyms": toy_synonyms, "attack": toy_attack}
+    return {name: by_kind[tool.kind] for name, tool in method.tools().items()}
+
+
+def toy_synonyms(word: str) -> list[str]:
+    return [other for group in GROUPS if word in group for other in group if other != word]
+
+
+def toy_perturbation(text: Text, seed: str) -> Text:
+    """Spells about a third of the words backwards."""
+    random = Random(seed)
+
+    def edit(part: str) -> str:
+        return " ".join(word[::-1] if random.random() < 0.3 else word for word in part.split())
+
+    return edit(text) if isinstance(text, str) else (edit(text[0]), edit(text[1]))
+
+
+def toy_attack(classifier: Classifier, examples: Sequence[AttackedExample]) -> list[dict[str, Any]]:
+    """Tries four random perturbations of each text."""
+    records: list[dict[str, Any]] = []
+    for example in examples:
+        texts = [
+            example.text,
+            *(toy_perturbation(example.text, f"{example.id}{n}") for n in "abcd"),
+        ]
+        wrong = (classifier.logits(texts).argmax(-1) != example.label).tolist()
+        outcome = "skipped" if wrong[0] else "succeeded" if any(wrong) else "failed"
+        records.append({"outcome": outcome, "perturbed_text": texts[wrong.index(max(wrong))]})
+    return records

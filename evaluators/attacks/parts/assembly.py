@@ -11,9 +11,9 @@ from textattack.shared import AttackedText
 from torch import Tensor
 
 from evaluators.attacks.base import Attack, EditAttack
+from evaluators.attacks.parts.constraints import EditLimit, StepLimit, WordDistanceLimit, WordLimit
 from evaluators.attacks.parts.gradients import GradientOrder
 from evaluators.attacks.parts.label_search import RandomWalks
-from evaluators.attacks.parts.limits import EditLimit, StepLimit, WordDistanceLimit, WordLimit
 from evaluators.attacks.parts.toolkit import Toolkit
 from evaluators.attacks.parts.transformations import FIELDS
 from evaluators.models.victim import Victim

@@ -9,11 +9,10 @@ from textattack.attack_results import SkippedAttackResult, SuccessfulAttackResul
 from textattack.search_methods import GreedyWordSwapWIR
 from textattack.shared import AttackedText
 
-from evaluators.attacks.base import Attack, EditAttack, query_budget
-from evaluators.attacks.outcome import SURVIVED, Missed, Outcome
+from evaluators.attacks.base import SURVIVED, Attack, EditAttack, Missed, Outcome, query_budget
 from evaluators.attacks.parts.assembly import assemble
+from evaluators.attacks.parts.constraints import edits_made
 from evaluators.attacks.parts.gradients import first_order_effects
-from evaluators.attacks.parts.limits import edits_made
 from evaluators.attacks.parts.threat_model import ThreatModel, can_reach, follow_every_path
 from evaluators.attacks.parts.toolkit import Toolkit
 from evaluators.attacks.parts.transformations import attacked_text, editable_parts

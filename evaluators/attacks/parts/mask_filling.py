@@ -1,10 +1,11 @@
-"""Edits that put a mask in the text and let a masked language model fill it: BAE's and CLARE's.
+"""Edits that a masked language model proposes: those of BAE, CLARE and BERT-Attack.
 
 The candidates are those of TextAttack's classes, which pad every text to 512 tokens.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from textattack.shared import AttackedText
 from textattack.shared.utils import check_if_punctuations, check_if_subword, strip_BPE_artifacts
@@ -12,8 +13,10 @@ from textattack.transformations import Transformation, WordInsertion, WordSwap
 from textattack.transformations.word_merges.word_merge_masked_lm import find_merge_index
 
 from evaluators.attacks.parts.constraints import Tagger
-from evaluators.attacks.parts.words import split_words
+from evaluators.attacks.parts.transformations import split_words
 from evaluators.models.masked_lm import MaskedLM
+
+MAX_COMBINATIONS = 50_000
 
 
 class MaskFiller:
@@ -102,3 +105,60 @@ class MaskedMerge(Transformation):
 def _first_to_last_word(text: AttackedText) -> str:
     """As in TextAttack. A mask at either end loses a bracket, and so gets no candidates."""
     return text.text_window_around_index(0, float("inf"))
+
+
+class MaskedLMSwap(WordSwap):
+    def __init__(self, model: MaskedLM, candidates: int) -> None:
+        super().__init__()
+        self._model, self._candidates = model, candidates
+
+    def _get_transformations(
+        self, text: AttackedText, indices: Iterable[int]
+    ) -> list[AttackedText]:
+        return [
+            text.replace_word_at_index(index, word)
+            for index in indices
+            for word in (suggestion.strip("Ġ") for suggestion in self._suggestions(text, index))
+            if word != text.words[index]
+        ]
+
+    def _suggestions(self, text: AttackedText, index: int) -> list[str]:
+        model, tokenizer = self._model, self._model.tokenizer
+        masked = model.token_ids(text.replace_word_at_index(index, tokenizer.mask_token).text)
+        if tokenizer.mask_token_id not in masked:  # past the truncation
+            return []
+        ids = model.token_ids(text.text)
+        start = masked.index(tokenizer.mask_token_id)
+        pieces = len(tokenizer.encode(text.words[index], add_special_tokens=False))
+        positions = range(start, min(start + pieces, len(ids)))
+        if not positions:
+            return []
+        likeliest = model.likeliest(ids, positions, self._candidates)
+        if len(likeliest) > 1:
+            return first_whole_words(likeliest, self._candidates)
+        return [
+            token
+            for token in likeliest[0]
+            if len(split_words(token)) == 1
+            and not check_if_subword(token, model.word_piece_style, index == 0)
+        ]
+
+
+def first_whole_words(choices: Sequence[Sequence[str]], count: int) -> list[str]:
+    """The first `count` combinations of one piece per position that spell one word.
+
+    TextAttack scores all combinations, discards the scores and keeps these.
+    """
+
+    def combinations() -> Iterator[str | None]:
+        stack = [("", 0)]
+        while stack:
+            joined, depth = stack.pop()
+            word = joined.replace("##", "")
+            words = len(split_words(word))
+            yield word if depth == len(choices) and words == 1 else None
+            # Further pieces cannot join two words again, except in Chinese.
+            if depth < len(choices) and (words < 2 or not word.isascii()):
+                stack += [(joined + piece, depth + 1) for piece in reversed(choices[depth])]
+
+    return list(islice(filter(None, islice(combinations(), MAX_COMBINATIONS)), count))

@@ -17,15 +17,15 @@ from textattack.constraints.semantics.sentence_encoders import SentenceEncoder
 from textattack.shared import AttackedText
 
 from evaluators.attacks.edits import Candidate, Edit, apply_edits, word_spans
-from evaluators.attacks.parts.limits import edits_made
+from evaluators.attacks.parts.constraints import edits_made
 from evaluators.attacks.parts.transformations import (
     ListedEdits,
     attacked_text,
     is_context_free,
     members,
+    split_words,
     word_at,
 )
-from evaluators.attacks.parts.words import split_words
 from evaluators.attacks.probe import BudgetSpent, Probe
 from evaluators.attacks.ranked_search import TEXTS_PER_QUERY
 from evaluators.protocols import Text, parts_of

@@ -11,14 +11,23 @@ from textattack.constraints.semantics import WordEmbeddingDistance
 from textattack.shared import AttackedText
 from textattack.transformations import WordSwapEmbedding
 
-from evaluators.attacks.base import Attack
 from evaluators.attacks.downloads import downloads_for
-from evaluators.attacks.parts import stopwords, swaps, synonyms
-from evaluators.attacks.parts.constraints import SamePartOfSpeech, Similarity, Tagger, load_tagger
-from evaluators.attacks.parts.mask_filling import MaskedSwap, MaskFiller
-from evaluators.attacks.parts.masked_lm_swap import MaskedLMSwap
-from evaluators.attacks.parts.polarity import SamePolarity
-from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, Resources, read_synonyms
+from evaluators.attacks.parts import swaps
+from evaluators.attacks.parts.constraints import (
+    SamePartOfSpeech,
+    SamePolarity,
+    Similarity,
+    Tagger,
+    load_tagger,
+)
+from evaluators.attacks.parts.mask_filling import MaskedLMSwap, MaskedSwap, MaskFiller
+from evaluators.attacks.resources import (
+    COUNTER_FITTED,
+    WORDNET,
+    Resources,
+    ResourceUser,
+    read_synonyms,
+)
 from evaluators.models.masked_lm import MaskedLM
 from evaluators.models.sentence_encoder import USE, SentenceEmbedder
 
@@ -38,15 +47,15 @@ class Toolkit:
     def __init__(self, resources: Resources, device: str) -> None:
         self._resources, self._device = resources, device
         self._loaded: dict[str, Any] = {}
-        self._attack: Attack | None = None
+        self._attack: ResourceUser | None = None
 
-    def restricted_to(self, attack: Attack) -> Self:
+    def restricted_to(self, attack: ResourceUser) -> Self:
         """A view that refuses what the attack has not declared: its key would not show it."""
         view = copy.copy(self)
         view._attack = attack
         return view
 
-    def ensure_downloads(self, attack: Attack) -> None:
+    def ensure_downloads(self, attack: ResourceUser) -> None:
         for download in downloads_for(self._resources.used_by(attack)):
             download.ensure()
 
@@ -57,7 +66,7 @@ class Toolkit:
 
     def stopwords(self, source: Literal["nltk", "textfooler"] = "nltk") -> StopwordModification:
         """A constraint that leaves stopwords alone. It needs no resource."""
-        return StopwordModification(stopwords.read(source))
+        return StopwordModification(swaps.read_stopwords(source))
 
     def homoglyph_swap(self) -> swaps.HomoglyphSwap:
         """A transformation that swaps a character for one that looks like it."""
@@ -67,11 +76,11 @@ class Toolkit:
         """A transformation that offers a word's nearest `candidates` in `synonyms`."""
         source = self._resources.synonyms
         if source == COUNTER_FITTED:
-            return WordSwapEmbedding(candidates, self._load("synonyms", synonyms.counter_fitted))
+            return WordSwapEmbedding(candidates, self._load("synonyms", swaps.counter_fitted))
         lookup: Callable[[str], list[str] | None]
         if source == WORDNET:
             lookup = self._load(
-                "synonyms", lambda: synonyms.inflected(synonyms.wordnet(), self._embedder())
+                "synonyms", lambda: swaps.inflected(swaps.wordnet(), self._embedder())
             )
         else:
             lookup = self._load("synonyms", lambda: read_synonyms(source).get)
@@ -83,17 +92,17 @@ class Toolkit:
         """Empty for the sources of synonyms that have no vectors. The options are TextAttack's."""
         if self._resources.synonyms != COUNTER_FITTED:
             return []
-        vectors = self._load("synonyms", synonyms.counter_fitted)
+        vectors = self._load("synonyms", swaps.counter_fitted)
         return [WordEmbeddingDistance(vectors, **{"min_cos_sim": min_cosine} | options)]
 
     def is_word(self) -> Callable[[str], bool]:
         """Whether a word, in any inflection, is in WordNet or is a stopword."""
-        wordnet, common = self._load("wordnet", synonyms.wordnet), stopwords.read("nltk")
+        wordnet, common = self._load("wordnet", swaps.wordnet), swaps.read_stopwords("nltk")
         return lambda word: word.lower() in common or wordnet.morphy(word.lower()) is not None
 
     def wordnet_swap(self) -> swaps.WordNetSwap:
         """A transformation that offers a word's synonyms in `wordnet`."""
-        return swaps.WordNetSwap(self._load("wordnet", synonyms.wordnet))
+        return swaps.WordNetSwap(self._load("wordnet", swaps.wordnet))
 
     def masked_lm_swap(self, candidates: int) -> MaskedLMSwap:
         """BERT-Attack's transformation: `masked_lm` sees the word that it replaces."""
@@ -117,7 +126,7 @@ class Toolkit:
 
     def polarity(self) -> SamePolarity:
         """A constraint against antonyms in `wordnet`, and against changes of negation."""
-        return SamePolarity(self._load("wordnet", synonyms.wordnet))
+        return SamePolarity(self._load("wordnet", swaps.wordnet))
 
     def similarity(self, threshold: float, **options: Any) -> Similarity:
         """A constraint on similarity by the `encoder`. The options are `SentenceEncoder`'s."""
@@ -131,14 +140,14 @@ class Toolkit:
         cosine = max(-1, min(1 - DISTANCE_SCALE * (1 - cosine), STRICTEST_COSINE))
         return 1 - math.acos(cosine) / math.pi if metric == "angular" else cosine
 
-    def similarity_of(self, attack: Attack) -> Any:
+    def similarity_of(self, attack: ResourceUser) -> Any:
         """The constraint that the attack's `min_similarity` sets, if it has one."""
         if (threshold := attack.min_similarity) == "auto" and attack.published_similarity:
             threshold = self.converted(*attack.published_similarity)
         return None if threshold is None else attack.similarity_constraint(self, float(threshold))
 
     def recorded_similarity(
-        self, attack: Attack, original: AttackedText, final: AttackedText
+        self, attack: ResourceUser, original: AttackedText, final: AttackedText
     ) -> float | None:
         """For an example's record. None if the text is unchanged or the encoder is off."""
         if final.text == original.text or "encoder" not in attack.resources_used():

@@ -1,13 +1,17 @@
-"""Transformations in a form whose outputs can all be listed."""
+"""TextAttack's texts, and its transformations in a form whose outputs can all be listed."""
 
 import copy
 from bisect import bisect_right
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from textattack import transformations as stock
 from textattack.shared import AttackedText
+from textattack.shared import attacked_text as their_texts
+from textattack.shared.utils import words_from_text
 
 from evaluators.attacks.edits import Edit, apply_edits, word_spans
 from evaluators.protocols import Span, Text, parts_of
@@ -112,3 +116,27 @@ def _with_every_letter(swap: Any) -> Callable[[str], list[str]]:
         return words
 
     return replacements
+
+
+@lru_cache(maxsize=2**15)
+def _words_of_chunk(chunk: str) -> list[str]:
+    return words_from_text(chunk)
+
+
+def split_words(text: str) -> list[str]:
+    """The same as `words_from_text`, which treats each run of non-spaces on its own."""
+    if text.isascii() and text.isalnum():
+        return [text]
+    if not text.isascii() and any("\u4e00" <= character <= "\u9fff" for character in text):
+        return words_from_text(text)  # Chinese is segmented as a whole
+    return [word for chunk in text.split() for word in _words_of_chunk(chunk)]
+
+
+@contextmanager
+def remembered_word_splits() -> Iterator[None]:
+    """TextAttack would split every word of a text again for every candidate."""
+    previous, their_texts.words_from_text = their_texts.words_from_text, split_words
+    try:
+        yield
+    finally:
+        their_texts.words_from_text = previous

@@ -12,14 +12,15 @@ from pylatexenc.latexencode import (
 )
 
 from orchestrator.common.escaping import printable
-from orchestrator.report.formats.paging import (
+from orchestrator.report.tables.table import (
     COLUMN_GAP,
     LONG_TEXT,
+    Section,
+    Table,
     column_pages,
     heading_spans,
     wrapped_widths,
 )
-from orchestrator.report.tables.table import Section, Table
 
 LINES_PER_PAGE = 36
 CHARACTERS_PER_LINE = 92

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from orchestrator.report.description import Description
 from orchestrator.report.formats.examples import legend_of
-from orchestrator.report.formats.paging import (
+from orchestrator.report.tables.table import (
     LONG_TEXT,
+    Table,
     column_pages,
     heading_spans,
     wrapped_widths,
 )
-from orchestrator.report.tables.table import Table
 
 ASSETS = Path(__file__).with_name("assets")
 MAX_IMAGE_BYTES = 7_000_000

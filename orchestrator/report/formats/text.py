@@ -11,8 +11,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from orchestrator.common.escaping import markdown, printable
-from orchestrator.report.formats.paging import COLUMN_GAP, column_pages
-from orchestrator.report.tables.table import Section, Table
+from orchestrator.report.tables.table import COLUMN_GAP, Section, Table, column_pages
 
 UNLIMITED = 10_000
 

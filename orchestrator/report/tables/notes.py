@@ -1,13 +1,26 @@
 """What stands under a group's tables: seeds, examples, settings, resources and flags."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from orchestrator.report.tables.hardware import hardware_notes
-from orchestrator.report.tables.overlap import overlap_notes
-from orchestrator.results.groups import ComparisonGroup
+from evaluators.attacks.resources import WORDNET
+from orchestrator.grid.components import Component
+from orchestrator.models.units import UsedResources
+from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import rank
 from trainers.tasks.summarisation import COUNTED
+
+# Keys of a cell's provenance. One that a cell lacks counts as no difference.
+FACTS = {
+    "device": "device",
+    "workers": "workers",
+    "cpus": "CPUs per worker",
+    "gpus": "GPUs per worker",
+}
+WORD_SOURCES = {"synonyms": "synonyms", "masked_lm": "masked language model"}
+"""The resources that propose edits. A tagger or an encoder only filters them."""
+MISSPELL = {"typo", "misspelling", "deepwordbug", "textbugger", "charmer"}
+"""These have edits of single letters in common, and no shared resource shows it."""
 
 
 def group_notes(group: ComparisonGroup) -> Iterator[str]:
@@ -55,3 +68,77 @@ def _flags(group: ComparisonGroup) -> Iterator[str]:
             which = f", seed {seeds}" if row.cell.trains and name not in compared else ""
             yield f"! {row.name}{which} ({name}): {first}{raised[0][1]}"
     yield from general
+
+
+def hardware_differences(rows: Sequence[GroupRow]) -> list[str]:
+    """Such as `workers: 1 for finetune, dsrm and 4 for freelb`."""
+    stored = [(row.name, s.trained.provenance) for row in rows for s in row.cells if s.trained]
+    if len({name for name, _ in stored}) < 2:
+        return []
+    differences = []
+    for key, label in FACTS.items():
+        names: dict[str | float, dict[str, None]] = defaultdict(dict)
+        for name, provenance in stored:
+            if key in provenance:
+                names[provenance[key]][name] = None
+        if len(names) > 1:
+            sides = (f"{_shown(value)} for {', '.join(own)}" for value, own in names.items())
+            differences.append(f"{label}: {' and '.join(sides)}")
+    return differences
+
+
+def hardware_notes(group: ComparisonGroup) -> Iterator[str]:
+    if not group.is_transfer and (differences := hardware_differences(group.rows)):
+        yield (
+            "! Training times are not comparable, because the rows had different hardware "
+            f"({'; '.join(differences)})."
+        )
+
+
+def _shown(value: str | float) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
+
+
+def overlap_notes(group: ComparisonGroup) -> Iterator[str]:
+    rows: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for row in group.rows:
+        for edits, tests in _shared_edits(group, row).items():
+            rows[edits, " and ".join(tests)].append(row.name)
+    for (edits, test), names in rows.items():
+        yield (
+            f"{' and '.join(names)} trained on the same {edits} as {test}. A gain there may not "
+            "carry over to edits from another source."
+        )
+
+
+def _shared_edits(group: ComparisonGroup, row: GroupRow) -> dict[str, list[str]]:
+    """What the row's training shares with its tests → those tests' names."""
+    planned, scoring = row.cells[0].planned, row.cell.scoring
+    trained_on: dict[tuple[str, str], str] = {}
+    for tool in planned.training.tools.values() if planned.training else ():
+        trained_on |= _sources(tool.component, tool.resources)
+
+    components = {e.display: e.value for e in (*scoring.attacks, *scoring.perturbations)}
+    shared: dict[str, list[str]] = defaultdict(list)
+    for evaluation in planned.evaluations:
+        if evaluation in group.names and evaluation.name in components:
+            tested_with = _sources(components[evaluation.name], evaluation.resources)
+            if common := [words for source, words in tested_with.items() if source in trained_on]:
+                shared[common[0]].append(group.name(evaluation))
+    return shared
+
+
+def _sources(component: Component | None, resources: UsedResources) -> dict[tuple[str, str], str]:
+    """Where edits come from: each source's identity → the words for it, the most specific first."""
+    sources: dict[tuple[str, str], str] = {}
+    if component:
+        sources[component.kind, component.name] = "edits"
+        if component.name in MISSPELL:
+            sources["edit", "letters"] = "kind of typos"
+        if WORDNET in component.instance.uses:
+            sources["synonyms", WORDNET] = "synonyms"
+    for kind, resource in resources:
+        if kind in WORD_SOURCES:
+            identity = WORDNET if resource.name == WORDNET else resource.identity
+            sources[kind, identity] = WORD_SOURCES[kind]
+    return sources

@@ -1,14 +1,20 @@
 """Tables in no particular format, and how a group's numbers are laid out in one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from statistics import fmean, stdev
+
+from rich.cells import cell_len
 
 from orchestrator.evaluations.evaluation import TablePlan
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import rank
 
 GAP = "–"
+COLUMN_GAP = 2
+LONG_TEXT = 26
+"""On the page and in LaTeX, a cell with more characters is wrapped."""
 
 
 @dataclass(frozen=True)
@@ -96,3 +102,40 @@ def _marks(group: ComparisonGroup, layout: TablePlan, has_bold: bool) -> list[st
     }
     used = [meaning for meaning, is_used in marks.items() if is_used]
     return [f"Marks: {'; '.join(used)}."] if used else []
+
+
+def column_pages(table: Table, widths: Sequence[int], width: int) -> Iterator[list[int]]:
+    """The columns of each part. Those under one heading stay together where they fit."""
+    names, headings = list(range(table.name_columns)), table.groups or [""] * len(widths)
+
+    def fits(columns: list[int]) -> bool:
+        return sum(widths[index] for index in columns) - COLUMN_GAP <= width
+
+    page = names
+    for heading, members in groupby(range(len(names), len(widths)), headings.__getitem__):
+        columns = list(members)
+        together = heading and fits(names + columns)
+        for part in [columns] if together else [[index] for index in columns]:
+            if page != names and not fits(page + part):
+                yield page
+                page = names
+            page = page + part
+    yield page
+
+
+def wrapped_widths(table: Table) -> list[int]:
+    """Each column's characters, its gap included, where headers and long cells are wrapped."""
+    widths = []
+    for index, header in enumerate(table.header):
+        heading = table.groups[index] if table.groups else ""
+        texts = [*header.split(), *(row[index] for row in table.rows)]
+        share = max(map(cell_len, heading.split())) // table.groups.count(heading) if heading else 0
+        widths.append(COLUMN_GAP + min(LONG_TEXT, max([share, *map(cell_len, texts)])))
+    return widths
+
+
+def heading_spans(table: Table, columns: Sequence[int]) -> list[tuple[str, int]]:
+    """The headings above these columns, each with the number that it spans."""
+    headings = [table.groups[column] for column in columns] if table.groups else []
+    spans = [(heading, len(list(members))) for heading, members in groupby(headings)]
+    return spans if any(headings) else []

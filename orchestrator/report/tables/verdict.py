@@ -5,9 +5,8 @@ from statistics import fmean
 
 from orchestrator.report.tables.comparisons import p_value, points
 from orchestrator.report.tables.training import PASSES
-from orchestrator.results.advice import what_would_decide
 from orchestrator.results.groups import ComparisonGroup, GroupRow
-from orchestrator.results.ranking import Ranking, leader, rank
+from orchestrator.results.ranking import Ranking, leader, rank, what_would_decide
 from orchestrator.results.statistics import difference, mean_of
 
 MAX_NAMED = 6

@@ -1,13 +1,15 @@
+"""Two bounds that must not be confused: the S²R² paper's score, and a certificate that holds."""
+
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from random import Random
 from statistics import fmean
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from evaluators.bounds.kl import kl_inverse
-from evaluators.protocols import NoisyWeights, Record
+from evaluators.protocols import NoisyWeights, Record, Text
 from evaluators.settings import NamedSettings
 
 MIN_ROWS = 8  # Maurer's bound holds from there on
@@ -16,6 +18,43 @@ PILOT_SHARE = 0.2
 
 Loss = Callable[[int, str], float]
 """From a row's position and a seed for its corruption to the model's loss, within [0, 1]."""
+
+
+def binary_kl(q: float, p: float) -> float:
+    def term(own: float, other: float) -> float:
+        if not own:
+            return 0.0
+        return own * math.log(own / other) if other else math.inf
+
+    return term(q, p) + term(1 - q, 1 - p)
+
+
+def kl_inverse(q: float, limit: float) -> float:
+    """The largest p with kl(q‖p) ≤ limit. It errs upwards, so that a bound stays one."""
+    low, high = q, 1.0
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if binary_kl(q, middle) <= limit else (low, middle)
+    return high
+
+
+def related_share(texts: Sequence[Text]) -> float:
+    """The share of rows with a text that another row repeats, or begins or ends with.
+
+    That finds duplicates, phrases cut from one sentence and questions on one passage. It cannot
+    find rows that merely share an author.
+    """
+    related: set[int] = set()
+    for column in zip(*((t,) if isinstance(t, str) else t for t in texts), strict=True):
+        spaced = [f" {' '.join(text.casefold().split())} " for text in column]
+        related.update(_starts_of_others(spaced), _starts_of_others([t[::-1] for t in spaced]))
+    return len(related) / len(texts)
+
+
+def _starts_of_others(texts: list[str]) -> Iterator[int]:
+    for first, second in pairwise(sorted(range(len(texts)), key=texts.__getitem__)):
+        if texts[second].startswith(texts[first]):
+            yield first
 
 
 class Certificate(NamedSettings):
@@ -114,3 +153,51 @@ def draw(weights: NoisyWeights, loss: Loss, n: int, tau: float, seed: str) -> Re
     if not 0 <= value <= 1:
         raise ValueError(f"A certificate needs a loss within [0, 1], not {value}.")
     return {"id": seed, "loss": value, "tau": tau, "kl": weights.squared_distance / (2 * tau**2)}
+
+
+class S2R2Score(NamedSettings):
+    """The S²R² paper's "PAC-B": a score in the shape of a bound, which certifies nothing.
+
+    E + √((KL + ln(2√n/δ)) / (2n − 1)), with KL = Σ(‖A‖² + ‖B‖²)/2τ² over the adapters and
+    E = 0.8·(1 − Self-BERTScore) + 0.1·|PDR| + 0.1·edit rate, averaged over the perturbations.
+    With n = 10,000 it reproduces the paper's tables.
+
+    The theorem behind it is about randomly drawn weights, scored on the n training examples by a
+    loss within [0, 1]. This is about the mean weights, on test data, and PDR is unbounded. A
+    constant summary has E = 0, and the KL mostly measures the adapters' random initial values.
+    """
+
+    name = "s2r2"
+
+    n: int | None = Field(default=None, ge=1, description="The rows trained on, if not set.")
+    delta: float = Field(default=0.05, gt=0, lt=1, description="δ.")
+    tau: float = Field(default=1.0, gt=0, description="τ, the prior's deviation.")
+    bertscore_weight: float = Field(default=0.8, ge=0)
+    pdr_weight: float = Field(default=0.1, ge=0)
+    edit_weight: float = Field(default=0.1, ge=0)
+
+    def risk(self, unlikeness: Any, drop: Any, edits: Any) -> Any:
+        return (
+            self.bertscore_weight * unlikeness + self.pdr_weight * drop + self.edit_weight * edits
+        )
+
+    def kl(self, squared_norm: float) -> float:
+        return squared_norm / (2 * self.tau**2)
+
+    def metrics(
+        self, perturbed: Sequence[Mapping[str, float]], squared_norm: float, trained_on: int
+    ) -> dict[str, float]:
+        """From each perturbation's metrics, and Σ(‖A‖² + ‖B‖²)."""
+        risk = fmean(
+            self.risk(1 - found["self_bertscore"], abs(found["pdr"]), found["edit_rate"])
+            for found in perturbed
+        )
+        n, kl = self.n or trained_on, self.kl(squared_norm)
+        gap = math.sqrt((kl + math.log(2 * math.sqrt(n) / self.delta)) / (2 * n - 1))
+        return {"kl": kl, "empirical_risk": risk, "bound": risk + gap, "n": n}
+
+
+BOUNDS: dict[str, type[NamedSettings]] = {bound.name: bound for bound in (S2R2Score, Certificate)}
+"""Each bound's class, by the name that a grid gives it."""
+
+__all__ = ["BOUNDS", "Certificate", "S2R2Score", "binary_kl", "kl_inverse"]
