@@ -5,14 +5,16 @@ SHARED := --numprocesses 2 --dist loadscope --no-loadscope-reorder --durations 1
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest $(SHARED)
 QUICK := --ignore tests/end_to_end -m 'not slow'
 
-.PHONY: install quickstart test test-quick test-transformers5 gpu-check lint docs schema
+.PHONY: install quickstart test test-quick test-transformers4 gpu-check lint docs schema
 
 install: .venv/installed
 
+# TextAttack comes last and alone, because it asks for flair, and flair for transformers 4.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[demo,dev]'
+	grep -v '^textattack==' constraints.txt | $(BIN)/pip install --quiet --requirement /dev/stdin
+	$(BIN)/pip install --quiet --no-deps --constraint constraints.txt textattack --editable .
 	touch $@
 
 quickstart: install
@@ -24,13 +26,14 @@ test: install
 test-quick: install
 	$(PYTEST) $(QUICK)
 
-# The documented upgrade, in an environment that borrows everything else from .venv.
-test-transformers5: install
-	$(PYTHON) -m venv --without-pip .venv5
+# What a plain `pip install` gets, in an environment that borrows everything else from .venv.
+test-transformers4: install
+	$(PYTHON) -m venv --without-pip .venv4
 	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
-	  > "$$(echo .venv5/lib/*/site-packages)/borrowed.pth"
-	.venv5/bin/python -m pip install --quiet --no-warn-conflicts 'transformers==5.27.1'
-	OMP_NUM_THREADS=1 .venv5/bin/python -m pytest $(SHARED) $(QUICK)
+	  > "$$(echo .venv4/lib/*/site-packages)/borrowed.pth"
+	.venv4/bin/python -m pip install --quiet --no-warn-conflicts transformers==4.57.6 huggingface-hub==0.36.2 \
+	  tokenizers==0.22.2 datasets==5.0.1
+	OMP_NUM_THREADS=1 .venv4/bin/python -m pytest $(SHARED) $(QUICK)
 
 # Needs only torch, transformers, peft and pydantic, so it does not install.
 gpu-check:

@@ -15,7 +15,8 @@ project, site_packages = map(Path, sys.argv[1:])
 pending = list(map(Requirement, tomllib.loads(project.read_text())["project"]["dependencies"]))
 seen = set()
 while pending:
-    requirement = pending.pop()
+    if (requirement := pending.pop()).name == "flair":  # constraints.txt leaves it out
+        continue
     installed, extras = distribution(requirement.name), frozenset({"", *requirement.extras})
     if (installed.name, extras) in seen:
         continue

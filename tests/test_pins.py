@@ -31,4 +31,10 @@ def test_every_pin_installs_on_the_oldest_python_that_we_claim():
 def test_every_dependency_is_pinned_within_its_range():
     extras = PROJECT["optional-dependencies"]
     for wanted in map(Requirement, PROJECT["dependencies"] + extras["demo"] + extras["dev"]):
-        assert PINS[canonicalize_name(wanted.name)] in wanted.specifier, wanted
+        if wanted.name != "flair":
+            assert PINS[canonicalize_name(wanted.name)] in wanted.specifier, wanted
+
+
+def test_the_pins_have_transformers_5_and_no_flair():
+    assert PINS["transformers"].startswith("5.")
+    assert "flair" not in PINS

@@ -1,4 +1,4 @@
-"""All that leans on Ray's private parts, or undoes something that Ray does. Each has a test."""
+"""All that leans on Ray's private parts, or undoes something that Ray does."""
 
 import io
 import logging

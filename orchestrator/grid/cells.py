@@ -16,7 +16,7 @@ from search_spaces import Range, with_value
 from trainers import TrainingSettings
 
 TRAINING = "training."
-DEFENCE = f"{KEY}."
+DEFENCE = "defence."
 
 
 @dataclass(frozen=True, eq=False)

@@ -107,7 +107,7 @@ def skip_the_silence(monkeypatch, unlucky, moments):
                     skipped, next_jumps[pid] = skipped + 3600, now + 120
         return now + skipped
 
-    for module in (pool, tune_callback):
+    for module in (pool, tuning):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=monotonic, sleep=time.sleep))
 
 

@@ -5,6 +5,8 @@ import itertools
 import json
 import random
 import string
+from functools import partial
+from typing import NamedTuple
 
 import pytest
 from pydantic import ValidationError
@@ -13,6 +15,8 @@ from evaluators import Attack, Attacker, Example, Recipe, Resources, Victim
 from evaluators.attacks import BERTAttack, DeepWordBug, TextBugger, TextFooler
 from evaluators.attacks.base import EditAttack, MaxEdits, query_budget
 from evaluators.attacks.edits import Edit, apply_edits
+from evaluators.attacks.parts.example_attack import ExampleAttack
+from evaluators.attacks.probe import WrongClass
 
 GROUPS = [[f"{stem}{n}" for n in range(4)] for stem in ("ka", "lo", "mu", "ne", "pi", "ro", "su")]
 NEIGHBOURS = {word: [w for w in group if w != word] for group in GROUPS for word in group}
@@ -370,3 +374,24 @@ def test_a_plug_in_that_means_something_else_by_a_common_name_is_refused():
 
     with pytest.raises(ValidationError, match="rename it"):
         Beam()
+
+
+def test_the_search_follows_any_objective(toy_attacker):
+    class FarBelow(NamedTuple):
+        """Broken where the label's lead is under a limit, whatever the prediction."""
+
+        label: int
+        limit: float
+
+        def margins(self, outputs):
+            return WrongClass(self.label).margins(outputs) - self.limit
+
+    victim, attack = Victim(Rugged(3)), Swaps(max_edits=1)
+    for example in sentences(8):
+        search = partial(ExampleAttack(attack, toy_attacker.toolkit, victim, example).audit, 10_000)
+        (lead,) = WrongClass(example.label).margins(victim.logits([example.text]).numpy())
+        nearly = search(FarBelow(example.label, lead - 1e-9))
+        found = WrongClass(example.label).margins(victim.logits([nearly["perturbed_text"]]).numpy())
+        assert (nearly["outcome"] == "succeeded") == (found[0] < lead - 1e-9)
+        assert search(FarBelow(example.label, lead + 1))["outcome"] == "skipped"
+        assert search(FarBelow(example.label, -1e9))["outcome"] == "failed"
