@@ -14,6 +14,7 @@ plugins:
             heading_level: 2
             members_order: source
             merge_init_into_class: true
+            preload_modules: [evaluators]
             separate_signature: true
             show_if_no_docstring: true
             show_root_toc_entry: false

@@ -19,7 +19,9 @@ WITH_EXAMPLES = sorted(
 
 @pytest.mark.parametrize("package", PACKAGES)
 def test_every_public_name_has_a_docstring(package):
-    module = griffe.load(package, search_paths=[ROOT])
+    loader = griffe.GriffeLoader(search_paths=[ROOT])
+    loader.load("evaluators")  # `trainers` exports some of its classes
+    module = loader.load(package)
     assert [name for name in import_module(package).__all__ if not module[name].docstring] == []
 
 

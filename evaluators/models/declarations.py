@@ -1,7 +1,6 @@
 """What a classifier says about itself, and its answers in one form."""
 
 from collections.abc import Sequence
-from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,14 +35,20 @@ class Declarations(NamedTuple):
 
 def has_plain_logits(classifier: Any) -> bool:
     """Whether `logits` is `trainers.Classifier`'s: not overridden, replaced or wrapped."""
-    return classifier.logits == MethodType(TransformersClassifier.logits, classifier)
+    return getattr(classifier.logits, "__func__", None) is TransformersClassifier.logits and (
+        classifier.logits.__self__ is classifier
+    )
 
 
 def declared(classifier: Any, name: str) -> Any:
     """The attribute, or None. What `trainers.Classifier` says holds only for its own `logits`."""
-    if isinstance(classifier, TransformersClassifier) and not has_plain_logits(classifier):
-        holders = (classifier, *type(classifier).__mro__)
-        if not any(name in vars(h) for h in holders if h is not TransformersClassifier):
+    # Through a method, to find ours behind a wrapper that passes attributes on.
+    inner = getattr(getattr(classifier, "token_spans", None), "__self__", None)
+    if isinstance(inner, TransformersClassifier) and not has_plain_logits(classifier):
+        holders = (
+            h for h in (classifier, *type(classifier).__mro__) if h is not TransformersClassifier
+        )
+        if not any(name in getattr(holder, "__dict__", {}) for holder in holders):
             return None
     return getattr(classifier, name, None)
 

@@ -93,7 +93,7 @@ def test_work_that_fills_the_cluster_runs_one_unit_at_a_time(shared_ray, unlucky
 
 def skip_the_silence(monkeypatch, unlucky, moments):
     """The driver's clock jumps an hour, a few seconds after each process has frozen."""
-    from orchestrator.execution import pool
+    from orchestrator.execution import pool, tuning
 
     next_jumps, skipped = {}, 0
 

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from evaluators import Resources, classify
 from evaluators.models import packed
+from evaluators.models.loading import ModelError
 from evaluators.models.masked_lm import MaskedLM
 from evaluators.models.sentence_encoder import SentenceEmbedder, unit_rows
 from evaluators.models.shared_model import Search, SharedModel, interleave
@@ -73,7 +74,7 @@ def test_embeddings_equal_sentence_transformers(pooling, is_packed, tmp_path):
 def test_the_masked_lms_suggestions_equal_transformers(architecture, tmp_path):
     from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-    with pytest.raises(ValueError, match="no trained language-model head"):
+    with pytest.raises(ModelError, match="has no trained value for"):
         MaskedLM(str(toy_model(architecture)), "cpu")
     model = AutoModelForMaskedLM.from_pretrained(toy_model(architecture))
     tokenizer = AutoTokenizer.from_pretrained(toy_model(architecture))

@@ -45,7 +45,8 @@ def test_ranmasks_worked_radii(words, rate, kept, chances, radius):
 
 
 def test_radii_at_their_edges():
-    assert DeletionVote().radius(0.98641, 0.01359) == DeletionVote().radius(1, 0) == 6
+    published = DeletionVote(rate=0.9)
+    assert published.radius(0.98641, 0.01359) == published.radius(1, 0) == 6
     assert DeletionVote(rate=0.5).radius(1, 0) == 0  # one edit could tie the vote
     assert DeletionVote().radius(0.4, 0.4) == MaskVote().radius(0.5, 20) == -1
     # Scaled by the share, as in the authors' code, Δ would pass this; one edit can leave 0.45.

@@ -232,8 +232,8 @@ def test_the_columns_decide_the_task(read):
     rows = [(f"document {n}", f"Summary {n}") for n in range(20)]
     for header in (("text", "summary"), ("article", "Target")):
         dataset = read(as_csv(rows, header))
-        assert (dataset.task, sizes(dataset), everything(dataset)) == (
-            "summarisation",
+        assert (dataset.output, sizes(dataset), everything(dataset)) == (
+            "target",
             [16, 2, 2],
             sorted(rows),
         )

@@ -46,10 +46,6 @@ class Censoring(FineTune):
     def defence(self):
         return {"name": "censor", "keep": 1}
 
-class Older(FineTune):
-    name = "older"
-    defence: float = 0.5
-
 class Augment(FineTune):
     name = "augment"
 """
@@ -150,10 +146,8 @@ def test_a_method_may_bring_one_which_the_grid_can_change_or_wrap(grid, tmp_path
     ]
 
 
-def test_older_plug_ins_keep_names_that_have_since_been_taken(grid, tmp_path):
-    path = grid({"name": "older", "defence": 0.25}, "augment")
-    older, augment = prepare(path, tmp_path / "out").cells
-    assert (older.cell.method.value.instance.defence, defences(older)) == (0.25, [])
+def test_a_plug_in_wins_over_a_built_in_of_its_name(grid, tmp_path):
+    (augment,) = prepare(grid("augment"), tmp_path / "out").cells
     assert augment.cell.method.value.plugin is not None
 
 

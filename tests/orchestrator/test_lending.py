@@ -8,10 +8,9 @@ from tests.helpers import toy_grid, write_grid
 from tests.orchestrator.computing import compute
 
 PLUGIN = """
-from evaluators import Perturbation
+from evaluators import Example, Perturbation
 from trainers import Tool
 from trainers.methods import FineTune
-from trainers.tools import AttackedExample
 
 class Shout(Perturbation):
     name = "shout"
@@ -33,7 +32,7 @@ class Borrower(FineTune):
     def after_epoch(self, context):
         edit, words, attack = context.tools.values()
         label = int(context.classifier().logits(["the red door"]).argmax())
-        (record,) = attack(context.classifier(), [AttackedExample("1", "the red door", label)])
+        (record,) = attack(context.classifier(), [Example("1", "the red door", label)])
         return {
             "edited": float(edit("a door", "seed") == "A DOOR"),
             "synonyms": len(words("door")),

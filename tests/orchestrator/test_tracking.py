@@ -25,7 +25,7 @@ from tests.orchestrator.filling import fill, surviving
 
 def published(tmp_path, out, methods=("finetune", "freelb"), name="toy"):
     """A filled study, with stand-ins for its files, since drawing the real ones is slow."""
-    evaluation = {"examples": 4, "attacks": ["deepwordbug"]}
+    evaluation = {"examples": 4, "attacks": ["deepwordbug"], "audit": False}
     study = prepare(
         toy_grid(tmp_path, name=name, methods=list(methods), evaluation=evaluation), out
     )
@@ -39,7 +39,9 @@ def published(tmp_path, out, methods=("finetune", "freelb"), name="toy"):
         if not cell.trained(study.store):
             fill(study, cell, surviving(2, 4))
     with mock.patch.multiple(outputs, _write_figures=lambda _: {}, _write_files=lambda *_: None):
-        assert publish(out, outputs.write_outputs(study)[1]) is None
+        _, described = outputs.write_outputs(study)
+    (out / "grid.yaml").unlink()
+    assert publish(out, described) is None
 
 
 def runs_in(database):

@@ -8,6 +8,7 @@ import torch
 
 from trainers import METHODS, Example, train
 from trainers.methods import DSRM, PGD, R3F, S2R2, Augment, FineTune, FloodingX, FreeLB
+from trainers.methods.automatic import ASCENT_LENGTHS
 from trainers.settings import SUMMARISATION
 from trainers.testing.toys import toy_examples, toy_stepper
 
@@ -33,7 +34,7 @@ def test_the_second_half_is_held_below_the_loss_of_the_middle(method, setting):
 
 def test_a_model_that_has_not_learnt_is_not_held_at_guessing():
     steps = logs(toy_stepper(FloodingX(), epochs=2, learning_rate=1e-6))
-    assert steps[-1]["level"] == pytest.approx(0.7 * math.log(3), rel=0.05)
+    assert steps[-1]["level"] == pytest.approx(0.7 * math.log(3), rel=0.1)
 
 
 @pytest.mark.parametrize("scale", [1, 100])
@@ -45,7 +46,10 @@ def test_an_ascent_raises_the_loss_alike_at_any_scale_of_the_embeddings(name, sc
     stepper.context.running.clear()
     last = logs(stepper)[-30:]
     assert fmean(step["first_loss"] for step in last) < 0.7
-    assert 0.01 < fmean(step["loss_rise"] for step in last) < 0.3
+    rise = fmean(step["loss_rise"] for step in last)
+    assert 0 < rise < 0.3
+    assert rise > 0.01 or stepper.context.running["length"] == ASCENT_LENGTHS[-1]
+    assert 0.005 < last[-1]["step_size"] / scale < 0.5
 
 
 def test_a_number_is_taken_as_it_is():

@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from evaluators import Attacker
 from evaluators.attacks import DeepWordBug
+from evaluators.models.loading import load_tokenizer
+from evaluators.models.tokens import ClassifierInputs
 from tests.helpers import TINY_BERT, movie_reviews
 from trainers import ClassificationTask, Example, TrainingError, TrainingSettings, methods, train
 from trainers.methods import Setup
@@ -206,10 +208,10 @@ def test_ascc_climbs_to_about_the_worst_substitution_and_trains_on_it():
 
 @pytest.mark.parametrize("model", [TINY_BERT, "distilbert/distilgpt2"])
 def test_ascc_mixes_only_whole_words_of_one_token(model):
-    from evaluators.models.loading import load_tokenizer
-
     stepper = toy_stepper(methods.ASCC())
     tokenizer = stepper.task.tokenizer = load_tokenizer(model)
+    stepper.task._inputs = ClassifierInputs(stepper.task.model, tokenizer)
+    stepper.task._inputs._unreadable.clear()  # they lie beyond the toy's embeddings
     stepper.context.tools["synonyms"] = lambda word: ["fine", "unwatchableness", "good"]
     _, hulls = mixtures_of(stepper, ("a goodnessful", "so good ."))
     rows = [
