@@ -1,4 +1,4 @@
-"""Every architecture that transformers lists for classification or summarisation, at toy size.
+"""Every architecture that transformers lists for classifying or writing, at toy size.
 
 Each must train, reload and give transformers' own output in any batch, or be refused at planning.
 """
@@ -16,8 +16,9 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from benchmarks.common import set_up
+from evaluators import PromptedClassifier
 from evaluators.models.architectures import token_limit
-from orchestrator.api import prepare
+from orchestrator.api import plan, prepare
 from orchestrator.common.errors import InputError, first_line
 from trainers import (
     ClassificationTask,
@@ -33,6 +34,7 @@ from trainers.stepper import Stepper
 from trainers.testing.toys import LABELS, toy_documents, toy_examples, toy_model
 
 POSITIONS = 64
+PROMPTED = "prompted"
 SIZES = {
     32: "hidden_size d_model dim n_embd emb_dim embedding_size d_embed word_embed_proj_dim "
     "intermediate_size ffn_dim d_ff dff d_inner n_inner hidden_dim encoder_ffn_dim decoder_ffn_dim "
@@ -50,6 +52,7 @@ SIZES = {
     "max_decoder_position_embeddings max_seq_len",
 }
 ONE_GROUP = {"n_group": 1, "topk_group": 1}
+MAMBA_HEADS = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_chunk_size": 8}
 PARTICULAR: dict[str, dict[str, Any]] = {
     "deepseek_v2": ONE_GROUP | {"head_dim": 8},
     "deepseek_v3": ONE_GROUP | {"head_dim": 8},
@@ -64,6 +67,13 @@ PARTICULAR: dict[str, dict[str, Any]] = {
     | {"attention_hidden_size": 64, "attention_head_dim": 32},
     "zamba2": {"layers_block_type": ["mamba", "hybrid"], "chunk_size": 8, "mamba_d_state": 8}
     | {"attention_hidden_size": 64, "attention_head_dim": 32, "mamba_headdim": 8},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    "mamba2": {"num_heads": 4, "n_groups": 1, "chunk_size": 8},
+    "bamba": MAMBA_HEADS | {"attn_layer_indices": [1]},
+    "granitemoehybrid": MAMBA_HEADS | {"layer_types": ["mamba", "attention"]},
+    "recurrent_gemma": {"num_hidden_layers": 3, "lru_width": 32},
+    "gemma4_text": {"hidden_size_per_layer_input": 8, "global_head_dim": 16},
     "qwen3_next": {"layer_types": ["linear_attention", "full_attention"]}
     | {"linear_key_head_dim": 8, "linear_value_head_dim": 8},
 }
@@ -71,15 +81,23 @@ PARTICULAR: dict[str, dict[str, Any]] = {
 LISTS = {
     CLASSIFICATION: modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
     SUMMARISATION: modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+    PROMPTED: modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
 }
-REASON = r"(?:, which|, and it) ([^.]+)"
+HEADS = {CLASSIFICATION: "SequenceClassification", SUMMARISATION: "Seq2SeqLM", PROMPTED: "CausalLM"}
+ASKED = "the old door was {text} , the sky is"
+ANSWERS = {"red": "red", "green": "very old green", "blue": "quite blue"}
+REASON = r"(?:, which|, and it|\bit(?= fails)|(?= cannot write)) ([^.,]+)"
+NO_TOY = "it cannot be built at toy size"
 MAX_WEIGHTS = 20_000_000
 
 
 def toy_settings(default: dict[str, Any], tokenizer: Any) -> dict[str, Any]:
     sizes = {name: size for size, names in SIZES.items() for name in names.split()}
     settings: dict[str, Any] = {name: size for name, size in sizes.items() if name in default}
-    settings |= {name: len(tokenizer) for name in default if name.endswith("vocab_size")}
+    if kinds := list(dict.fromkeys(default.get("layer_types") or ())):  # one layer of each kind
+        settings |= {"layer_types": (kinds * 2)[:2] if len(kinds) < 2 else kinds}
+        settings["num_hidden_layers"] = len(settings["layer_types"])
+    settings |= {name: len(tokenizer) for name in default if "vocab_size" in name}
     tokens: dict[str, Any] = {
         "pad_token_id": 1,
         "bos_token_id": 0,
@@ -97,7 +115,7 @@ def toy_settings(default: dict[str, Any], tokenizer: Any) -> dict[str, Any]:
     }
 
 
-def save_toy(kind: str, task: str, folder: Path) -> None:
+def save_toy(kind: str, task: str, folder: Path, **more: Any) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(toy_model("roberta"))
     particular = PARTICULAR.get(kind, {})
     if kind == "encoder-decoder":
@@ -109,28 +127,33 @@ def save_toy(kind: str, task: str, folder: Path) -> None:
     else:
         default = transformers.AutoConfig.for_model(kind).to_dict()
         settings = toy_settings(default, tokenizer) | particular
+        if task == PROMPTED and "is_decoder" in default:
+            settings["is_decoder"] = True
         if default.get("is_encoder_decoder"):  # transformers 5 has no default for T5's
             settings.setdefault("decoder_start_token_id", 2)
-    config = transformers.AutoConfig.for_model(kind, **settings)
-    head = "SequenceClassification" if task == CLASSIFICATION else "Seq2SeqLM"
-    auto = getattr(transformers, f"AutoModelFor{head}")
+    config = transformers.AutoConfig.for_model(kind, **settings | more)
+    auto = getattr(transformers, f"AutoModelFor{HEADS[task]}")
     with torch.device("meta"):
         if auto.from_config(config).num_parameters() > MAX_WEIGHTS:
             raise ValueError("it has no toy size")
     torch.manual_seed(0)
-    auto.from_config(config).save_pretrained(folder)
+    (model := auto.from_config(config).eval()).save_pretrained(folder)
+    if task == PROMPTED:  # some need sizes that fit each other, and fail only when they run
+        model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=2, min_new_tokens=2)
     tokenizer.save_pretrained(folder)
 
 
-def refusal(folder: Path, task: str, method: str) -> str | None:
-    """What planning says against training this model."""
-    examples = toy_examples() if task == CLASSIFICATION else toy_documents()
-    header = "text\tlabel" if task == CLASSIFICATION else "text\tsummary"
+def refusal(folder: Path, task: str, method: str, is_built: bool = True) -> str | None:
+    """What planning says against this model and method."""
+    examples = toy_documents() if task == SUMMARISATION else toy_examples()
+    header = "text\tsummary" if task == SUMMARISATION else "text\tlabel"
     (data := folder / "data.tsv").write_text(
         "\n".join([header, *(f"{e.text}\t{e.label}" for e in examples)])
     )
+    answers = {str(code): answer for code, answer in enumerate(ANSWERS.values())}
+    asked = {"prompt": ASKED, "answers": answers} if task == PROMPTED else {}
     grid = {
-        "models": [{"path": str(folder), "as": "it"}],
+        "models": [{"path": str(folder), "as": "it"} | asked],
         "datasets": [str(data)],
         "methods": [method],
         "training": {"max_length": 32},
@@ -139,7 +162,7 @@ def refusal(folder: Path, task: str, method: str) -> str | None:
         grid["training"] = {"max_length": 32, "max_target_length": 32}
         grid["evaluation"] = {"decoding": {"max_new_tokens": 4}}
     try:
-        prepare(grid, folder / "out")
+        (plan if is_built else prepare)(grid, folder / "out")
     except InputError as error:
         return str(error)
     return None
@@ -182,22 +205,46 @@ def check_summariser(folder: Path, trained: list[methods.Method]) -> None:
     assert ours.summarise(texts) == [ours.summarise([text])[0] for text in texts]
 
 
+@torch.no_grad()
+def check_prompted(folder: Path) -> str:
+    """As a prompted classifier, and as a summariser."""
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(toy_model("roberta"))
+    texts = ["a red car", "a new door", "the very old sky was not green"]
+
+    def likelihood(text: str, answer: str) -> torch.Tensor:
+        asked = tokenizer.encode(ASKED.format(text=text))[:-1]
+        written = tokenizer.encode(answer, add_special_tokens=False)
+        ids = torch.tensor([asked + written[:-1]])
+        logits = theirs(input_ids=ids, use_cache=False).logits[0, -len(written) :]
+        return logits.log_softmax(1)[range(len(written)), written].sum()
+
+    ours = PromptedClassifier.load(folder, ASKED, ANSWERS)
+    alone = torch.tensor([[likelihood(t, answer) for answer in ANSWERS.values()] for t in texts])
+    torch.testing.assert_close(ours.logits(texts), alone, rtol=1e-4, atol=1e-3)
+    writer = Summariser.load(folder, max_length=32, decoding=Decoding(max_new_tokens=4))
+    assert writer.summarise(texts) == [writer.summarise([text])[0] for text in texts]
+    return "works" if ours.shares_prefix else "works, without sharing a prefix"
+
+
 def outcome(kind: str, task: str) -> str:
     """`works`, perhaps with the methods that are refused, or why planning refuses the model."""
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         folder = Path(scratch)
         try:
             save_toy(kind, task, folder)
-            problem = None
-        except Exception as error:  # then planning must refuse it by its name
+            is_built = True
+        except Exception:  # planning may still refuse it by its name
             (folder / "config.json").write_text(f'{{"model_type": "{kind}"}}')
             for name in ("model.safetensors", "tokenizer.json"):
                 (folder / name).touch()
-            problem = error
-        if reason := refusal(folder, task, "finetune"):
+            is_built = False
+        if reason := refusal(folder, task, "none" if task == PROMPTED else "finetune", is_built):
             return f"refused: it {found[1]}" if (found := re.search(REASON, reason)) else reason
-        if problem:
-            raise problem
+        if not is_built:
+            return f"not tried: {NO_TOY}"
+        if task == PROMPTED:
+            return check_prompted(folder)
         tried: list[methods.Method] = [methods.FineTune(), methods.FreeLB(steps=2)]
         if task == CLASSIFICATION:
             tried += [methods.TAVAT(), methods.InfoBERT(steps=1)]
@@ -210,9 +257,11 @@ def outcome(kind: str, task: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", help="model types; by default all")
-    kinds = parser.parse_args().kinds
+    parser.add_argument("--task", choices=LISTS, help="by default all")
+    arguments = parser.parse_args()
     set_up()
-    for task, listed in LISTS.items():
+    for task in [arguments.task] if arguments.task else LISTS:
+        listed, kinds = LISTS[task], arguments.kinds
         found = defaultdict(list)
         for kind in (kind for kind in listed if kind in (kinds or listed)):
             try:

@@ -29,6 +29,7 @@ from orchestrator.planning.estimates import rough_seconds
 from orchestrator.planning.names import cell_names
 from orchestrator.planning.pending import PendingWork, downloads_of
 from orchestrator.planning.record import read_record, recorded_study
+from orchestrator.planning.rehearsal import rehearse
 from orchestrator.pruning import prune_study
 from orchestrator.report.description import describe_status, described_status
 from orchestrator.report.results import Results
@@ -135,6 +136,7 @@ def plan(
         described = describe_plan(study)
     is_done = all(cell["status"] == "done" for cell in described["cells"])
     pending = PendingWork() if is_done else PendingWork.of(study)
+    described["notes"] += rehearse(study, pending)
     described["estimate"]["rough_seconds"] = rough_seconds(study, pending)
     return described | {"redone": why_redone(study, pending)}
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from evaluators.models.loading import merged
 from orchestrator.common.errors import InputError, first_line, suggest
 from orchestrator.common.escaping import markdown
 from orchestrator.grid.cells import settings_json
@@ -126,7 +127,9 @@ def export_cell(results: Results, scores: Scores, how: str, destination: Path) -
             tokenizer = prompter.tokenizer
             kind = "text-generation" if prompter.is_causal else "summarization"
             _set_decoding(model, decoding, prompter.instruction, kind)
-            usage = f"It is a `{kind}` pipeline. Its prompt: {markdown(prompter.instruction)}"
+            head = "AutoModelForCausalLM" if prompter.is_causal else "AutoModelForSeq2SeqLM"
+            prompt = markdown(prompter.instruction)
+            usage = f"Load it with `{head}`, and call `generate`. Its prompt: {prompt}"
             if prompter.is_causal and decoding.no_repeat_ngram:
                 usage += (
                     f"\n\nIt was scored with `no_repeat_ngram: {decoding.no_repeat_ngram}`, which "
@@ -194,11 +197,13 @@ def _validation_score(scores: Scores) -> tuple[float, float]:
 
 
 def _merged(model: Any) -> Any:
-    if not hasattr(model, "peft_config"):
-        return model
-    if not hasattr(model.base_model, "merge_and_unload"):
-        raise InputError("This kind of adapter cannot be merged into its model. Use it with peft.")
-    return model.merge_and_unload()
+    from peft import PeftModel
+
+    if isinstance(model, PeftModel) and hasattr(model.base_model, "merge_and_unload"):
+        model = merged(model)
+    if isinstance(model, PeftModel):
+        raise InputError("These adapters cannot be merged into their model. Use them with peft.")
+    return model
 
 
 def _set_decoding(model: Any, decoding: Decoding, instruction: str, kind: str) -> None:

@@ -29,6 +29,7 @@ from orchestrator.planning.changes import why_redone
 from orchestrator.planning.estimates import SMOKE_FOLDER, rough_seconds, rough_sentence
 from orchestrator.planning.pending import PendingWork, downloads_of
 from orchestrator.planning.record import RECORD_FILE, hold_cells, open_store, save_record
+from orchestrator.planning.rehearsal import rehearse
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.planning.upgrade import NamedInputs, read_pins
 from orchestrator.report.description import DescribedResults, read_description
@@ -85,7 +86,7 @@ def complete(
             again = prepare_study(*planned, executor.auto_precision)
             study = replace(again, restores_weights=study.restores_weights)
             pending = PendingWork.of(study)
-    for reason in why_redone(study, pending):
+    for reason in (*rehearse(study, pending), *why_redone(study, pending)):
         progress.note(reason)
 
     with claimed(study.out), storage_errors():

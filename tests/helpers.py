@@ -111,3 +111,19 @@ def write_grid(path, grid):
     path.parent.mkdir(parents=True, exist_ok=True)
     YAML().dump(grid, path)
     return path
+
+
+def generated(folder, prompt):
+    """What plain transformers writes, with the settings in the folder."""
+    import transformers
+
+    has_encoder = transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
+    auto = transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    ids = tokenizer(prompt, return_tensors="pt", return_token_type_ids=False)
+    written = auto.from_pretrained(folder).generate(**ids)[
+        0, 0 if has_encoder else ids["input_ids"].shape[1] :
+    ]
+    return tokenizer.decode(
+        written, skip_special_tokens=True, clean_up_tokenization_spaces=False
+    ).strip()

@@ -3,7 +3,6 @@
 import hashlib
 import importlib.util
 import os
-import socket
 import tempfile
 import zipfile
 from collections.abc import Callable, Mapping
@@ -19,15 +18,15 @@ from evaluators.models.sentence_encoder import USE, fetch_use, use_folder
 COUNTER_FITTED_URL = "https://textattack.s3.amazonaws.com/word_embeddings/paragramcf"
 COUNTER_FITTED_FILES = ("paragram.npy", "wordlist.pickle", "nn.npy")
 HASHES_FILE = "SHA256SUMS"
-NLTK_INDEX_URL = "https://raw.githubusercontent.com/nltk/nltk_data/gh-pages/index.xml"
-NLTK_TAGGER_PACKAGES = ("averaged_perceptron_tagger_eng",)
+NLTK_URL = "https://raw.githubusercontent.com/nltk/nltk_data/gh-pages/packages"
+NLTK_TAGGER_PACKAGE = "taggers/averaged_perceptron_tagger_eng"
 SYSTEM_WORDNET = "/usr/share/wordnet"
 WORDNET_FILES = tuple(
     form.format(part)
     for form in ("data.{}", "index.{}", "{}.exc")
     for part in ("adj", "adv", "noun", "verb")
 )
-NLTK_PERMISSIONS = "NLTK ignores data that other accounts can write to; `chmod -R go-w` cures that."
+NLTK_PERMISSIONS = "NLTK ignores data that other accounts can write to; `chmod -R go-w` cures that"
 TIMEOUT = 30
 
 
@@ -63,6 +62,8 @@ class Download:
             self.fetch()
         except (OSError, ValueError, zipfile.BadZipFile) as error:
             raise self._error(f"the download failed ({error})") from error
+        if not self.is_present():
+            raise self._error(f"cannot read what was downloaded. {NLTK_PERMISSIONS}")
 
     def _error(self, cause: str) -> ResourceError:
         return ResourceError(
@@ -155,16 +156,27 @@ def _find_nltk(*resources: str) -> Any:
     return None
 
 
-def _fetch_nltk(*packages: str) -> None:
+def _fetch_nltk(package: str) -> None:
+    """From its fixed address. NLTK's own downloader follows an index, and so refuses any proxy."""
+    import pooch
     from nltk.downloader import Downloader
 
-    previous = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(TIMEOUT)
-    try:
-        for package in packages:
-            Downloader(NLTK_INDEX_URL).download(package, quiet=True, raise_on_error=True)
-    finally:
-        socket.setdefaulttimeout(previous)
+    target = Path(Downloader().default_download_dir(), package)
+    for folder in (target.parents[1], target.parent):
+        folder.mkdir(mode=0o755, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        downloader = pooch.HTTPDownloader(timeout=TIMEOUT)
+        archive = pooch.retrieve(
+            f"{NLTK_URL}/{package}.zip", None, path=scratch, downloader=downloader
+        )
+        with zipfile.ZipFile(archive) as zipped:
+            zipped.extractall(scratch)
+        for path in Path(scratch).rglob("*"):
+            path.chmod(0o755 if path.is_dir() else 0o644)
+        # Whole or not at all. WordNet stays an archive, as NLTK keeps it, so its key is the same.
+        if not package.startswith("corpora/") and not target.exists():
+            Path(scratch, target.name).rename(target)
+        Path(archive).replace(f"{target}.zip")
 
 
 def wordnet_root() -> Any:
@@ -187,8 +199,7 @@ def _wordnet_files() -> list[Path]:
 
 
 def _tagger_files() -> list[Path]:
-    roots = (_find_nltk(f"taggers/{package}/") for package in NLTK_TAGGER_PACKAGES)
-    return [path for root in roots for path in _files_under(root)]
+    return _files_under(_find_nltk(f"{NLTK_TAGGER_PACKAGE}/"))
 
 
 COUNTER_FITTED_VECTORS = Download(
@@ -200,17 +211,16 @@ COUNTER_FITTED_VECTORS = Download(
 )
 WORDNET_DATA = Download(
     "WordNet",
-    "Install Debian's wordnet-base, or point WNSEARCHDIR at WordNet 3.0's dict folder. "
-    + NLTK_PERMISSIONS,
+    "Install Debian's wordnet-base, or point WNSEARCHDIR at WordNet 3.0's dict folder.",
     lambda: wordnet_root() is not None,
-    lambda: _fetch_nltk("wordnet"),
+    lambda: _fetch_nltk("corpora/wordnet"),
     _wordnet_files,
 )
 NLTK_TAGGER = Download(
     "NLTK's part-of-speech tagger",
-    f"Set evaluation.tagger to textblob, which needs no download. {NLTK_PERMISSIONS}",
-    lambda: all(_find_nltk(f"taggers/{package}/") for package in NLTK_TAGGER_PACKAGES),
-    lambda: _fetch_nltk(*NLTK_TAGGER_PACKAGES),
+    "Set evaluation.tagger to textblob, which needs no download.",
+    lambda: _find_nltk(f"{NLTK_TAGGER_PACKAGE}/") is not None,
+    lambda: _fetch_nltk(NLTK_TAGGER_PACKAGE),
     _tagger_files,
 )
 USE_MODEL = Download(

@@ -7,16 +7,18 @@ from typing import Any, Self
 import numpy as np
 
 from evaluators.llms.answers import Answers, AnswerWords, Reading
-from evaluators.llms.endpoint import Endpoint, EndpointError, Reply
+from evaluators.llms.completions import CUT_OFF, LOWEST, Reply, steps_of
+from evaluators.llms.connection import EndpointError
+from evaluators.llms.endpoint import Endpoint, Suffices
 from evaluators.models.prompts import Prompt, chat_messages, first_words
+from evaluators.models.thinking import after_thinking, shows_thinking
 from evaluators.protocols import Gives, Text
 
 UNREADABLE = "(unreadable)"
 ALTERNATIVES = 5
 """The most that some providers allow. Ask for more with the option `top_logprobs`."""
-LOWEST = -30.0
-"""The least score, as a log-probability. Servers write zero probability as -9999, or as null."""
 NARROW_MARGIN = 1e-3
+GREETING_TOKENS = 512
 
 
 class ChatModel:
@@ -36,10 +38,10 @@ class ChatModel:
     def _fields(self, text: Text) -> list[str]:
         return first_words(self._prompt.fields(text), self._max_words)
 
-    def _ask(self, texts: Sequence[Text], **fields: Any) -> list[Reply]:
+    def _ask(self, texts: Sequence[Text], suffices: Suffices, **fields: Any) -> list[Reply]:
         prompts = (self._prompt.fill(self._fields(text)) for text in texts)
         requests = [fields | {"messages": chat_messages(p, self._system)} for p in prompts]
-        return self.endpoint.ask(requests)
+        return self.endpoint.ask(requests, suffices, "logprobs" in fields)
 
 
 class EndpointClassifier(ChatModel):
@@ -62,21 +64,22 @@ class EndpointClassifier(ChatModel):
         system: str | None = None,
         max_words: int | None = None,
         max_tokens: int = 16,
+        answer_field: str | None = None,
     ) -> None:
         super().__init__(endpoint, prompt, system, max_words)
-        self._answers, self.classes = Answers(answers), [*answers, UNREADABLE]
+        self._answers, self.classes = Answers(answers, answer_field), [*answers, UNREADABLE]
         self.gives: Gives = "scores" if logprobs else "labels"
         self._request: dict[str, Any] = {"max_tokens": max_tokens}
         if logprobs:
             self._request |= {"logprobs": True, "top_logprobs": ALTERNATIVES}
 
     def replies(self, texts: Sequence[Text]) -> list[Reply]:
-        return self._ask(texts, **self._request)
+        return self._ask(texts, lambda r: self._answers.is_settled(r["text"]), **self._request)
 
     def logits(self, texts: Sequence[Text]) -> np.ndarray:
         rows = np.full((len(texts), len(self.classes)), LOWEST)
         for row, reply in zip(rows, self.replies(texts), strict=True):
-            reading = self._answers.read(reply["text"])
+            reading = None if reply.get("end") == CUT_OFF else self._answers.read(reply["text"])
             if reading and self.gives == "scores":
                 row[:] = self._scores(reply, reading)
             else:
@@ -89,18 +92,13 @@ class EndpointClassifier(ChatModel):
         Each output has that of the likeliest token that leads to it. One that the server did not
         list has that of the least likely token listed, which is the most that it can have.
         """
-        if "tokens" not in reply:
-            raise self.endpoint.failed(
-                f"{self.endpoint.url} sent a reply without log-probabilities. Set `logprobs: "
-                "false` to score it by its labels."
-            )
         scores, written, so_far, least = np.full(len(self.classes), -np.inf), "", 0.0, LOWEST
         for (token, value), *others in _from_answer(reply, reading):
-            for other, other_value in (pair for pair in others if pair[0] != token):
+            for other, other_value in others:
                 for label in self._answers.begun_by(written + other) or {-1}:
-                    scores[label] = max(scores[label], so_far + _bounded(other_value))
-            least = so_far + min((_bounded(v) for _, v in others), default=LOWEST)
-            written, so_far = written + token, so_far + _bounded(value)
+                    scores[label] = max(scores[label], so_far + other_value)
+            least = so_far + min([value, *(v for _, v in others)] if others else [LOWEST])
+            written, so_far = written + token, so_far + value
             if len(self._answers.begun_by(written)) < 2:
                 break
         scores = np.minimum(np.where(np.isinf(scores), least, scores), so_far - NARROW_MARGIN)
@@ -130,8 +128,31 @@ class EndpointSummariser(ChatModel):
         return other
 
     def summarise(self, texts: Sequence[str]) -> list[str]:
-        replies = self._ask(texts, max_tokens=self._max_tokens)
-        return [reply["text"].rpartition("</think>")[2].strip() for reply in replies]
+        # A summary may be cut at its limit, as a local one is. Thinking must not use that limit up.
+        replies = self._ask(texts, lambda r: bool(r["text"]), max_tokens=self._max_tokens)
+        cut = [n for n, reply in enumerate(replies) if reply.get("end", CUT_OFF) == CUT_OFF]
+        if cut and (any(map(_has_thought, replies)) or _has_thought(self._greeting())):
+            whole = self._ask([texts[n] for n in cut], lambda _: False, max_tokens=self._max_tokens)
+            if any(reply["end"] == CUT_OFF for reply in whole):
+                raise self.endpoint.failed(
+                    f"{self.endpoint.model} thinks before it writes, and its reply was cut off. "
+                    "Raise `max_tokens` under `options`."
+                )
+            for index, reply in zip(cut, whole, strict=True):
+                replies[index] = reply
+        return [after_thinking(reply["text"]).strip() for reply in replies]
+
+    def _greeting(self) -> Reply:
+        """Where a server's template opens the thinking, only a whole reply shows it."""
+        return self._ask(["Hello."], lambda _: True, max_tokens=GREETING_TOKENS)[0]
+
+
+def _has_thought(reply: Reply) -> bool:
+    return (
+        reply.get("thought")
+        or shows_thinking(reply["text"])
+        or (not reply["text"] and reply.get("end") == CUT_OFF)
+    )
 
 
 def gives_logprobs(endpoint: Endpoint, prompt: str) -> bool:
@@ -149,14 +170,10 @@ def gives_logprobs(endpoint: Endpoint, prompt: str) -> bool:
 def _from_answer(reply: Reply, reading: Reading) -> list[Any]:
     """The reply's tokens, from the one in which the answer begins."""
     # The tokens may also cover reasoning that the text leaves out, or a space that it has lost.
-    spelt = "".join(step[0][0] for step in reply["tokens"])
-    position = max(0, spelt.rfind(reply["text"])) + reading.start
-    for index, step in enumerate(reply["tokens"]):
+    steps = steps_of(reply)
+    position = max(0, "".join(step[0][0] for step in steps).rfind(reply["text"])) + reading.start
+    for index, step in enumerate(steps):
         position -= len(step[0][0])
         if position < 0:
-            return reply["tokens"][index:]
+            return steps[index:]
     return []
-
-
-def _bounded(log_probability: float | None) -> float:
-    return LOWEST if log_probability is None else max(log_probability, LOWEST)

@@ -12,14 +12,16 @@ import torch
 from torch import Tensor
 
 from evaluators.llms.answers import Answers, AnswerWords
-from evaluators.models.loading import load_adapters, load_generator, load_tokenizer
-from evaluators.models.prompts import Prompt, chat_messages, render_chat, shortened
+from evaluators.models.architectures import token_limit
+from evaluators.models.loading import agree, learns_prompt, load_writer
+from evaluators.models.prompts import Prompt, render_chat, shortened, stop_thinking
+from evaluators.models.tokens import token_offsets
 from evaluators.protocols import Text
 
 Ids = tuple[int, ...]
-ANSWER_MARK = "@@answer@@"
 SPARE_POSITIONS = 8
 """Tokens can merge or part where the input meets the prompt."""
+PLAIN_CACHES = {"DynamicLayer", "DynamicSlidingWindowLayer"}
 TOKENS_PER_PASS = {"cpu": 2048, "cuda": 16384}
 
 
@@ -38,7 +40,7 @@ class PromptTokens:
         self._opening: list[int] = []
         self._closing: list[int] = []
         if tokenizer.chat_template:
-            template, self._before_answer = _in_chat_template(tokenizer, prompt, system)
+            template, self._before_answer = render_chat(tokenizer, prompt, system)
         else:
             # A space at the end belongs to the answer's first token.
             template = (f"{system}\n\n{prompt}" if system else prompt).rstrip(" ")
@@ -46,6 +48,7 @@ class PromptTokens:
             self._opening, self._closing = _special_tokens_around(tokenizer)
             self._closing = [] if is_causal else self._closing
         self._prompt = Prompt(template)
+        self.takes_pairs = self._prompt.takes_pairs
         controls = [
             re.escape(token.content)
             for token in tokenizer.added_tokens_decoder.values()
@@ -116,25 +119,11 @@ class PromptTokens:
         fields = self._prompt.fields(text)
         if self.max_length is None:
             return fields
-        encoded = self._tokenizer(
-            fields, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-        )
-        ends = [[end for _, end in offsets] for offsets in encoded["offset_mapping"]]
+        ends = [[end for _, end in token_offsets(self._tokenizer, field)[1]] for field in fields]
         return shortened(fields, ends, self.max_length)
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
-
-
-def _in_chat_template(tokenizer: Any, prompt: str, system: str | None) -> tuple[str, str]:
-    """The prompt as the user's turn, and any space that the template puts before a reply."""
-    turns = chat_messages(prompt, system)
-    asked = render_chat(tokenizer, turns)
-    answered = render_chat(
-        tokenizer, [*turns, {"role": "assistant", "content": ANSWER_MARK}], False
-    )
-    between = answered.partition(ANSWER_MARK)[0].removeprefix(asked)
-    return asked, between if between.isspace() else ""
 
 
 def _special_tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
@@ -178,9 +167,9 @@ class PromptedClassifier:
         self._stems = sorted(s for s in stems if not any(o != s == o[: len(s)] for o in stems))
         self._fit_positions(max_length)
         self._prefix, self._prefix_cache = self._tokens.prefix, None
-        self._uses_cache = self._is_causal and share_prefix and self._has_plain_cache()
-        if self._uses_cache and self._prefix:
-            self._prefix_cache = self._forward([self._prefix], 1, None)[1]
+        self.shares_prefix, self._is_plain = self._is_causal and share_prefix, False
+        if learns_prompt(model) or not self._shortcuts_hold():
+            self._is_plain, self.shares_prefix, self._prefix_cache = True, False, None
 
     @classmethod
     def load(
@@ -197,11 +186,12 @@ class PromptedClassifier:
         **options: Any,
     ) -> Self:
         """From a folder or a Hub id. The other options are the constructor's."""
-        model = load_generator(path, trust_remote_code, allow_pickle=allow_pickle, bf16=bf16)
-        if adapters:
-            model = load_adapters(model, adapters).merge_and_unload()
-        tokenizer = load_tokenizer(path, trust_remote_code)
-        return cls(model.to(device).requires_grad_(False), tokenizer, prompt, answers, **options)
+        reading: dict[str, Any] = {"allow_pickle": allow_pickle, "bf16": bf16}
+        model, tokenizer = load_writer(
+            adapters or path, path if adapters else None, True, trust_remote_code, **reading
+        )
+        stop_thinking(model.to(device).requires_grad_(False), tokenizer)
+        return cls(model, tokenizer, prompt, answers, **options)
 
     def tokens_read(self, text: Text) -> list[int]:
         return self._tokens.of_input(text)
@@ -234,8 +224,37 @@ class PromptedClassifier:
         shared = len(self._prefix)
         return self._prefix_cache is not None and len(ids) > shared and ids[:shared] == self._prefix
 
+    @torch.no_grad()
+    def _shortcuts_hold(self) -> bool:
+        """Whether they give the model's own logits, on two prompts of one length."""
+        pair = self._tokens.takes_pairs
+        ids = self._tokens.of_prompt(("a b c", "d e") if pair else "a b c")
+        prompts = [ids[:-1] + options[0][-1:] for options in self._answers[:2]]
+        expected = torch.cat(list(self._plainly(prompts)), 1)
+        try:
+            self.shares_prefix = self.shares_prefix and self._has_plain_cache()
+            if self.shares_prefix and self._prefix:
+                self._prefix_cache = self._forward([self._prefix], 1, None)[1]
+            found = torch.cat(list(self._quickly(prompts)), 1)
+        except Exception:  # each architecture fails in its own way
+            return False
+        return agree(found, expected, self.model.dtype != torch.float32)
+
+    def _quickly(self, prompts: list[Ids]) -> Iterator[Tensor]:
+        return self._after_decoder(prompts) if self._is_causal else self._after_encoder(prompts)
+
+    def _plainly(self, prompts: list[Ids]) -> Iterator[Tensor]:
+        """The model's own forward pass over the whole of each prompt and stem."""
+        for stem in self._stems:
+            ids = self._tensor([each + stem for each in prompts] if self._is_causal else prompts)
+            inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+            if not self._is_causal:
+                start = self.model.generation_config.decoder_start_token_id
+                inputs["decoder_input_ids"] = self._tensor([(start, *stem)] * len(prompts))
+            yield self.model(**inputs, use_cache=False).logits[:, -len(stem) - 1 :]
+
     def _class_scores(self, prompts: list[Ids]) -> Tensor:
-        continued = self._after_decoder if self._is_causal else self._after_encoder
+        continued = self._plainly if self._is_plain else self._quickly
         likelihoods: dict[Ids, Tensor] = {}
         for stem, logits in zip(self._stems, continued(prompts), strict=True):
             log_probabilities = logits.float().log_softmax(-1)
@@ -262,7 +281,7 @@ class PromptedClassifier:
             prompts = [ids[len(self._prefix) :] for ids in prompts]
             cache = copy.deepcopy(self._prefix_cache)
             cache.batch_repeat_interleave(len(prompts))
-        if len(self._stems) == 1 or not self._uses_cache:
+        if len(self._stems) == 1 or not self.shares_prefix:
             for stem in self._stems:
                 yield self._forward([ids + stem for ids in prompts], len(stem) + 1, cache)[0]
             return
@@ -274,25 +293,24 @@ class PromptedClassifier:
     @torch.no_grad()
     def _forward(self, rows: Sequence[Ids], positions: int, cache: Any) -> tuple[Tensor, Any]:
         """The logits at the last few positions, and the cache, which this extends."""
-        caching = {"past_key_values": cache} if self._uses_cache else {}
+        caching = {"past_key_values": cache} if self.shares_prefix else {}
         head = self.model.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, states: states[0][:, -positions:]):
-            output = self.model(self._tensor(rows), use_cache=self._uses_cache, **caching)
+            output = self.model(self._tensor(rows), use_cache=self.shares_prefix, **caching)
         return output.logits[:, -positions:], output.get("past_key_values")
 
     @torch.no_grad()
     def _has_plain_cache(self) -> bool:
         """The state of a recurrent or hybrid model cannot be repeated for a batch."""
-        from transformers import DynamicCache
-
         output = self.model(self._tensor([self._answers[0][0]]), use_cache=True)
-        return type(output.get("past_key_values")) is DynamicCache
+        layers = getattr(output.get("past_key_values"), "layers", None)
+        return bool(layers) and {type(layer).__name__ for layer in layers or ()} <= PLAIN_CACHES
 
     def _tensor(self, rows: Sequence[Ids]) -> Tensor:
         return torch.tensor(rows, device=self.model.device)
 
     def _fit_positions(self, max_length: int | None) -> None:
-        if not (positions := getattr(self.model.config, "max_position_embeddings", None)):
+        if not (positions := token_limit(self.model.config.to_dict())):
             return
         room = self._tokens.room(positions - (max(map(len, self._stems)) if self._is_causal else 0))
         self._tokens.max_length = max_length or max(room - SPARE_POSITIONS, 1)

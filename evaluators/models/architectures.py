@@ -90,6 +90,7 @@ def laid_out_like(words: Tensor, values: Tensor, model_type: str) -> Tensor:
 def token_limit(config: Mapping[str, Any], side: str = "encoder") -> int | None:
     """The most tokens that its positions allow."""
     config = config[side] if isinstance(config.get(side), Mapping) else config
+    config = config.get("text_config") or config
     names = f"max_{side}_position_embeddings", "max_position_embeddings", "n_positions"
     positions = next((config[name] for name in names if config.get(name)), 0)
     limit = positions - 2 * (config.get("model_type") in SKIP_TWO_POSITIONS)
@@ -126,6 +127,12 @@ SHORTEST_LIMIT = 128
 
 def vocabulary_of(config: Any) -> int | None:
     return getattr(config.get_text_config(), "vocab_size", None)
+
+
+def quantisation_of(config: Mapping[str, Any]) -> str | None:
+    """The method by which its weights are quantised, if they are."""
+    found = config.get("quantization_config") or config.get("quantization")
+    return str(found.get("quant_method", "an unnamed method")) if isinstance(found, dict) else None
 
 
 def misreading(config: Mapping[str, Any]) -> str | None:

@@ -11,16 +11,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from evaluators.models.architectures import SEE_PADDING, accepted, input_limit, word_embeddings_of
+from evaluators.models.architectures import (
+    SEE_PADDING,
+    accepted,
+    input_limit,
+    vocabulary_of,
+    word_embeddings_of,
+)
 from evaluators.models.loading import (
     base_of,
+    learns_prompt,
     load_adapters,
     load_config,
     load_tokenizer,
     load_with_head,
     refuse_untrained,
+    weights_in,
+    with_tokenizer,
 )
-from evaluators.models.tokens import ClassifierInputs, Tokens, token_spans
+from evaluators.models.tokens import ClassifierInputs, Tokens, own_pad_id, spare_pad_id, token_spans
 from evaluators.protocols import Span, Text
 
 BATCH_SIZE = 32
@@ -57,26 +66,26 @@ class Classifier:
         """Load a checkpoint or Hub id. For adapters, `base` says where their model now is, and
         `outputs` how many classes their head has, if they were saved without a configuration.
         Unless `max_length` is given, it reads as many tokens as its positions allow."""
-        trained_on = base_of(path)
-        source = path if trained_on is None else base or trained_on
-
-        def own_or_base(file: str) -> str | Path:
-            return path if Path(path, file).exists() else source
-
-        config = load_config(own_or_base("config.json"), trust_remote_code)
-        tokenizer = load_tokenizer(own_or_base("tokenizer_config.json"), trust_remote_code, config)
+        source = base_of(path, base) or path
+        has_config = source == path or Path(path, "config.json").exists()
+        config = load_config(path if has_config else source, trust_remote_code)
         names = config.id2label
         labels = [names.get(index, f"LABEL_{index}") for index in range(outputs or len(names))]
         trust = {"allow_pickle": allow_pickle, "trust_remote_code": trust_remote_code}
-        model, untrained = load_with_head(source, labels, tokenizer.pad_token_id, **trust)
-        if trained_on is not None:
-            from peft import load_peft_weights
-
-            saved = load_peft_weights(str(path), device="cpu")
-            untrained -= {name.removeprefix("base_model.model.") for name in saved}
-        refuse_untrained(path, untrained)
-        if trained_on is not None:
+        # Adapters that bring no configuration were trained with their tokenizer's padding.
+        pad_id = own_pad_id(config) if has_config else None
+        fits = source == path or vocabulary_of(config) == vocabulary_of(
+            load_config(source, trust_remote_code)
+        )
+        model, untrained = load_with_head(source, labels, pad_id if fits else None, **trust)
+        refuse_untrained(path, untrained if source == path else untrained - weights_in(path))
+        whole = model.config
+        if source != path:
             model = load_adapters(model, path, merge)
+        tokenizer = load_tokenizer(with_tokenizer(path, source), trust_remote_code, whole)
+        if pad_id is None:
+            pad_id = spare_pad_id(tokenizer, whole, is_chosen=not has_config)
+        whole.pad_token_id = whole.get_text_config().pad_token_id = pad_id
         max_length = max_length or input_limit(config.to_dict())
         return cls(model.to(device).eval().requires_grad_(False), tokenizer, max_length)
 
@@ -105,6 +114,12 @@ class Classifier:
             for chosen in self._batches([len(row["input_ids"]) for row in rows]):
                 logits[chosen] = self._forward([rows[index] for index in chosen]).cpu()
         return logits
+
+    @torch.no_grad()
+    def own_logits(self, texts: Sequence[Text]) -> Tensor:
+        """The same from the model's own forward pass, one text at a time and so unpadded."""
+        with _without_dropout(self.model):
+            return torch.cat([self._forward([row]).cpu() for row in self.tokenise(texts)])
 
     def token_spans(self, text: Text) -> list[Span | None]:
         """For each token that the model reads, its field, start and end; None if it is special."""
@@ -149,7 +164,7 @@ class Classifier:
         """Rows of like length; of equal length, where padding would change the logits."""
         order = sorted(range(len(lengths)), key=lengths.__getitem__)
         groups = [order]
-        if self.model.config.model_type in SEE_PADDING:
+        if self.model.config.model_type in SEE_PADDING or learns_prompt(self.model):
             groups = [list(group) for _, group in groupby(order, lengths.__getitem__)]
         for group in groups:
             yield from (group[at : at + BATCH_SIZE] for at in range(0, len(group), BATCH_SIZE))

@@ -1,13 +1,27 @@
 """Loading a model, its tokenizer and its adapters, from a folder or a Hub id."""
 
 import json
-from collections.abc import Sequence
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import save_file
+from torch import Tensor
 
-from evaluators.models.architectures import misreading, vocabulary_of, word_embeddings_of
+from evaluators.models.architectures import (
+    misreading,
+    quantisation_of,
+    vocabulary_of,
+    word_embeddings_of,
+)
+
+PROBE = "The old café wasn't red, in 2025 (or so)!\nIt costs $1,234.50; 你好."
+COMPILED = "_orig_mod."
+"""What `torch.compile` puts into the names of a model's weights."""
+EMBEDDING_WEIGHTS = ("weight", "base_layer.weight", "original_module.weight")
 
 
 class ModelError(RuntimeError):
@@ -27,6 +41,8 @@ def load_tokenizer(path: str | Path, trust_remote_code: bool = False, config: An
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(path, trust_remote_code=trust_remote_code)
+    if not trust_remote_code:
+        tokenizer = _as_saved(tokenizer, path)
     if tokenizer.pad_token is None:
         if tokenizer.eos_token is None:
             raise ModelError(f"The tokenizer of {path} has no padding or end token to pad with.")
@@ -37,12 +53,37 @@ def load_tokenizer(path: str | Path, trust_remote_code: bool = False, config: An
     return tokenizer
 
 
+def _as_saved(tokenizer: Any, path: str | Path) -> Any:
+    """transformers 5 builds a tokenizer anew by its class, which may not be what was saved."""
+    from tokenizers import Tokenizer
+    from transformers import PreTrainedTokenizerFast, __version__
+
+    file = Path(path, "tokenizer.json")
+    if __version__.startswith("4.") or not (tokenizer.is_fast and file.exists()):
+        return tokenizer
+    saved = Tokenizer.from_file(str(file))
+    saved.no_padding()
+    if saved.encode(PROBE, add_special_tokens=False).ids == tokenizer.encode(
+        PROBE, add_special_tokens=False
+    ):
+        return tokenizer
+    known = {
+        name: token
+        for name, token in tokenizer.special_tokens_map.items()
+        if isinstance(token, str) and saved.token_to_id(token) is not None
+    }
+    return PreTrainedTokenizerFast.from_pretrained(
+        path, model_input_names=tokenizer.model_input_names, **known
+    )
+
+
 def load_model(
     head: str, path: str | Path, allow_pickle: bool = False, bf16: bool = False, **options: Any
 ) -> tuple[Any, set[str]]:
     """An `AutoModelFor<head>`, and the names of the parameters that its files give no value."""
     import transformers
 
+    described = transformers.PretrainedConfig.get_config_dict(path)[0]
     model, report = getattr(transformers, f"AutoModelFor{head}").from_pretrained(
         path,
         dtype=torch.bfloat16 if bf16 else torch.float32,
@@ -52,6 +93,8 @@ def load_model(
         output_loading_info=True,
         **options,
     )
+    if quantisation_of(described) and report["unexpected_keys"]:
+        raise ModelError(f"The scales of the quantised weights in {path} were not applied.")
     resized = {key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]}
     return model, (set(report["missing_keys"]) | resized) & dict(model.named_parameters()).keys()
 
@@ -71,15 +114,15 @@ def refuse_untrained(path: str | Path, names: set[str]) -> None:
 
 
 def load_with_head(
-    path: str | Path, labels: Sequence[str], pad_id: int, **trust: Any
+    path: str | Path, labels: Sequence[str], pad_id: int | None, **trust: Any
 ) -> tuple[Any, set[str]]:
     """The pretrained model with one output per label, and the names of its fresh parameters."""
+    trust |= {} if pad_id is None else {"pad_token_id": pad_id}
     model, fresh = load_model(
         "SequenceClassification",
         path,
         id2label=dict(enumerate(labels)),
         label2id={label: index for index, label in enumerate(labels)},
-        pad_token_id=pad_id,
         ignore_mismatched_sizes=True,
         **trust,
     )
@@ -104,12 +147,98 @@ def with_float32_norms(model: Any) -> Any:
 
 
 def load_adapters(model: Any, path: str | Path, merge: bool = False) -> Any:
-    """Only LoRA is merged."""
-    from peft import PeftModel
+    """Of any of PEFT's kinds. Each saved weight must find its layer, and each layer its weight."""
+    from peft import PeftConfig, PeftModel, load_peft_weights
 
-    model = PeftModel.from_pretrained(model, path)
-    is_lora = model.active_peft_config.peft_type == "LORA"
-    return model.merge_and_unload() if merge and is_lora else model
+    saved = load_peft_weights(str(path), device="cpu")
+    _fit_embeddings(model, saved, config := PeftConfig.from_pretrained(str(path)))
+    with tempfile.TemporaryDirectory() as renamed, warnings.catch_warnings(action="ignore"):
+        folder = str(path)
+        if any(COMPILED in name for name in saved):
+            config.save_pretrained(folder := renamed)
+            weights = {name.replace(COMPILED, ""): weight for name, weight in saved.items()}
+            save_file(weights, Path(folder, "adapter_model.safetensors"))
+        model = PeftModel.from_pretrained(model, folder, torch_device="cpu")
+        report = model.load_adapter(folder, "default", torch_device="cpu")  # only this reports
+    if unmatched := report.unexpected_keys or report.missing_keys:
+        raise ModelError(
+            f"The adapters' weights in {path} do not fit the layers of their model, as "
+            f"{unmatched[0]} shows. Check `base`, and that they were saved for this task."
+        )
+    return merged(model) if merge and model.active_peft_config.peft_type == "LORA" else model
+
+
+def weights_in(adapters: str | Path) -> set[str]:
+    """Their names, as the model under them has them."""
+    from peft import load_peft_weights
+
+    saved = load_peft_weights(str(adapters), device="cpu")
+    return {
+        name.replace(COMPILED, "").removeprefix("base_model.model.").removeprefix("base_model.")
+        for name in saved
+    }
+
+
+def _fit_embeddings(model: Any, saved: Mapping[str, Tensor], adapters: Any) -> None:
+    """Adapters that were trained with added tokens bring a table of another size."""
+    layer = model.get_input_embeddings()
+    names = [name for name, own in model.named_modules(remove_duplicate=False) if own is layer]
+    ends = tuple(f"{name}.{weight}" for name in names for weight in EMBEDDING_WEIGHTS)
+    sizes = [
+        len(weight) for name, weight in saved.items() if name.replace(COMPILED, "").endswith(ends)
+    ]
+    trained = getattr(adapters, "trainable_token_indices", None) or ()
+    indices = [
+        n for own in (trained.values() if isinstance(trained, dict) else [trained]) for n in own
+    ]
+    size = sizes[0] if sizes else max([len(layer.weight), *(index + 1 for index in indices)])
+    if size != len(layer.weight):
+        model.resize_token_embeddings(size, mean_resizing=False)
+
+
+@torch.no_grad()
+def merged(model: Any) -> Any:
+    """Unless that changes its output, as it does where a layer shares its weights with another."""
+    if getattr(model.active_peft_config, "alora_invocation_tokens", None):
+        return model  # it acts only after those tokens
+    inputs = {"input_ids": torch.tensor([[5, 6, 7]])}
+    if model.config.is_encoder_decoder:  # its head looks for the end token
+        ids = torch.tensor([[5, 6, 7, model.config.eos_token_id]])
+        inputs = {"input_ids": ids, "decoder_input_ids": ids}
+    before = model.eval()(**inputs).logits
+    model.merge_adapter()
+    if agree(model(**inputs).logits, before, before.dtype == torch.bfloat16):
+        with warnings.catch_warnings(action="ignore"):  # that they are merged already
+            return model.merge_and_unload()
+    model.unmerge_adapter()
+    return model
+
+
+def agree(ours: Tensor, theirs: Tensor, bf16: bool = False) -> bool:
+    """Whether two ways to compute the same logits differ by rounding alone."""
+    ours, theirs = ours.float().cpu(), theirs.float().cpu()
+    return bool((ours - theirs).norm() <= (0.1 if bf16 else 1e-3) * max(theirs.norm(), 0.1))
+
+
+def load_writer(
+    path: str | Path,
+    base: str | Path | None,
+    merge: bool = False,
+    trust_remote_code: bool = False,
+    **options: Any,
+) -> tuple[Any, Any]:
+    """A model that generates, under its adapters if `path` holds those, and its tokenizer."""
+    source = base_of(path, base) or path
+    model = load_generator(source, trust_remote_code, **options)
+    if source != path:
+        model = load_adapters(model, path, merge)
+    tokenizer = load_tokenizer(with_tokenizer(path, source), trust_remote_code, model.config)
+    return model.eval(), tokenizer
+
+
+def with_tokenizer(adapters: str | Path, base: str | Path) -> str | Path:
+    """Adapters may have been trained with a template or tokens of their own."""
+    return adapters if Path(adapters, "tokenizer_config.json").exists() else base
 
 
 def without_adapters(model: Any) -> Any:
@@ -117,9 +246,15 @@ def without_adapters(model: Any) -> Any:
     return model.get_base_model() if hasattr(model, "peft_config") else model
 
 
-def base_of(checkpoint: str | Path) -> str | None:
-    """The model that a folder of adapters was trained on; None for a whole model."""
+def learns_prompt(model: Any) -> bool:
+    """Whether its adapters put tokens of their own before the input."""
+    return hasattr(model, "peft_config") and model.active_peft_config.is_prompt_learning
+
+
+def base_of(checkpoint: str | Path, now: str | Path | None = None) -> str | Path | None:
+    """The model that a folder of adapters was trained on, or where it is `now`. None for a whole
+    model."""
     config = Path(checkpoint, "adapter_config.json")
     if not config.exists():
         return None
-    return json.loads(config.read_bytes())["base_model_name_or_path"] or ""
+    return now or json.loads(config.read_bytes())["base_model_name_or_path"] or ""

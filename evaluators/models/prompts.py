@@ -6,12 +6,24 @@ from datetime import date
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
+from jinja2 import TemplateError
+
 from evaluators.models.loading import ModelError
+from evaluators.models.thinking import closing_of, opening_by
+from evaluators.models.tokens import token_offsets
 from evaluators.protocols import Text, parts_of
 
 FIELDS = ("{text}", "{text_pair}")
 PLACEHOLDER = re.compile(r"(\{text\}|\{text_pair\})")
+MARK = "@@mark@@"
 REQUEST = "Summarise this text.\n\n{text}"
+DATE_CODES = [f"%{code}" for code in (*"aAbBdeFHIjmMpSTyY", "-d", "-m")]
+FIXED_DATE = (
+    "{% macro strftime_now(form) %}{{ form"
+    + "".join(f"|replace({code!r}, {date(2025, 1, 1).strftime(code)!r})" for code in DATE_CODES)
+    + " }}{% endmacro %}{{ '' }}"
+)
+"""Some templates print today's date, which would change the results from day to day."""
 
 
 class Prompt:
@@ -67,13 +79,47 @@ def chat_messages(request: str, system: str | None = None) -> list[dict[str, str
     return [{"role": role, "content": content} for role, content in turns]
 
 
-def render_chat(tokenizer: Any, turns: Sequence[dict[str, str]], opens_reply: bool = True) -> str:
+def render_chat(tokenizer: Any, request: str, system: str | None = None) -> tuple[str, str]:
+    """The request in the chat template, up to where the answer itself begins; and any space that
+    the template puts before that."""
+    turns = chat_messages(request, system)
+    if system and not _shows_system(tokenizer):
+        turns = chat_messages(f"{system}\n\n{request}")
+    asked = _rendered(tokenizer, turns, opens_reply=True)
+    answered = _rendered(tokenizer, [*turns, {"role": "assistant", "content": MARK}])
+    before, found, _ = answered.rpartition(MARK)
+    header = before.removeprefix(asked) if found and before.startswith(asked) else ""
+    if header.strip():  # such as the name of a channel, or an empty block of thinking
+        return before.rstrip(" "), before[len(before.rstrip(" ")) :]
+    return (asked + closing, "") if (closing := closing_of(asked)) else (asked, header)
+
+
+def stop_thinking(model: Any, tokenizer: Any) -> None:
+    """A model may think whatever its template says. Then the template gets an empty block."""
+    if model.config.is_encoder_decoder or not tokenizer.chat_template:
+        return
+    if opening := opening_by(
+        model, tokenizer, render_chat(tokenizer, REQUEST.format(text="Hello."))[0]
+    ):
+        template = tokenizer.get_chat_template().removesuffix("\n")
+        tokenizer.chat_template = f"{template}{{{{ {opening!r} if add_generation_prompt }}}}"
+
+
+def _shows_system(tokenizer: Any) -> bool:
+    """Some templates refuse a system turn, and some leave it out."""
+    try:
+        return MARK in _rendered(tokenizer, chat_messages("Hello.", MARK), opens_reply=True)
+    except TemplateError:
+        return False
+
+
+def _rendered(tokenizer: Any, turns: Sequence[dict[str, str]], opens_reply: bool = False) -> str:
+    template = tokenizer.get_chat_template()
     return tokenizer.apply_chat_template(
         turns,
+        chat_template=FIXED_DATE + template if "strftime_now" in template else template,
         tokenize=False,
         add_generation_prompt=opens_reply,
-        # Some templates print today's date, which would change the results from day to day.
-        strftime_now=date(2025, 1, 1).strftime,
         enable_thinking=False,
     )
 
@@ -112,7 +158,7 @@ class Prompter:
             )
 
     def prompt(self, document: str) -> PromptIds:
-        spans = self._spans(document, add_special_tokens=False)["offset_mapping"]
+        spans = token_offsets(self.tokenizer, document)[1]
         kept = min(len(spans), self._room)
         while True:  # tokens can merge or part where the document meets the instruction
             end = len(document) if kept == len(spans) else spans[kept][0]
@@ -131,11 +177,8 @@ class Prompter:
     def target(self, text: str, max_length: int) -> TargetTokens:
         """It ends with the end token, even if truncated."""
         lead = " " if self.is_causal and not self._is_chat else ""
-        encoded = self._spans(lead + text, add_special_tokens=not self.is_causal)
-        ids: list[int] = encoded["input_ids"]
-        offsets = [
-            end - 1 - len(lead) if end > start else None for start, end in encoded["offset_mapping"]
-        ]
+        ids, spans = token_offsets(self.tokenizer, lead + text, special=not self.is_causal)
+        offsets = [end - 1 - len(lead) if end > start else None for start, end in spans]
         if ids[-1:] == [self.tokenizer.eos_token_id]:
             ids, offsets = ids[:-1], offsets[:-1]
         room = max_length - 1
@@ -143,13 +186,8 @@ class Prompter:
             [*ids[:room], self.tokenizer.eos_token_id], [*offsets[:room], None], len(ids) > room
         )
 
-    def _spans(self, text: str, add_special_tokens: bool) -> Any:
-        return self.tokenizer(
-            text, add_special_tokens=add_special_tokens, return_offsets_mapping=True, verbose=False
-        )
-
     def _render(self, document: str) -> list[int]:
         text = self.instruction.replace(FIELDS[0], document)
         if self._is_chat:
-            text = render_chat(self.tokenizer, chat_messages(text))
+            text = render_chat(self.tokenizer, text)[0]
         return self.tokenizer.encode(text, add_special_tokens=not self._is_chat, verbose=False)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cache
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -14,14 +14,15 @@ from torch import Tensor
 from evaluators.models.architectures import SHORTEST_LIMIT, input_limit, word_embeddings_of
 from evaluators.models.hardware import Batcher
 from evaluators.models.loading import (
-    base_of,
-    load_adapters,
-    load_generator,
-    load_tokenizer,
+    ModelError,
+    agree,
+    load_writer,
     with_float32_norms,
     without_adapters,
 )
-from evaluators.models.prompts import Prompter
+from evaluators.models.prompts import Prompter, stop_thinking
+from evaluators.models.thinking import after_thinking
+from evaluators.models.tokens import pad
 from evaluators.settings import Settings
 
 TOKEN_SETTINGS = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id")
@@ -98,18 +99,17 @@ class Summariser:
         trust_remote_code: bool = False,
     ) -> Self:
         """Load a checkpoint or Hub id. For adapters, `base` says where their model now is."""
-        trained_on = base_of(path)
-        source = path if trained_on is None else base or trained_on
-        model = load_generator(source, trust_remote_code, allow_pickle=allow_pickle, bf16=bf16)
-        model = with_float32_norms(model)
-        if trained_on is not None:
-            model = load_adapters(model, path)  # merging would round them into bfloat16
+        # Merging would round adapters into bfloat16.
+        model, tokenizer = load_writer(
+            path, base, False, trust_remote_code, allow_pickle=allow_pickle, bf16=bf16
+        )
+        with torch.autocast(torch.device(device).type, torch.bfloat16, enabled=bf16):
+            stop_thinking(with_float32_norms(model).to(device), tokenizer)
         decoding = decoding or Decoding()
         max_length = max_length or input_limit(model.config.to_dict(), decoding.longest)
-        prompter = Prompter(
-            load_tokenizer(source, trust_remote_code), model.config, max_length, instruction
+        return cls(
+            model, Prompter(tokenizer, model.config, max_length, instruction), decoding, bf16
         )
-        return cls(model.to(device), prompter, decoding, bf16)
 
     def is_truncated(self, text: str) -> bool:
         """Whether the model reads only a part of the text."""
@@ -155,36 +155,62 @@ class Summariser:
         """One summary for each text."""
         prompts = [self.prompter.prompt(text).ids for text in texts]
         order = sorted(range(len(texts)), key=lambda index: -len(prompts[index]))
-        written = Batcher(self.decoding.batch_size)(self._generate, [prompts[i] for i in order])
+        size = self.decoding.batch_size if len(texts) < 2 or self._ignores_padding else 1
+        written = Batcher(size)(self._generate, [prompts[i] for i in order])
         summaries = dict(zip(order, written, strict=True))
         return [summaries[index] for index in range(len(texts))]
 
-    @torch.no_grad()
+    @cached_property
+    def _ignores_padding(self) -> bool:
+        """A recurrent model may read it, and a learnt prompt stands on the wrong side of it."""
+        short = self.prompter.prompt("a").ids
+        options = {
+            "max_new_tokens": 2,
+            "min_new_tokens": 2,
+            "output_logits": True,
+            "return_dict_in_generate": True,
+        }
+        long = self.prompter.prompt("a b c d e f g h").ids
+        together, alone = (
+            torch.stack(self._continued(prompts, **options).logits)[:, 0]
+            for prompts in ([short, long], [short])
+        )
+        # In bfloat16 a near tie may change the first token, and so the logits after it.
+        steps = 1 if self._bf16 else 2
+        return agree(together[:steps], alone[:steps], self._bf16)
+
     def _generate(self, prompts: list[list[int]]) -> list[str]:
-        tokenizer, decoding, is_causal = (
-            self.prompter.tokenizer,
-            self.decoding,
-            self.prompter.is_causal,
+        decoding, start = self.decoding, max(map(len, prompts)) if self.prompter.is_causal else 0
+        generated = self._continued(
+            prompts,
+            num_beams=decoding.beams,
+            max_new_tokens=decoding.longest,
+            min_new_tokens=decoding.min_new_tokens,
+            logits_processor=self._no_repeats(start),
+            **(decoding.beam_settings() if decoding.beams > 1 else {}),
         )
-        side = "left" if is_causal else "right"
-        inputs = tokenizer.pad({"input_ids": prompts}, padding_side=side, return_tensors="pt")
-        device, start = self.model.device, inputs["input_ids"].shape[1] if is_causal else 0
+        return [self._summary(ids) for ids in generated[:, start:].tolist()]
+
+    @torch.no_grad()
+    def _continued(self, prompts: list[list[int]], **options: Any) -> Any:
+        pad_id = self.prompter.tokenizer.pad_token_id
+        rows = [{"input_ids": ids} for ids in prompts]
+        inputs = pad(rows, pad_id, self.model.device, left=self.prompter.is_causal)
         with self._precision():
-            generated = self.model.generate(
-                input_ids=inputs["input_ids"].to(device),
-                attention_mask=inputs["attention_mask"].to(device),
-                do_sample=False,
-                use_cache=True,
-                num_beams=decoding.beams,
-                max_new_tokens=decoding.longest,
-                min_new_tokens=decoding.min_new_tokens,
-                logits_processor=self._no_repeats(start),
-                **(decoding.beam_settings() if decoding.beams > 1 else {}),
-            )
-        texts = tokenizer.batch_decode(
-            generated[:, start:], skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
-        return [text.strip() for text in texts]
+            return self.model.generate(**inputs, do_sample=False, use_cache=True, **options)
+
+    def _summary(self, ids: list[int]) -> str:
+        tokenizer = self.prompter.tokenizer
+        decode = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
+        whole = decode(ids)  # the marks around thinking may be special tokens
+        if (answer := after_thinking(whole)) != whole:
+            if not answer:
+                raise ModelError(
+                    "The model thinks before it writes, and was cut off while doing so. Raise "
+                    "decoding.max_new_tokens."
+                )
+            ids = tokenizer.encode(answer, add_special_tokens=False)
+        return decode(ids, skip_special_tokens=True).strip()
 
     @contextmanager
     def _precision(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from inspect import signature
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ Tokens = dict[str, list[int]]
 class ClassifierInputs:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self._tokenizer, config = tokenizer, model.config
+        # A decoder's head reads the last token that is not the model's own pad token.
+        self._pad_id = tokenizer.pad_token_id if (own := own_pad_id(config)) is None else own
         self._pads_left, size = pads_left(config.model_type), vocabulary_of(config)
         # transformers 5 gives DistilBERT the tokenizer of BERT, and with it BERT's token types.
         takes_types = "token_type_ids" in signature(without_adapters(model).forward).parameters
@@ -50,7 +53,44 @@ class ClassifierInputs:
         return len(row["input_ids"]) > max_length
 
     def padded(self, rows: Sequence[Tokens], device: torch.device) -> dict[str, Tensor]:
-        return pad(rows, self._tokenizer.pad_token_id, device, self._pads_left)
+        return pad(rows, self._pad_id, device, self._pads_left)
+
+
+def own_pad_id(config: Any) -> int | None:
+    """The one in a model's configuration, if it is a token at all."""
+    pad_id = getattr(config.get_text_config(), "pad_token_id", None)
+    return (
+        pad_id if pad_id is not None and 0 <= pad_id < (vocabulary_of(config) or np.inf) else None
+    )
+
+
+def spare_pad_id(tokenizer: Any, config: Any, is_chosen: bool) -> int:
+    """A model without a pad token reads a text's last token, so that one must not serve as such."""
+    ending = [] if is_chosen else tokenizer.encode("a")[-1:]
+    options = (tokenizer.pad_token_id, tokenizer.eos_token_id, *tokenizer.all_special_ids, 0, 1)
+    size = vocabulary_of(config) or np.inf
+    return next(n for n in options if n is not None and n < size and n not in ending)
+
+
+def token_offsets(
+    tokenizer: Any, text: str, special: bool = False
+) -> tuple[list[int], list[tuple[int, int]]]:
+    """Its tokens, and where each starts and ends. A slow tokenizer does not say where, so each
+    word is shared out evenly among its tokens."""
+    options = {"add_special_tokens": special, "verbose": False}
+    if tokenizer.is_fast:
+        encoded = tokenizer(text, return_offsets_mapping=True, **options)
+        return encoded["input_ids"], encoded["offset_mapping"]
+    spans: list[tuple[int, int]] = []
+    for word in re.finditer(r"\s*\S+|\s+", text):
+        count = len(tokenizer.encode(word[0], add_special_tokens=False, verbose=False))
+        edges = np.linspace(*word.span(), count + 1)
+        spans += [(int(start), int(np.ceil(end))) for start, end in pairwise(edges)]
+    encoded, rest = tokenizer(text, return_special_tokens_mask=True, **options), iter(spans)
+    last = (max(len(text) - 1, 0), len(text))
+    return encoded["input_ids"], [
+        (0, 0) if own else next(rest, last) for own in encoded["special_tokens_mask"]
+    ]
 
 
 def _tokenise(

@@ -1,7 +1,9 @@
 """Reading text as people's editors and spreadsheets save it."""
 
-import re
+import codecs
+import io
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 
 import chardet
@@ -9,11 +11,16 @@ from fsspec.compression import compr
 
 from orchestrator.common.errors import InputError, first_line
 
-MARKED = ("utf-8-sig", "utf-16", "utf-32")
-"""These begin with a byte order mark, which outranks the encoding that a grid names."""
-ENCODINGS = ("ascii", "utf-8", *MARKED, "utf-16-le", "utf-16-be", "cp1252")
-MIN_CONFIDENCE = 0.005
-"""Nearly any bytes are cp1252 of some sort. Cyrillic and Chinese ones score below this."""
+MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+"""A byte order mark outranks the encoding that a grid names."""
+ENCODINGS = (
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "mac-roman", "cp1250", "iso8859-2"),
+    *("cp1251", "koi8-r", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "cp932", "cp949"),
+    *("gb18030", "big5hkscs"),
+)
+CLEAR_LEAD, SAMPLED_LINES = 1.002, 1000
+FEWEST_LETTERS = 4
+"""With fewer different ones beyond ASCII, the commonest encoding is never ruled out."""
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 MAX_EXPANSION, ALWAYS_EXPANDED = 100, 2**25
 
@@ -24,13 +31,9 @@ def read_text(
     cure: str = "Save it as UTF-8.",
     note: Callable[[str], None] = lambda _: None,
 ) -> str:
-    """With Unix line ends. An encoding other than Unicode's and Windows' Western must be named."""
+    """With Unix line ends."""
     raw = _read_bytes(path)
-    found = chardet.detect(
-        raw, include_encodings=ENCODINGS, max_bytes=len(raw) + 1, compat_names=False
-    )
-    detected = found["encoding"] if found["confidence"] >= MIN_CONFIDENCE else None
-    chosen = str(detected if detected in MARKED else encoding or detected or "utf-8")
+    chosen = encoding if encoding and not raw.startswith(MARKS) else _detect(path, raw, cure)
     try:
         text = raw.decode(chosen)
     except LookupError:
@@ -40,8 +43,10 @@ def read_text(
         raise InputError(f"{path}:{line}: this line is not valid {chosen}. {cure}") from None
     if "\0" in text[:100]:
         raise InputError(f"{path} is not {chosen} text; it may be UTF-16 or binary. {cure}")
-    if chosen not in (encoding, "ascii", "utf-8", "utf-8-sig"):
-        note(f"{path} is not UTF-8, and is read as {chosen}{_sample(text)}.")
+    if chosen not in (encoding, "utf-8", "utf-8-sig"):
+        word = next((word for word in text[:100_000].split() if not word.isascii()), "")
+        check = f", as in {word[:30]!r}. If that looks wrong, set `encoding`" if word else ""
+        note(f"{path} is not UTF-8, and is read as {chosen}{check}.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -71,10 +76,21 @@ def _read_bytes(path: Path) -> bytes:
     return raw
 
 
-def _sample(text: str) -> str:
-    """A word by which the reader can tell whether the encoding is right."""
-    if not (first := re.search(r"[^\x00-\x7f]", text)):
-        return ""
-    around = text[max(0, first.start() - 12) : first.end() + 12]
-    word = next(word for word in re.split(r"[ \t\r\n]", around) if not word.isascii())
-    return f", as in {word!r}. If that looks wrong, set `encoding`"
+def _detect(path: Path, raw: bytes, cure: str) -> str:
+    """chardet gets only the lines in doubt, since a page of plain English would outvote them."""
+    lines = list(islice((line for line in io.BytesIO(raw) if not line.isascii()), SAMPLED_LINES))
+    is_wide = raw.startswith(MARKS[1:]) or b"\0" in raw[:100]
+    valid = sum(line.decode(errors="ignore").encode() == line for line in lines)
+    if not is_wide and 2 * valid >= len(lines):  # a stray byte is then an error of its line
+        return "utf-8-sig" if raw.startswith(MARKS[0]) else "utf-8"
+    sample = raw if is_wide else b"".join(lines)
+    best, *others = chardet.detect_all(
+        sample, True, include_encodings=ENCODINGS, compat_names=False, no_match_encoding=None
+    )
+    chosen = best["encoding"] or "utf-8"
+    rivals = [o["encoding"] for o in others if CLEAR_LEAD * o["confidence"] >= best["confidence"]]
+    is_scant = not is_wide and sum(byte > 127 for byte in set(sample)) < FEWEST_LETTERS
+    for rival in [*rivals, "cp1252"] if is_scant else rivals:
+        if rival and sample.decode(rival, "replace") != sample.decode(chosen, "replace"):
+            raise InputError(f"{path} is not UTF-8, and may be {chosen} or {rival}. {cure}")
+    return chosen

@@ -183,6 +183,8 @@ def _column(table: Table, name: str | int, setting: str) -> str:
 
 
 def _listed(table: Table) -> str:
+    if nested := [n for n, own in table.columns.items() if isinstance(own[0], dict | list)]:
+        return f"{listed(table.columns)}; a field that is nested in {nested[0]} is named with dots"
     if table.has_header:
         return listed(table.columns)
     return "no header; " + listed(f"{n}: {v[0]!r:.24}" for n, v in table.columns.items())

@@ -11,9 +11,11 @@ from evaluators.protocols import Text
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.common.pins import Pins
 from orchestrator.data.columns import label_column, read_targets, read_texts, target_column
-from orchestrator.data.labels import drop_rows, read_labels
+from orchestrator.data.exports import flattened
+from orchestrator.data.folders import SPLITS
+from orchestrator.data.labels import drop_rows, name_codes, read_labels
 from orchestrator.data.rows import Row, Rows, identified
-from orchestrator.data.sources import SPLITS, read_splits, with_preset
+from orchestrator.data.sources import read_splits, with_preset
 from orchestrator.data.tables import Table
 from orchestrator.grid.schema import DatasetEntry, Split
 from orchestrator.tasks import Output
@@ -63,15 +65,20 @@ class Dataset:
         return {label: counts[label] for label in self.labels}
 
 
-def load_dataset(entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins) -> Dataset:
-    """One that is scored whole has all its rows in `test`, and its other splits are empty."""
+def load_dataset(
+    entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins, borrows_labels: bool = False
+) -> Dataset:
+    """One that is scored whole has all its rows in `test`, and its other splits are empty.
+
+    `borrows_labels` says that the entry's `labels` are another dataset's, and rename no class.
+    """
     entry = with_preset(entry)
     tables = read_splits(entry, resolve, pins)
     if entry.test_share == 1:
         tables = {"test": tables.get("test") or _only(tables)}
     first: Split = "train" if "train" in tables else "test"
     for table in tables.values():
-        if not table.lines:
+        if not flattened(table, entry).lines:
             raise InputError(f"{table.source} has no rows.")
     targets = {split: target_column(table, entry) for split, table in tables.items()}
     columns = {s: (table, targets[s] or label_column(table, entry)) for s, table in tables.items()}
@@ -84,7 +91,9 @@ def load_dataset(entry: DatasetEntry, resolve: Callable[[str], Path], pins: Pins
         raise InputError("its splits do not have the same columns.")
     classes: list[str] = []
     first_code: int | None = entry.first_code
-    names = entry.labels or tables[first].label_names.get(columns[first][1])
+    names = (
+        None if targets[first] else name_codes([*columns.values()], entry.labels, borrows_labels)
+    )
     if targets[first]:
         if not isinstance(texts[first][0], str):
             raise InputError("summarisation takes one text, but there is a text_pair column.")

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ from orchestrator.grid.schema import DatasetEntry
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 LINE_SUFFIXES = (".txt", ".ft", ".label", ".train", ".valid", ".test")
 """Of files that may hold a label and a text on each line."""
+ENCODING_CURE = "Set `encoding` for this dataset, such as cp1252 or mac_roman; or correct the file."
+LFS_POINTER = b"version https://git-lfs"
 NOT_SPACE = re.compile(r"\S")
 FASTTEXT = "__label__"
 FASTTEXT_LINE = re.compile(rf"{FASTTEXT}[^\s,;|]+ +[^\s,;|]")
@@ -49,13 +52,15 @@ def read_table(path: Path, entry: DatasetEntry) -> Table:
         raise InputError(
             f"{path} is local, and no JSON file of several lists, so it has no config."
         )
+    with suppress(OSError), path.open("rb") as file:  # reading it will name the cause
+        if file.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise InputError(f"{path} only points to its content. Fetch that with `git lfs pull`.")
     if suffix == ".parquet":
         return _read_parquet(path)
     if suffix == ".xlsx":
         return _read_sheet(path, entry)
     notes: list[str] = []
-    cure = "Set `encoding` for this dataset, such as cp1252, cp1251, mac_roman or shift_jis."
-    text = read_text(path, entry.encoding, cure, notes.append)
+    text = read_text(path, entry.encoding, ENCODING_CURE, notes.append)
     if not text.strip():
         raise InputError(f"{path} is empty.")
     table = (
@@ -169,9 +174,15 @@ def _after_spaces(text: str, position: int) -> int:
     return found.start() if found else len(text)
 
 
-def _named_lists(whole: Any) -> dict[str, list[Any]]:
-    items = whole.items() if isinstance(whole, dict) else ()
-    return {n: v for n, v in items if isinstance(v, list) and v and isinstance(v[0], dict)}
+def _named_lists(whole: Any, depth: int = 3) -> dict[str, list[Any]]:
+    """Its lists of rows; or else those further down, under names like `typos.plain`."""
+    items = whole.items() if isinstance(whole, dict) and depth else ()
+    return {n: v for n, v in items if isinstance(v, list) and v and isinstance(v[0], dict)} or {
+        f"{name}.{inner}": rows
+        for name, value in items
+        for inner, rows in _named_lists(value, depth - 1).items()
+        if not (name.isdigit() or inner.isdigit())  # pandas numbers its rows like that
+    }
 
 
 def _rows_within(path: Path, whole: Any) -> list[Any]:

@@ -36,9 +36,11 @@ def read_labels(
             raise InputError("`labels` lists a name twice.")
         if first is None:
             first = _first_code({label for own in spelt.values() for label in own}, names, columns)
-        classes = {str(i): name for i, name in enumerate(names, first)} | {
-            fold(plain): name for plain, name in zip(plain_names, names, strict=True)
-        }
+        by_code = {str(code): name for code, name in enumerate(names, first)}
+        by_name = {fold(plain): name for plain, name in zip(plain_names, names, strict=True)}
+        # Where the names are digits too, one code that is no name shows that all are codes.
+        are_codes = any(by_code.keys() & set(own) - by_name.keys() for own in spelt.values())
+        classes = by_name | by_code if are_codes else by_code | by_name
     else:
         # Of the spellings that match, the commonest in training names the class.
         classes = {}
@@ -61,11 +63,47 @@ def read_labels(
     return read, list(names or sorted(classes.values(), key=_numbers_first)), first
 
 
+def name_codes(
+    columns: Sequence[tuple[Table, str]], given: Sequence[str] | None, are_borrowed: bool
+) -> Sequence[str] | None:
+    """Puts each table's own names in place of its codes, and returns all classes in order.
+
+    Names that are `given` set the order, or rename by position classes that they do not match.
+    """
+    stored = [table.label_names.get(column, []) for table, column in columns]
+    own = list({fold(name): name for names in stored for name in names}.values())
+    renamed: dict[str, str] = {}
+    if given and own and not {*map(fold, own)} <= {*map(fold, given)}:
+        if all(re.fullmatch(r"(?i)(label_)?\d+", name) for name in own):  # codes once more
+            renamed = {fold(name): re.sub(r"\D", "", name) for name in own}
+        elif are_borrowed:
+            given = None
+        else:
+            renamed = _renamed(columns[0][0].source, own, given)
+    for (table, column), names in zip(columns, stored, strict=True):
+        by_code = {str(code): renamed.get(fold(name), name) for code, name in enumerate(names)}
+        if by_code:
+            table.columns[column] = [by_code.get(_spelling(v), v) for v in table.columns[column]]
+    return given or own
+
+
+def _renamed(source: str, own: Sequence[str], given: Sequence[str]) -> dict[str, str]:
+    pairs = list(zip(map(fold, own), given, strict=False))
+    moves = any(old != fold(new) and old in map(fold, given) for old, new in pairs)
+    if moves or len(given) < len(own):
+        raise InputError(
+            f"{source} names its classes {list(own)}, and `labels` has {list(given)}. List the "
+            "same names in any order, or a new name for each in this order."
+        )
+    return dict(pairs)
+
+
 def drop_rows(table: Table, column: str, unwanted: Sequence[str]) -> int:
     """Leaves out the rows with these labels, given as values or by the source's names for them."""
     wanted_out = {fold(_plain_number(label.strip())) for label in unwanted}
     names = table.label_names.get(column, ())
-    wanted_out |= {str(code) for code, name in enumerate(names) if fold(name) in wanted_out}
+    codes = {fold(name): str(code) for code, name in enumerate(names)}
+    wanted_out = {codes.get(label, label) for label in wanted_out}
     values = table.columns[column]
     kept = [row for row, value in enumerate(values) if fold(_spelling(value)) not in wanted_out]
     if count := len(values) - len(kept):
@@ -84,11 +122,11 @@ def _spelling(value: object) -> str:
 def _first_code(
     found: set[str], names: Sequence[str], columns: Mapping[Any, tuple[Table, str]]
 ) -> int:
-    table, column = next(iter(columns.values()))
+    table, _ = next(iter(columns.values()))
     codes = {
         label for label in found if label.isdecimal() and label not in map(_plain_number, names)
     }
-    if not codes or "0" in codes or table.label_names.get(column) == list(names):
+    if not codes or "0" in codes:
         return 0
     if str(len(names)) not in codes:
         if max(map(int, codes)) > len(names):
@@ -183,12 +221,17 @@ def _unlabelled(doubtful: set[str], every: set[str], has_names: bool) -> set[str
 
 
 def _joined(labels: set[str]) -> str | None:
-    """One made of parts that are classes by themselves, or that recur in another order."""
+    """One made of parts that are classes by themselves, or that recur in another order. Without
+    spaces it is no phrase, and one such part is enough."""
     parts = {label: re.findall(r"[^,;|\[\]'\" ][^,;|\[\]'\"]*", fold(label)) for label in labels}
     sets = {label: frozenset(map(str.strip, found)) for label, found in parts.items()}
     alone = {member for members in sets.values() if len(members) == 1 for member in members}
     orders = Counter(members for _, members in {(tuple(parts[n]), sets[n]) for n in labels})
     for label, members in sorted(sets.items()):
-        if len(members) > 1 and (members <= alone or orders[members] > 1):
+        if len(members) > 1 and (
+            members <= alone
+            or orders[members] > 1
+            or (members & alone and not re.search(r"[,;|] ", label))
+        ):
             return label
     return None

@@ -1,36 +1,32 @@
 """Finding a dataset's tables: in a file, a folder of splits, the `demo` extra or the Hub."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from orchestrator.common.errors import (
-    InputError,
-    first_line,
-    looks_like_hub_id,
-    missing_path,
-    suggest,
-)
+from orchestrator.common.errors import InputError, first_line, looks_like_hub_id, missing_path
 from orchestrator.common.keys import key_of
 from orchestrator.common.pins import Pins, stamp_of
-from orchestrator.common.text_files import read_text, without_compression
-from orchestrator.data.formats import SUFFIXES, SeveralLists, read_table
-from orchestrator.data.tables import Table, listed
+from orchestrator.data.folders import (
+    SHARD,
+    SPLIT_NAMES,
+    choose_splits,
+    class_names,
+    is_table,
+    names_splits,
+    read_folder,
+)
+from orchestrator.data.formats import SeveralLists, read_table
+from orchestrator.data.tables import Table
 from orchestrator.data.workbooks import read_sheets, sheet_table
 from orchestrator.grid.presets import PRESETS
 from orchestrator.grid.schema import DatasetEntry, Split
 
-READER_VERSION = 2
+READER_VERSION = 3
 """Raise it when the same files start to give other rows."""
-SPLITS: tuple[Split, ...] = get_args(Split)
-SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
-    "train": ("train", "training"),
-    "validation": ("validation", "valid", "val", "dev"),
-    "test": ("test", "testing"),
-}
 ACLSUM_FILES: dict[Split, str] = {"train": "train", "validation": "val", "test": "test"}
 ACLSUM_SECTIONS = ("abstract", "introduction", "conclusion")
 
@@ -80,7 +76,7 @@ def _locate(
         path = resolve(entry.path)
         if path.exists():
             return path, entry
-        if _is_table(path) or not looks_like_hub_id(entry.path, path):
+        if is_table(path) or not looks_like_hub_id(entry.path, path):
             raise missing_path(path, "A Hub id has the form owner/name.")
         return entry.path, entry
 
@@ -103,71 +99,36 @@ def _locate(
 
 
 def _read_local(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
-    if entry.revision or (entry.config and (path.is_dir() or path.suffix.lower() == ".xlsx")):
+    is_saved = (path / "dataset_dict.json").exists() or (path / "state.json").exists()
+    if entry.revision or (entry.config and (is_saved or path.suffix.lower() == ".xlsx")):
         raise InputError(f"{path} is local, so it has no config or revision.")
     if path.suffix.lower() == ".xlsx" and entry.sheet is None:
         sheets = read_sheets(path)
         if entry.splits or (
             len(sheets) > 1 and any(n.lower() in SPLIT_NAMES["train"] for n in sheets)
         ):
-            chosen = _choose_splits(list(sheets), entry, str(path))
+            chosen = choose_splits(list(sheets), entry, str(path))
             return {s: sheet_table(f"{path}[{n}]", sheets[n], entry) for s, n in chosen.items()}
     if path.is_file():
         return _read_file(path, entry)
-    if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
-        return _read_saved(path, entry)
-    return _read_folder(path, entry)
+    return _read_saved(path, entry) if is_saved else read_folder(path, entry)
 
 
 def _read_file(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
     try:
         table = read_table(path, entry)
     except SeveralLists as lists:
-        if not (entry.splits or _names_splits(lists.names)):
+        if not (entry.splits or names_splits(lists.names)):
             raise
-        chosen = _choose_splits(lists.names, entry, str(path))
+        chosen = choose_splits(lists.names, entry, str(path))
         return {
             s: read_table(path, entry.model_copy(update={"config": n})) for s, n in chosen.items()
         }
     if entry.splits:
         raise InputError(f"{path} is one table, so it has no `splits`.")
+    if (shard := SHARD.search(path.name)) and int(shard[2]) > 1:
+        table.notes.append(f"{path} is one of {int(shard[2])} shards. Its folder gives them all.")
     return {"train": table}
-
-
-def _read_folder(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
-    inside, parts = visible(path), dict[str, Path]()
-    unpacked = {file.stem for file in inside if file.suffix.lower() in SUFFIXES}
-    for file in (f for f in inside if _is_table(f) and f.is_file()):
-        plain = without_compression(file)
-        if plain != file and plain.stem in unpacked:
-            continue  # a packed copy, which the note below names
-        if parts.setdefault(plain.stem, file) != file:
-            raise InputError(f"{path} holds {plain.stem} in two formats. Keep one.")
-    folders = {folder.name: folder for folder in inside if folder.is_dir()}
-    if not (_names_splits(parts) or parts.keys() & set((entry.splits or {}).values())):
-        if _names_splits(folders) or entry.splits:
-            parts = folders or parts
-        elif len(folders) > 1:
-            return {"train": read_class_folders(path, entry.encoding)}
-    chosen = {s: parts[name] for s, name in _choose_splits(list(parts), entry, str(path)).items()}
-    tables = {
-        split: read_class_folders(part, entry.encoding)
-        if part.is_dir()
-        else read_table(part, entry)
-        for split, part in chosen.items()
-    }
-    if unread := [p.name for p in inside if p not in chosen.values() and not entry.splits]:
-        note = f"{path}: did not read {listed(unread)}; see `splits`."
-        next(iter(tables.values())).notes.append(note)
-    return tables
-
-
-def _is_table(path: Path) -> bool:
-    return without_compression(path).suffix.lower() in SUFFIXES
-
-
-def _names_splits(names: Iterable[str]) -> bool:
-    return any(name.lower() in (*SPLIT_NAMES["train"], *SPLIT_NAMES["test"]) for name in names)
 
 
 def _read_saved(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
@@ -181,28 +142,6 @@ def _read_saved(path: Path, entry: DatasetEntry) -> dict[Split, Table]:
     return _library_tables(
         str(path), loaded if isinstance(loaded, dict) else {"train": loaded}, entry
     )
-
-
-def _choose_splits(available: list[str], entry: DatasetEntry, source: str) -> dict[Split, str]:
-    chosen = dict(entry.splits or {})
-    for name in chosen.values():
-        if name not in available:
-            raise InputError(f"{source} has no split {name!r}. {suggest(name, available)}")
-    if len(set(chosen.values())) < len(chosen):
-        raise InputError("`splits` gives one split two roles. Leave a role out to have it cut.")
-    for split in () if entry.splits else SPLITS:
-        found = [name for name in available if name.lower() in SPLIT_NAMES[split]]
-        if len(found) > 1:
-            raise InputError(f"{source} has both {' and '.join(found)}. Choose with `splits`.")
-        if found:
-            chosen[split] = found[0]
-    if not chosen.keys() & {"train", "test"}:
-        raise InputError(
-            f"{source} has no train split, and no test split to score whole (found: "
-            f"{', '.join(available) or 'nothing readable'}). "
-            "Name the splits, as in splits: {train: ..., test: ...}."
-        )
-    return chosen
 
 
 def _hub_revision(hub_id: str, entry: DatasetEntry, pins: Pins) -> str | None:
@@ -234,43 +173,12 @@ def _read_hub(hub_id: str, entry: DatasetEntry, pins: Pins) -> dict[Split, Table
 
 
 def _library_tables(source: str, loaded: Any, entry: DatasetEntry) -> dict[Split, Table]:
-    chosen = _choose_splits(list(loaded), entry, source)
+    chosen = choose_splits(list(loaded), entry, source)
     return {split: _hub_table(f"{source}/{name}", loaded[name]) for split, name in chosen.items()}
 
 
 def _hub_table(source: str, split: Any) -> Table:
-    names = {column: f.names for column, f in split.features.items() if hasattr(f, "names")}
-    return Table(source, split.to_dict(), range(1, len(split) + 1), names)
-
-
-def visible(folder: Path) -> list[Path]:
-    """Without what file managers and archivers leave behind."""
-    litter = ("__macosx", "thumbs.db", "desktop.ini")
-    return sorted(p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in litter)
-
-
-def read_class_folders(folder: Path, encoding: str | None) -> Table:
-    texts, labels, notes = [], [], list[str]()
-    unread = [path for path in visible(folder) if not path.is_dir()]
-    for group in (path for path in visible(folder) if path.is_dir()):
-        for file in visible(group):
-            suffix = without_compression(file).suffix.lower()
-            if file.is_file() and (suffix in (".txt", ".text", "") or suffix[1:].isdigit()):
-                texts.append(read_text(file, encoding, "Set `encoding`.", notes.append))
-                labels.append(group.name)
-            else:
-                unread.append(file)
-    if not texts:
-        raise InputError(
-            f"{folder} has no file for each split, nor a folder of .txt files for each class."
-        )
-    notes[1:] = [f"{folder}: {len(notes) - 1:,} more file(s) are not UTF-8."] if notes[1:] else []
-    if unread:
-        notes.append(
-            f"{folder}: did not read {listed(str(p.relative_to(folder)) for p in unread)}."
-        )
-    columns = {"text": texts, "label": labels}
-    return Table(str(folder), columns, range(1, len(texts) + 1), notes=notes)
+    return Table(source, split.to_dict(), range(1, len(split) + 1), class_names(split.features))
 
 
 def _folder(package: str) -> Path:

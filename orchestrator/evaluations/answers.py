@@ -31,8 +31,8 @@ MAX_UNREADABLE = 0.05
 EXPLANATIONS = {
     "answer_share": "Answers' share: the mean probability that the reply begins with any of the "
     "`answers`, on clean text.",
-    "unreadable": "An unreadable reply names no class, or more than one. It counts as wrong, on "
-    "clean text and under attack.",
+    "unreadable": "An unreadable reply is unfinished, or names no class or several. It counts "
+    "as wrong, on clean text and under attack.",
 }
 
 
@@ -117,7 +117,7 @@ def _flags(metrics: dict[str, float]) -> Iterator[Flag]:
     if metrics.get("unreadable", 0) > MAX_UNREADABLE * metrics["examples"]:
         yield Flag(
             "unreadable",
-            f"{metrics['unreadable']:,} of its {metrics['examples']:,} clean replies could not be "
-            "read, and count as wrong. Ask for one word, list more `answers`, or raise "
-            "`max_tokens` under `options`.",
+            f"{metrics['unreadable']:,} of its {metrics['examples']:,} clean replies were cut off "
+            "or could not be read, and count as wrong. Ask for one word, list more `answers`, name "
+            "the `answer_field` of JSON, or raise `max_tokens` under `options`.",
         )

@@ -61,6 +61,10 @@ def download(name: str, commit: str, allow_pickle: bool, trust_remote_code: bool
         attempt += 1
 
 
+def is_cached(name: str, commit: str, allow_pickle: bool) -> bool:
+    return _holds_weights(_snapshot(name, commit), allow_pickle)
+
+
 def optional_file(name: str, commit: str, file: str) -> Path | None:
     """One file of a model, or None if the model has none such or the Hub cannot be reached."""
     from huggingface_hub import hf_hub_download

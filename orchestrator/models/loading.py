@@ -61,7 +61,7 @@ class LoadedTargets:
         """Raise if its results must not be stored: its server has failed, or a local file has
         changed under it or under a resource in use. A server's replies are stored in any case."""
         for replies in self._replies.values():
-            replies.save()
+            replies.end_turn()
         self._raise_failure(target)
         self._locators[target.key].check()
         self.resources.check()
@@ -110,7 +110,9 @@ class LoadedTargets:
         if server := model.entry.server:
             store_gives(self._store, model.identity, model.gives)
             if server.replies not in self._replies:
-                self._replies[server.replies] = StoredReplies(self._store, server.replies)
+                self._replies[server.replies] = StoredReplies(
+                    self._store, server.replies, self._pulse
+                )
             replies = self._replies[server.replies]
         loading = Loading(
             {name: locate(part) for name, part in model.inputs.items()},
@@ -122,6 +124,7 @@ class LoadedTargets:
             replies,
             partial(self._failures.__setitem__, model.identity),
             model.witness.get("is_random", False),
+            (lambda: None) if replies is None else replies.take_turn,
         )
         return model.entry.load(loading)
 

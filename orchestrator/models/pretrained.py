@@ -58,6 +58,16 @@ class Pretrained:
         hub.check_weights(self.source, [file.name for file in folder.glob("*")], self.allow_pickle)
         return folder
 
+    def bytes_here(self) -> int | None:
+        """The size of its weights, or None if they are yet to be downloaded."""
+        if self.revision and not hub.is_cached(self.source, self.revision, self.allow_pickle):
+            return None
+        folder = self.folder()
+        kinds = (
+            [f for p in own for f in folder.glob(p)] for own in (SAFE_WEIGHTS, PICKLED_WEIGHTS)
+        )
+        return sum(file.stat().st_size for file in next(filter(None, kinds), []))
+
     def files(self, patterns: tuple[str, ...] = MODEL_FILES) -> dict[str, Path]:
         """Those of a local folder that make up the model."""
         path = Path(self.source)

@@ -7,7 +7,7 @@ it may read weights from anywhere: so its results are reused only while it repro
 import math
 import time
 from collections import UserDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from evaluators.protocols import Gives, Text
 from orchestrator.common.keys import key_of
 from orchestrator.data.rows import text_from_json
 from orchestrator.sources.base import Sampler
+from orchestrator.store.lease import Lease
 from orchestrator.store.store import Store
 
 SECONDS_BETWEEN_SAVES = 5
@@ -26,14 +27,28 @@ TOLERANCE = 1e-3
 
 
 class StoredReplies(UserDict[str, Any]):
-    """By request. Only one actor at a time works with a server, so one reading is enough."""
+    """By request. Runs on one store take turns to ask, so none pays for what another has."""
 
-    def __init__(self, store: Store, key: str) -> None:
+    def __init__(self, store: Store, key: str, pulse: Callable[[], None] = lambda: None) -> None:
         super().__init__()
         self._store, self._key, self._saved_at = store, key, time.monotonic()
         self._unsaved: list[dict[str, Any]] = []
-        records = store.records(key, lambda _: True)
-        self.data.update((request, record["reply"]) for request, record in records.items())
+        self._lease, self._read = Lease(store.files, key, pulse), set[str]()
+        self._read_new()
+
+    def take_turn(self) -> None:
+        if self._lease.hold():
+            self._read_new()
+
+    def end_turn(self) -> None:
+        self.save()
+        self._lease.release()
+
+    def _read_new(self) -> None:
+        records = self._store.records(self._key, lambda r: "end" in r["reply"], self._read)
+        for request, record in records.items():
+            if "end" not in self.data.get(request, ()):
+                self.data[request] = record["reply"]
 
     def __setitem__(self, request: str, reply: Any) -> None:
         self.data[request] = reply

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from evaluators.models.architectures import SEE_PADDING, pads_left
+from evaluators.models.architectures import SEE_PADDING, pads_left, quantisation_of
+from evaluators.models.layouts import layout_of
 from evaluators.protocols import Gives
 from orchestrator.common.keys import key_of
 from orchestrator.data.tables import fold
@@ -16,7 +17,8 @@ from orchestrator.store.store import TrainedCell
 from trainers import TrainingSettings
 from trainers.loop import LOOP_VERSION
 
-TEMPLATE_VERSION = 2
+LOADER_VERSION = 2
+"""Of how chat templates, adapters and pad tokens are read, for the models that have them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,8 @@ class SourcedModel:
     secret: str | None = field(default=None, repr=False)
     witness: dict[str, Any] = field(default_factory=dict)
     """For a function, the sample of its answers under which its results are stored."""
+    version: int | None = None
+    """That of its source, unless a recorded study had another."""
 
     @property
     def revision(self) -> str | None:
@@ -49,7 +53,7 @@ class SourcedModel:
         """A key of its entry and its files."""
         return key_of(
             kind=self.entry.key,
-            version=self.entry.version,
+            version=self.version or self.entry.version,
             settings=self.entry,
             more=self.entry.identity(),
             inputs={name: found.identity for name, found in self.inputs.items()},
@@ -135,7 +139,7 @@ class Training:
     workers: int = 1
     """In the key, since each worker draws its own dropout."""
     tools: dict[str, ComponentRef] = field(default_factory=dict)
-    template_version: int | None = TEMPLATE_VERSION
+    loader_version: int | None = LOADER_VERSION
 
     @cached_property
     def key(self) -> str:
@@ -179,7 +183,7 @@ class ModelRef:
     """A classifier is always scored in float32; a large summariser would not fit in it."""
     defences: tuple[ComponentRef, ...] = ()
     """What it predicts through, innermost first."""
-    template_version: int | None = TEMPLATE_VERSION
+    loader_version: int | None = LOADER_VERSION
 
     @property
     def gives(self) -> Gives:
@@ -220,6 +224,17 @@ class ModelRef:
             for name, weights in trained.checkpoints.items()
         ]
 
+    @property
+    def _is_foreign(self) -> bool:
+        """Whether it is scored as others saved it, with adapters or a decoder's head."""
+        if self.weights or not isinstance(self.model, Pretrained):
+            return False
+        config = self.model.config
+        may_decode = "eos_token_id" in config and not layout_of(config)
+        return bool(
+            self.model.base or quantisation_of(config) or (may_decode and self.task == CLASSES)
+        )
+
     @cached_property
     def key(self) -> str:
         generation = {"instruction": self.instruction, "bf16": self.bf16} | _task_key(self)
@@ -227,6 +242,7 @@ class ModelRef:
         is_corrected = self.task == CLASSES and (kind in SEE_PADDING or pads_left(kind))
         return key_of(
             **({"padding": "corrected"} if is_corrected else {}),
+            **({"loader": self.loader_version} if self.loader_version and self._is_foreign else {}),
             unit="target",
             model=self.model.identity,
             weights=self.weights,
@@ -242,7 +258,7 @@ def _task_key(unit: Training | ModelRef) -> dict[str, Any]:
     is_plugin = task.component and task.component.plugin
     # Only a decoder-only model gets a chat template.
     may_chat = isinstance(model, Pretrained) and not model.config.get("is_encoder_decoder")
-    template = {"template": unit.template_version} if may_chat and unit.template_version else {}
+    template = {"template": unit.loader_version} if may_chat and unit.loader_version else {}
     return {"task": task.key if is_plugin else task.name} | template
 
 

@@ -18,7 +18,7 @@ from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry, Split
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.units import (
-    TEMPLATE_VERSION,
+    LOADER_VERSION,
     ComponentRef,
     Model,
     ModelRef,
@@ -97,7 +97,7 @@ class CellPlanner:
     """Thousands of cells share a few datasets, models and `evaluation` sections."""
 
     kinds: Sequence[Planning] = KINDS
-    template_version: int | None = TEMPLATE_VERSION
+    loader_version: int | None = LOADER_VERSION
 
     def __init__(
         self,
@@ -141,7 +141,7 @@ class CellPlanner:
             cuts = self._segmentation(
                 segmenter, name, settings.max_examples, settings.prior_fraction
             )
-        training, template = None, self.template_version
+        training, template = None, self.loader_version
         if cell.trains and isinstance(model, Pretrained):
             training = Training(
                 method=cell.method.value,
@@ -155,11 +155,11 @@ class CellPlanner:
                 segments=cuts.key if cuts else None,
                 workers=cell.resources.workers,
                 tools=self._components.tools(cell),
-                template_version=template,
+                loader_version=template,
             )
         length, defences = tokens_read(cell, dataset, model.config), self._components.defences(cell)
         untrained = ModelRef(
-            model, labels, length, task=task, defences=defences, template_version=template
+            model, labels, length, task=task, defences=defences, loader_version=template
         )
         if task.instance.writes:
             bf16 = settings.precision == "bf16"

@@ -38,17 +38,23 @@ OTHER_ROWS = 16
 
 
 class Inputs:
+    source_version: int | None = None
+
     def __init__(self, resolve: Callable[[str], Path], pins: Pins, store: Store) -> None:
         self.path, self._pins, self._store = resolve, pins, store
         self._found: dict[str, Any] = {}
 
-    def dataset(self, entry: DatasetEntry, smoke_batch: int | None = None) -> Dataset:
+    def dataset(
+        self, entry: DatasetEntry, smoke_batch: int | None = None, borrows_labels: bool = False
+    ) -> Dataset:
         """With `smoke_batch`, only enough rows for a few batches of that size."""
 
         def find() -> Dataset:
-            origin = origin_of(entry, self.path, self._pins)
+            origin = None if borrows_labels else origin_of(entry, self.path, self._pins)
             dataset = dataset_read_before(self._store, origin) if origin else None
-            dataset = replace(dataset or load_dataset(entry, self.path, self._pins), origin=origin)
+            dataset = replace(
+                dataset or load_dataset(entry, self.path, self._pins, borrows_labels), origin=origin
+            )
             return shrunk_dataset(dataset, smoke_batch) if smoke_batch else dataset
 
         return self._once(
@@ -64,7 +70,9 @@ class Inputs:
         return self.model(ModelEntry(**entry))
 
     def sourced(self, entry: ModelSource, texts: Sequence[Text], store: Store) -> SourcedModel:
-        model = SourcedModel(entry, entry.inputs(self), secret=self._secret(entry))
+        model = SourcedModel(
+            entry, entry.inputs(self), secret=self._secret(entry), version=self.source_version
+        )
 
         def paths() -> dict[str, Path]:
             return {name: Locator(store).path(part) for name, part in model.inputs.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evaluators.models.architectures import obstacle, token_limit
+from evaluators.models.architectures import obstacle, quantisation_of, token_limit
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import changed_settings
 from orchestrator.data.dataset import Dataset
@@ -103,6 +103,11 @@ def check_fit(cell: Cell, pretrained: Model, dataset: Dataset, task: TaskSpec) -
     if reason := obstacle(kind, cell.trains):
         cure = "`exclude` the pair" if cell.trains else "Score it as a `function` instead"
         raise InputError(f"{model} is of the type {kind}, which {reason}. {cure}.")
+    if cell.trains and (method := quantisation_of(config)):
+        raise InputError(
+            f"{model} is quantised with {method}, and cannot be trained. Use its unquantised "
+            "weights, or `exclude` the pair."
+        )
     if (limit := token_limit(config)) and limit < (training.max_length or 0):
         raise InputError(
             f"training.max_length is {training.max_length}, but {model} reads at most {limit} "

@@ -1,5 +1,6 @@
 """A grid with its data read, its models pinned and its units keyed."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry, ModelEntry, ResourceSettings
 from orchestrator.models.replies import SAMPLED_TEXTS
-from orchestrator.models.units import Model
+from orchestrator.models.units import Model, SourcedModel
 from orchestrator.planning.automatic import Automatic
 from orchestrator.planning.cells import CellPlanner, PlannedCell, with_late_evaluations
 from orchestrator.planning.checks import validate_checks
@@ -21,6 +22,8 @@ from orchestrator.planning.inputs import Inputs
 from orchestrator.planning.scores import language_flags
 from orchestrator.planning.searches import Search, SearchPlanner
 from orchestrator.store.store import Store
+
+UNFILLED = re.compile(r"\{(?!text\}|text_pair\})\w+\}")
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,13 @@ class Study:
                 notes.append(
                     f"{entry.display}: nothing trains on it, and only its {count:,} test rows are "
                     "scored. `test_share: 1` in its entry scores all of them."
+                )
+        for name, model in self.models.items():
+            wording = model.entry.wording.values() if isinstance(model, SourcedModel) else ()
+            if unfilled := UNFILLED.search("\n".join(wording)):
+                notes.append(
+                    f"{name}: {unfilled[0]} in its prompt is sent as it stands. Only {{text}} and "
+                    "{text_pair} are filled in; a list of columns under `text` joins them."
                 )
         first_seeds = {cell.cell.apart_from_seed: cell for cell in self.cells}.values()
         flags = (flag for cell in first_seeds for flag in language_flags(cell))
@@ -151,7 +161,9 @@ def prepare_study(
         for entry in scoring.test_sets if name in datasets else ():
             with checker.at(entry.location):
                 whole = _as_test_set(entry.value, datasets[name])
-                test_sets[name, entry] = inputs.dataset(whole, largest_batch)
+                test_sets[name, entry] = inputs.dataset(
+                    whole, largest_batch, whole.labels != entry.value.labels
+                )
     first_datasets = {cell.model: cell.dataset for cell in reversed(grid.cells)}
     for model in dict.fromkeys(cell.model for cell in grid.cells):
         with checker.at(model.location):

@@ -171,6 +171,8 @@ class _AnyInputs(RecordedInputs):
 
 
 class _Inputs(_AnyInputs):
+    source_version = 1
+
     def _find(self, kind: str, name: str, find: Callable[[], Any]) -> Any:
         if name not in self._record and kind == "download":
             _, download = json.loads(name.removeprefix(kind))
@@ -245,7 +247,7 @@ def _plan_audit(request: Request) -> Iterator[Planned]:
 
 class _Planner(CellPlanner):
     kinds = tuple(_plan_audit if plan is audit.plan else plan for plan in KINDS)
-    template_version = None
+    loader_version = None
 
 
 class Names:

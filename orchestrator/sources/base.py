@@ -55,6 +55,9 @@ class Loading(NamedTuple):
     """For a fault that is no example's. The work under way then fails, and none of it is scored."""
     is_random: bool = False
     """Whether planning saw it give two answers for one text."""
+    take_turn: Callable[[], None] = lambda: None
+    """To be called before and while asking a `server`. It waits until no other run is asking, and
+    brings `replies` up to date."""
 
 
 class Server(NamedTuple):
@@ -161,7 +164,8 @@ def can_generate(config: Mapping[str, Any]) -> bool:
     """Whether a transformers configuration is that of a model that writes text."""
     heads = config.get("architectures") or ["ForCausalLM"]
     is_decoder = any(head.endswith(("ForCausalLM", "LMHeadModel")) for head in heads)
-    return is_decoder or bool(config.get("is_encoder_decoder"))
+    also_sees = "text_config" in config and heads[0].endswith("ForConditionalGeneration")
+    return is_decoder or also_sees or bool(config.get("is_encoder_decoder"))
 
 
 def _checked_answers(answers: dict[str, Any]) -> dict[str, list[str]]:

@@ -23,8 +23,9 @@ RETRIES_AT_PLANNING = 2
 
 class EndpointSource(AskedSource):
     key = "endpoint"
+    version = 2
     not_in_key: ClassVar = frozenset({"display", "api_key_env", *CONNECTION})
-    not_in_key_at: ClassVar = {"revision": None}
+    not_in_key_at: ClassVar = {"revision": None, "answer_field": None}
     no_answer = UNREADABLE
     length_unit = "words"
 
@@ -37,11 +38,14 @@ class EndpointSource(AskedSource):
     logprobs: bool | None = Field(
         default=None, description="Whether it gives scores. Left out, one request finds out."
     )
+    answer_field: Name | None = Field(
+        default=None, description="Where a reply is JSON, the field that holds the answer."
+    )
     options: dict[str, JsonValue] = Field(
         default={}, description="Further fields of each request. Null takes one out."
     )
     concurrency: int = Field(default=4, ge=1, le=512, description="Requests at once, in all.")
-    retries: int = Field(default=8, ge=0, description="After a 429, a 5xx or a lost connection.")
+    retries: int = Field(default=8, ge=0, description="After a fault that may pass, such as a 429.")
     timeout: float = Field(default=120, gt=0, description="Seconds for one request.")
     max_requests: int = Field(
         default=100_000, ge=0, description="The most replies to pay for, over all runs."
@@ -81,10 +85,10 @@ class EndpointSource(AskedSource):
         super().check(task)
         if task.classes:
             return
-        if self.answers:
+        if key := "answers" if self.answers else self.answer_field and "answer_field":
             raise InputError(
-                f"{task.dataset} has summaries, and `answers` makes {task.model} a classifier. "
-                "Leave `answers` out, or `exclude` the pair."
+                f"{task.dataset} has summaries, and `{key}` makes {task.model} a classifier. "
+                f"Leave `{key}` out, or `exclude` the pair."
             )
         if unsent := [name for name in task.generation if name != "decoding.max_new_tokens"]:
             raise InputError(
@@ -93,7 +97,7 @@ class EndpointSource(AskedSource):
             )
 
     def recheck(self, replies: Mapping[str, Any], secret: str | None) -> str | None:
-        kept = [reply for reply in replies.values() if "request" in reply][:KEPT_REQUESTS]
+        kept = [r for r in replies.values() if "request" in r and r["text"]][:KEPT_REQUESTS]
         unchecked = f"The stored replies of {self.model} are used unchecked, since"
         if len(replies) + 2 * len(kept) > self.max_requests:
             return f"{unchecked} `max_requests` leaves no room to ask again."
@@ -133,14 +137,13 @@ class EndpointSource(AskedSource):
             replies=loading.replies,
             heartbeat=loading.heartbeat,
             on_failure=loading.on_failure,
+            take_turn=loading.take_turn,
         )
         shared: dict[str, Any] = {"system": self.system, "max_words": loading.max_length}
         if not self.answers:
             return EndpointSummariser(endpoint, self.prompt, **shared)
-        has_scores = loading.gives == "scores"
-        return EndpointClassifier(
-            endpoint, self.prompt, self.answers, logprobs=has_scores, **shared
-        )
+        shared |= {"logprobs": loading.gives == "scores", "answer_field": self.answer_field}
+        return EndpointClassifier(endpoint, self.prompt, self.answers, **shared)
 
     def _endpoint(self, key: str | None, **more: Any) -> Endpoint:
         shared: dict[str, Any] = {"options": self.options, "timeout": self.timeout}

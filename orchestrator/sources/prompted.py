@@ -8,11 +8,13 @@ from evaluators.llms import PromptedClassifier
 from orchestrator.common.errors import InputError
 from orchestrator.sources.base import AskedSource, Finder, Loading, Name, Task, can_generate
 
+READ_BOTH_WAYS = ("cpmant", "xlm", "xlnet")
 FOUND_BY = ("path", "revision", "base", "allow_pickle", "trust_remote_code")
 
 
 class PromptedSource(AskedSource):
     key = "prompt"
+    version = 2
     not_in_key: ClassVar = frozenset({"display", *FOUND_BY})
     scores_are_likelihoods = True
 
@@ -33,6 +35,11 @@ class PromptedSource(AskedSource):
             raise InputError(
                 f"{self.path} cannot write text, so it takes no `prompt`. Use a decoder-only or "
                 "an encoder-decoder language model, or leave `prompt` and `answers` out."
+            )
+        if (kind := model.config.get("model_type")) in READ_BOTH_WAYS:
+            raise InputError(
+                f"{self.path} is of the type {kind}, which does not write from left to right. "
+                "Use a decoder-only model."
             )
         return {"model": model} | ({"base": model.base} if model.base else {})
 

@@ -197,10 +197,15 @@ class Store:
         if data := _lines(records):
             self.files.write(f"evaluations/{key}/{time.time_ns()}-{_checksum(data)}.jsonl", data)
 
-    def records(self, key: str, is_decided: Callable[[Record], bool]) -> dict[str, Record]:
-        """By example id: the first decided record, or else the latest undecided one."""
+    def records(
+        self, key: str, is_decided: Callable[[Record], bool], read: set[str] | None = None
+    ) -> dict[str, Record]:
+        """By example id: the first decided record, or else the latest undecided one. The files in
+        `read` are passed over, and the others are added to it."""
         records: dict[str, Record] = {}
-        names = self.files.names(f"evaluations/{key}", ".jsonl")
+        read = set() if read is None else read
+        names = [n for n in self.files.names(f"evaluations/{key}", ".jsonl") if n not in read]
+        read.update(names)
         for name, data in zip(names, self.files.read_all(names), strict=True):
             if not name.endswith(f"-{_checksum(data)}.jsonl"):
                 self.damaged[name] = key

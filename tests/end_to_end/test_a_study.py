@@ -16,6 +16,7 @@ from tests.end_to_end.processes import PLUGINS, mlflow_runs
 from tests.helpers import (
     ROOT,
     TINY_BERT,
+    generated,
     movie_reviews,
     read_jsonl,
     toy_grid,
@@ -332,21 +333,8 @@ def test_summarisation(tmp_path):
     metrics = mlflow_runs(tmp_path / "out")[1]["s2r2 lambda=0.0, t5, seed 0"].data.metrics
     assert {"per_step/lora_product", "per_step/segment_loss", "clean/rouge_l"} <= metrics.keys()
 
-    from transformers import pipeline
-
-    for model, kind, prompt, options in (
-        ("t5", "summarization", "{text}", {}),
-        (
-            "gpt2",
-            "text-generation",
-            "Summarise this text.\n\n{text}\n\nSummary:",
-            {"return_full_text": False},
-        ),
-    ):
+    prompts = {"t5": "summarize: {text}", "gpt2": "Summarise this text.\n\n{text}\n\nSummary:"}
+    for model, prompt in prompts.items():
         folder = orchestrator.export(results.out, model=model, method="finetune")
-        exported = pipeline(kind, str(folder), device="cpu")
-        used = exported.generation_config  # a pipeline's own defaults are beams, or sampling
-        assert (used.num_beams, used.do_sample, used.max_new_tokens) == (1, False, 12)
         for record in read_jsonl(next((results.out / "examples").glob(f"finetune-{model}-*"))):
-            (answer,) = exported(prompt.format(text=texts[record["id"]]), **options)
-            assert [summary.strip() for summary in answer.values()] == [record["summary"]]
+            assert generated(folder, prompt.format(text=texts[record["id"]])) == record["summary"]

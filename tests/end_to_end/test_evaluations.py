@@ -17,6 +17,7 @@ from evaluators.perturbations import Typo
 from tests.end_to_end.processes import finished_files, mlflow_runs
 from tests.helpers import (
     TINY_BERT,
+    generated,
     movie_reviews,
     read_jsonl,
     toy_grid,
@@ -113,16 +114,14 @@ def test_the_s2r2_papers_tables_with_transfer(tmp_path):
     made = [record for shard in shards for record in shard if record.keys() == {"id", "text"}]
     assert len(made) == 2 * 2 * 6  # datasets, perturbations and examples, but not cells
 
-    from transformers import pipeline
-
-    exported = pipeline("summarization", str(orchestrator.export(results.out, method="finetune")))
+    exported = orchestrator.export(results.out, method="finetune")
     record = read_jsonl(next((results.out / "examples").glob("finetune-*")))[0]
     text = next(
         r.text
         for r in results.study.datasets["documents"].splits["test"].rows
         if r.id == record["id"]
     )
-    assert exported(text)[0]["summary_text"].strip() == record["summary"]
+    assert generated(exported, f"summarize: {text}") == record["summary"]
 
 
 @pytest.fixture(scope="module")

@@ -108,7 +108,9 @@ def skip_the_silence(monkeypatch, unlucky, moments):
         return now + skipped
 
     for module in (pool, tuning):
-        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=monotonic, sleep=time.sleep))
+        monkeypatch.setattr(
+            module, "time", SimpleNamespace(**vars(time) | {"monotonic": monotonic})
+        )
 
 
 def test_trainers_and_actors_that_die_or_go_silent(

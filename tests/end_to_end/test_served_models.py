@@ -1,4 +1,4 @@
-"""An endpoint on a real server, which always streams and gives no log-probabilities."""
+"""An endpoint on a real server."""
 
 import socket
 import subprocess
@@ -18,9 +18,8 @@ PROMPT = "What is the capital of {text}?"
 def url(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    # As `transformers serve`, without the imports of that command's siblings.
-    arguments = f"ServeArguments(device='cpu', dtype='float32', host='127.0.0.1', port={port})"
-    code = f"from transformers.commands.serving import *; ServeCommand({arguments}).run()"
+    arguments = f"device='cpu', dtype='float32', host='127.0.0.1', port={port}"
+    code = f"from transformers.cli.serve import Serve; Serve({arguments})"
     with (
         (log := tmp_path / "server.log").open("w") as output,
         subprocess.Popen([sys.executable, "-c", code], stdout=output, stderr=output) as server,

@@ -27,6 +27,8 @@ class MockEndpoint(ThreadingHTTPServer):
         self.reply, self.has_logprobs = name_the_colour, True
         self.fault = lambda request: None
         """May return a status, a body and headers to send instead."""
+        self.drips = False
+        """Whether it sends a line break now and then, and never an answer."""
         self.delay = self.under_way = self.most_at_once = 0
 
     def handle_error(self, *_):
@@ -42,6 +44,12 @@ class Handler(BaseHTTPRequestHandler):
             server.under_way += 1
             server.most_at_once = max(server.most_at_once, server.under_way)
         time.sleep(server.delay)
+        if server.drips:
+            self.send_response(200)
+            self.end_headers()
+            while True:  # until the client has gone
+                self.wfile.write(b"\n")
+                time.sleep(0.02)
         with server.lock:
             server.under_way -= 1
             answer = server.fault(request) or self.completion(request)

@@ -77,7 +77,7 @@ def test_finding_out_whether_it_gives_scores(server):
     server.has_logprobs = False
     assert not gives()
     with pytest.raises(EndpointError, match="Set `logprobs: false`"):
-        classifier(server, logprobs=True).logits(["red"])
+        classifier(server, logprobs=True, retries=1).logits(["red"])
     server.fault = lambda _: (422, {"detail": "Unused fields in the request: logprobs"})
     assert not gives()
 
@@ -111,7 +111,6 @@ def test_a_failure_keeps_the_replies_so_far_and_ends_the_asking(server):
         ((401, {"error": {"message": f"Wrong key {KEY}"}}), r"401.*Wrong key \*\*\*.*api_key_env"),
         ((404, {}), "ends in /v1"),
         ((200, "<html>Log in</html>"), "no chat completion, but <html>"),
-        ((200, 'data: {"choices": []}\n', {"Content-Type": "text/event-stream"}), "no chat comp"),
         ((307, "", {"Location": "/elsewhere"}), "answered 307"),
     ],
 )

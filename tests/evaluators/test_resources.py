@@ -41,7 +41,7 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{running.server_port}"
         monkeypatch.setattr(downloads, "COUNTER_FITTED_URL", f"{url}/paragramcf")
-        monkeypatch.setattr(downloads, "NLTK_INDEX_URL", f"{url}/index.xml")
+        monkeypatch.setattr(downloads, "NLTK_URL", url)
         monkeypatch.setenv("TA_CACHE_DIR", str(tmp_path / "textattack"))
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
         yield folder
@@ -162,31 +162,25 @@ def nltk_data(tmp_path, monkeypatch):
     nltk.data.clear_cache()
 
 
-def test_nltks_tagger_is_read_from_its_own_layout(nltk_data):
+def test_nltks_tagger_is_fetched_through_a_proxy(nltk_data, server, monkeypatch):
     assert not downloads.NLTK_TAGGER.is_present()
     name = "averaged_perceptron_tagger_eng"
     parts = {"weights": {"bias": {"NN": 1.0}}, "tagdict": {"dull": "JJ"}, "classes": ["NN", "JJ"]}
-    for package in downloads.NLTK_TAGGER_PACKAGES:
-        (nltk_data / "taggers" / package).mkdir(parents=True)
-    for part, content in parts.items():
-        (nltk_data / "taggers" / name / f"{name}.{part}.json").write_text(json.dumps(content))
+    with pytest.raises(ResourceError, match=r"404.*tagger to textblob") as raised:
+        downloads.NLTK_TAGGER.ensure()
+    assert "chmod" not in str(raised.value)
+    # The server stands in for a proxy too, and then gets the whole address in place of a path.
+    proxied = server / "http:" / downloads.NLTK_URL.removeprefix("http://") / "taggers"
+    proxied.mkdir(parents=True)
+    with zipfile.ZipFile(proxied / f"{name}.zip", "w") as archive:
+        for part, content in parts.items():
+            archive.writestr(f"{name}/{name}.{part}.json", json.dumps(content))
+    monkeypatch.setenv("http_proxy", downloads.NLTK_URL)
+    for variable in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(variable, raising=False)
     downloads.NLTK_TAGGER.ensure()
     assert load_tagger("nltk")(("dull", "film")) == ["ADJ", "NOUN"]
     assert len(downloads.NLTK_TAGGER.files()) == 3
-
-
-def test_nltks_packages_are_asked_of_its_downloader(nltk_data, monkeypatch):
-    asked = []
-
-    def refuse(self, package, **options):
-        asked.append(package)
-        raise ValueError("no route")
-
-    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-    monkeypatch.setattr("nltk.downloader.Downloader.download", refuse)
-    with pytest.raises(ResourceError, match=r"no route.*tagger to textblob"):
-        downloads.NLTK_TAGGER.ensure()
-    assert asked == ["averaged_perceptron_tagger_eng"]
 
 
 def test_textblob_gives_universal_tags():

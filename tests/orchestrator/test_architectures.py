@@ -27,6 +27,11 @@ WITHOUT_ASCENT = "works, without freelb, tavat, infobert"
         *((kind, "classification", WITHOUT_ASCENT) for kind in ("bart", "t5")),
         ("tapas", "classification", "refused: it reads pages or tables, not plain text"),
         *((kind, "summarisation", "works") for kind in ("led", "m2m_100", "encoder-decoder")),
+        *((kind, "prompted", "works") for kind in ("qwen2", "gemma2")),
+        *(
+            (kind, "prompted", "works, without sharing a prefix")
+            for kind in ("lfm2", "mamba", "rwkv")
+        ),
     ],
 )
 def test_a_sample_of_the_sweep(kind, task, expected):

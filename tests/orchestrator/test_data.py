@@ -69,13 +69,10 @@ def test_json_lines_and_parquet_give_the_same_splits_as_csv(read, tmp_path):
     assert len({tuple(rows.digest for rows in d.splits.values()) for d in datasets}) == 1
 
 
-def test_another_encoding_must_be_named(read):
-    assert "as in 'na•ve'" in read(as_csv().encode("mac_roman")).notes[0]
+def test_another_encoding_may_be_named(read):
     assert everything(read(as_csv().encode("mac_roman"), encoding="mac_roman")) == sorted(ROWS)
     western = read(as_csv().encode("cp1252"))
     assert (everything(western), "read as cp1252" in western.notes[0]) == (sorted(ROWS), True)
-    with pytest.raises(InputError, match="Set `encoding`"):
-        read("text,label\nФильм был очень хорош,1\n".encode("cp1251"))
     with pytest.raises(InputError, match=r"data.csv:18: .*not valid utf-8"):
         read(as_csv().encode("mac_roman"), encoding="utf-8")
 

@@ -54,6 +54,7 @@ def with_labels(folder, values, **entry):
         ([n / 5 for n in range(26)], {}, "Regression is not supported"),
         ([f"{n},5" for n in range(9)], {}, "Regression is not supported"),
         (["anger", "fear", "anger,fear"], {}, "several labels"),
+        (["none", "toxic", "toxic,insult"], {}, "several labels"),
         (["joy", "anger; fear", "fear; anger"], {}, "several labels"),
         (["['a']", "['b']", "['a', 'b']"], {}, "several labels"),
         ([["a"], ["a", "b"]], {}, "Multi-label"),

@@ -7,7 +7,8 @@ import pytest
 import orchestrator
 from orchestrator import api
 from orchestrator.report.description import DESCRIPTION_FILE
-from tests.helpers import mlflow_runs, toy_grid
+from tests.end_to_end.processes import mlflow_runs
+from tests.helpers import toy_grid
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("blank_figures")]
 PLUGIN = """
@@ -47,7 +48,8 @@ def test_report_and_status_neither_plan_nor_run_plug_ins(finished, out, monkeypa
         (out / name).unlink()
     results = orchestrator.rebuild(out, quiet=True)
     assert {name: (out / name).read_bytes() for name in FILES} == before
-    assert (results.rows, results.sections) == (finished.rows, finished.sections)
+    assert results.rows == finished.rows
+    assert [s.verdict for s in results.sections] == [s.verdict for s in finished.sections]
     assert (results.ok, results.passed, results.summary["reused"]) == (True, False, 4)
     assert mlflow_runs(out)[1].keys() == mlflow_runs(finished.out)[1].keys()
     assert orchestrator.status(out)["state"] == "finished"

@@ -2,15 +2,20 @@
 
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import orchestrator
+from evaluators import Endpoint, EndpointClassifier
 from evaluators.llms.endpoint import KEPT_REQUESTS
 from orchestrator import InputError
 from orchestrator.api import prepare
 from orchestrator.grid.resolved import resolved_yaml
+from orchestrator.models.replies import StoredReplies
 from orchestrator.report.outputs import write_outputs
+from orchestrator.store import lease
+from orchestrator.store.store import Store
 from tests.evaluators.mock_endpoint import COLOURS, mock_endpoint
 from tests.helpers import toy_grid, toy_summaries_grid, write_grid
 from tests.orchestrator.computing import compute, values
@@ -167,3 +172,40 @@ def test_near_misses_are_told_what_to_write(server, grid, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             prepare(grid(entry), tmp_path / "out")
+
+
+def test_runs_that_share_a_store_pay_for_each_reply_once(server, tmp_path):
+    store, server.delay = Store(str(tmp_path)), 0.02
+
+    def run(_):
+        replies = StoredReplies(store, "key")
+        endpoint = Endpoint(
+            server.url, "mock", max_requests=20, replies=replies, take_turn=replies.take_turn
+        )
+        found = EndpointClassifier(endpoint, **ASKED).logits([f"red {n}" for n in range(20)])
+        replies.end_turn()
+        return found.argmax(1).tolist()
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(run, range(3))) == [[0] * 20] * 3
+    assert (len(server.answered), store.files.sizes("scratch")) == (20, {})
+
+
+def test_the_turn_of_a_run_that_died_lapses(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "LAPSES_AFTER", 0.4)
+    files, waits = Store(str(tmp_path)).files, []
+    assert lease.Lease(files, "key", waits.clear).hold()
+    assert lease.Lease(files, "key", lambda: waits.append(1)).hold()
+    assert (bool(waits), len(files.sizes("scratch"))) == (True, 1)
+
+
+def test_a_field_of_json_and_a_placeholder_that_is_not_filled(grid, server, tmp_path):
+    def reply(request):
+        seen = next(word for word in request["messages"][0]["content"].split() if word in COLOURS)
+        return [{json.dumps({"guess": "red", "colour": seen}): 1}]
+
+    server.reply = reply
+    entry = served(server, answer_field="colour", logprobs=False, prompt="{text} {choices}")
+    results = compute(grid(entry), tmp_path / "out")
+    assert values(results, "clean", by="model") == {"mock": 1}
+    assert any("{choices} in its prompt is sent as it stands" in n for n in results.study.notes)

@@ -62,7 +62,7 @@ def test_a_scorer_gives_the_verdict_from_the_texts_that_are_stored(tmp_path):
         expected = fmean(len({*r[field].split()} & {*words}) / len(words) for r, words in pairs)
         assert 0 < values(results, name, "shared")["finetune"] == pytest.approx(expected)
     assert values(results, "clean", "rouge_l") == values(plain, "clean", "rouge_l")
-    assert "shared under typo" in results.sections[0].verdict
+    assert results.sections[0].tables[0].caption == "Shared, %"
 
     beyond = compute(with_plugin(grid, tmp_path, f"{SCORER}\nSCALE = 99", score="shared"), out)
     assert "must return 0 to 1" in beyond.summary["failures"][0]["cause"]

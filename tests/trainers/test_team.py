@@ -7,6 +7,7 @@ from torch import distributed, multiprocessing
 from trainers import Team, methods
 from trainers.team import ALONE
 from trainers.testing import toy_stepper
+from trainers.testing.toys import toy_model
 
 CASES = {
     "finetune": (methods.FineTune(), {}),
@@ -49,6 +50,9 @@ def gradients_and_weights(name, team):
 
 def work(rank, folder):
     torch.set_num_threads(1)
+    # Once in a group, transformers 5 saves a model on the first worker alone.
+    for _, options in CASES.values():
+        toy_model(options.get("architecture", "bert"), options.get("task", "classification"))
     distributed.init_process_group("gloo", f"file://{folder}/group", rank=rank, world_size=2)
     found = {name: gradients_and_weights(name, Team.of_process_group()) for name in CASES}
     torch.save(found, folder / f"{rank}.pt")
