@@ -68,6 +68,8 @@ class Connection:
                 usual = min(FIRST_WAIT * 2**attempt, LONGEST_WAIT) * random.SystemRandom().uniform(
                     0.75, 1
                 )
+                if not attempt and error.status != 429:  # most faults are one of a kind
+                    usual /= 10
                 await asyncio.sleep(usual if error.wait is None else error.wait)
         raise asyncio.CancelledError
 

@@ -19,6 +19,7 @@ SEE_PADDING = frozenset(
         "mobilebert",
         "nystromformer",
         "t5gemma",
+        "t5gemma2",
         "yoso",
         "zamba2",
     }

@@ -117,15 +117,13 @@ def load_with_head(
     path: str | Path, labels: Sequence[str], pad_id: int | None, **trust: Any
 ) -> tuple[Any, set[str]]:
     """The pretrained model with one output per label, and the names of its fresh parameters."""
-    trust |= {} if pad_id is None else {"pad_token_id": pad_id}
-    model, fresh = load_model(
-        "SequenceClassification",
-        path,
-        id2label=dict(enumerate(labels)),
-        label2id={label: index for index, label in enumerate(labels)},
-        ignore_mismatched_sizes=True,
-        **trust,
-    )
+    config = load_config(path, trust.get("trust_remote_code", False))
+    config.id2label = dict(enumerate(labels))
+    config.label2id = {label: index for index, label in enumerate(labels)}
+    if pad_id is not None:
+        config.pad_token_id = config.get_text_config().pad_token_id = pad_id
+    options: dict[str, Any] = {"config": config, "ignore_mismatched_sizes": True}
+    model, fresh = load_model("SequenceClassification", path, **options, **trust)
     embeddings = word_embeddings_of(model).weight
     if any(p is embeddings and name in fresh for name, p in model.named_parameters()):
         raise ModelError(f"The weights in {path} do not fit its config.json.")

@@ -93,6 +93,8 @@ class InfoBERT(EmbeddingAscent):
                 "its anchors are contrasted within a micro-batch, which here holds one example. "
                 "Raise training.batch_size or lower training.gradient_accumulation."
             )
+        if (setup.config.get("text_config") or setup.config).get("hc_count", 1) > 1:
+            return "the model has several residual streams, and its estimates read one."
         return super().objection(setup)
 
     def create_state(self, task: Task) -> nn.Module:
