@@ -93,7 +93,7 @@ class InfoBERT(EmbeddingAscent):
                 "its anchors are contrasted within a micro-batch, which here holds one example. "
                 "Raise training.batch_size or lower training.gradient_accumulation."
             )
-        if (setup.config.get("text_config") or setup.config).get("hc_count", 1) > 1:
+        if setup.model_config.get("text_config", setup.model_config).get("hc_count", 1) > 1:
             return "the model has several residual streams, and its estimates read one."
         return super().objection(setup)
 
