@@ -69,12 +69,10 @@ def search_worst_case(
     An example is `proven` if it is for every attack. `already_proven` holds, for each attack, the
     ids that need no search.
     """
-    from evaluators.attacks.parts.example_attack import ExampleAttack
-
     victim = Victim.of(classifier)
 
     def run(attack: Attack, example: Example) -> Record:
-        return ExampleAttack(attack, attacker.toolkit, victim, example).audit(queries)
+        return attacker.search(attack, victim, example).audit(queries)
 
     records: dict[str, Record] = {
         e.id: {"id": e.id, "outcome": Outcome.FAILED.value, "proven": True} for e in examples
@@ -122,14 +120,12 @@ def replay_within_limits(
     heartbeat: Callable[[], None] = lambda: None,
 ) -> list[Record]:
     """Replay each example's texts, but only those that one of these attacks could have made."""
-    from evaluators.attacks.parts.example_attack import ExampleAttack
-
     victim = Victim.of(classifier)
     for attack in attacks:
         attacker.prepare(victim, attack)
 
     def run(_: Attack, example: Example) -> Record:
-        limits = [ExampleAttack(attack, attacker.toolkit, victim, example) for attack in attacks]
+        limits = [attacker.search(attack, victim, example) for attack in attacks]
         return replay(
             victim, example, texts[example.id], lambda text: any(x.allows(text) for x in limits)
         )

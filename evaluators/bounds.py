@@ -1,12 +1,13 @@
-"""Two bounds that must not be confused: the S²R² paper's score, and a certificate that holds."""
+"""Bounds from held-out rows, a PAC-Bayes certificate, and the S²R² paper's score, which is none."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from random import Random
 from statistics import fmean
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from evaluators.protocols import NoisyWeights, Record, Text
@@ -15,6 +16,8 @@ from evaluators.settings import NamedSettings
 MIN_ROWS = 8  # Maurer's bound holds from there on
 PAC_BAYES_SHARE = 0.8  # of δ; the rest pays for estimating the risk from draws
 PILOT_SHARE = 0.2
+DELTA = 0.05
+LARGEST_LOSS = 0.75  # of the wealth, in one bet
 
 Loss = Callable[[int, str], float]
 """From a row's position and a seed for its corruption to the model's loss, within [0, 1]."""
@@ -36,6 +39,36 @@ def kl_inverse(q: float, limit: float) -> float:
         middle = (low + high) / 2
         low, high = (middle, high) if binary_kl(q, middle) <= limit else (low, middle)
     return high
+
+
+def least_share(successes: int, trials: int, delta: float = DELTA) -> float:
+    """Clopper and Pearson's lower bound on a chance, which fails with probability δ at most."""
+    from scipy.special import betaincinv
+
+    return float(betaincinv(successes, trials - successes + 1, delta)) if successes else 0.0
+
+
+def least_certified_share(successes: int, trials: int, alpha: float, delta: float = DELTA) -> float:
+    """The same where a row that should not be certified still is, with chance α."""
+    return max(0.0, (least_share(successes, trials, delta) - alpha) / (1 - alpha))
+
+
+def least_mean(scores: Sequence[float], delta: float = DELTA) -> float:
+    """A lower bound on the mean of scores within [0, 1] that come in random order, by betting.
+
+    A mean m is rejected once the wealth Π(1 + λᵢ(sᵢ − m)) reaches 1/δ (Waudby-Smith and Ramdas).
+    Each stake λᵢ follows from the variance of the scores before it: the less, the tighter.
+    """
+    values, counts = np.array(scores, float), np.arange(1, len(scores) + 1)
+    means = (0.5 + values.cumsum()) / (counts + 1)
+    variances = (0.25 + np.append(0, (values - means) ** 2).cumsum()[:-1]) / counts
+    stakes = np.sqrt(2 * math.log(1 / delta) / (len(values) * variances))
+    low, high = 0.0, 1.0
+    for _ in range(40):  # the wealth falls as m rises
+        middle = (low + high) / 2
+        wealth = np.log1p(np.minimum(stakes, LARGEST_LOSS / middle) * (values - middle)).cumsum()
+        low, high = (middle, high) if wealth.max() >= math.log(1 / delta) else (low, middle)
+    return low
 
 
 def related_share(texts: Sequence[Text]) -> float:
@@ -68,16 +101,19 @@ class Certificate(NamedSettings):
         bound = kl⁻¹(r, (KL + ln(2J√n/δ₁))/n)         (Seeger; Maurer)
 
     It covers the noisy model on the training distribution under that random corruption, given
-    independent rows. It says nothing of attacks, of other data, or of the weights without noise.
+    independent rows. With an attack, a draw's loss is 1 unless no text of the attack's set breaks
+    the drawn weights. It says nothing of other data, or of the weights without noise.
     """
 
     name = "certificate"
+    not_in_key_at: ClassVar[dict[str, object]] = {"attack": None}
 
     delta: float = Field(default=0.05, gt=0, lt=1, description="δ, the chance that it fails.")
     draws: int | None = Field(
-        default=None, ge=1, description="N; 10,000 for classes and 1,000 for summaries if not set."
+        default=None, ge=1, description="N; 10,000 if not set, and 1,000 for summaries or attacks."
     )
     perturbation: str | None = Field(default=None, description="Certify under this one, by name.")
+    attack: str | None = Field(default=None, description="Certify the worst case under this one.")
     deviations: int = Field(default=16, ge=1, description="J, spaced evenly on a log scale.")
     smallest_deviation: float = Field(default=1e-4, gt=0)
     largest_deviation: float = Field(default=0.1, gt=0)
@@ -86,6 +122,8 @@ class Certificate(NamedSettings):
     def _check_range(self) -> Self:
         if self.smallest_deviation > self.largest_deviation:
             raise ValueError("smallest_deviation is above largest_deviation")
+        if self.attack and self.perturbation:
+            raise ValueError("takes an attack or a perturbation. List it twice for both")
         return self
 
     @property

@@ -11,5 +11,4 @@ training:
   {epochs: 2, learning_rate: 1e-3, batch_size: 32, group_by_length: true}
 evaluation:
   examples: 200
-  attacks:  # unlimited, it leaves next to nothing of either method
-    - {name: deepwordbug, max_edits: 1}
+  attacks: [any_typo, any_unicode]  # the standard attacks that need no download

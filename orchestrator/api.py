@@ -8,14 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.attacking import (
-    EXAMPLES,
-    as_files,
-    attack_grid,
-    attack_table,
-    is_plain_wrapper,
-    with_suitable_search,
-)
+from orchestrator.attacking import EXAMPLES, as_files, attack_grid, attack_table, is_plain_wrapper
 from orchestrator.common.errors import InputError
 from orchestrator.common.escaping import file_name
 from orchestrator.common.progress import Progress
@@ -116,8 +109,7 @@ def attack(
         InProcessExecutor(None, Progress(quiet).note) as executor,
     ):
         grid = attack_grid(model_name, data_name, labels, examples, changes)
-        start = partial(prepare, out=Path(scratch, "out"), auto_precision=executor.auto_precision)
-        study = with_suitable_search(start, grid)
+        study = prepare(grid, Path(scratch, "out"), auto_precision=executor.auto_precision)
         progress = Progress(quiet, bars_allowed=False)
         return attack_table(complete(study, executor, progress, report=False))
 

@@ -4,31 +4,35 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evaluators import Record
-from evaluators.audit import WORST_CASE_QUERIES
 from evaluators.models.declarations import has_plain_logits
 from orchestrator.common.errors import InputError
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
+from orchestrator.evaluations.attack_report import PROOFS
 from orchestrator.execution.capacity import allocated_cpus
 from orchestrator.grid.checker import Checker
 from orchestrator.grid.document import Document
 from orchestrator.grid.entries import dataset_entries
 from orchestrator.report.results import Results
+from orchestrator.report.tables.table import Section, Table
 from trainers import Classifier
 
 if TYPE_CHECKING:
     import pandas
 
-Started = TypeVar("Started")
 EXAMPLES = 50
-ATTACK = {"name": "deepwordbug", "max_edits": 2}
-"""Two typos a text: it needs no word list or second model, and leaves the meaning alone."""
-TABLE_COLUMNS = ("accuracy", "proven", "success_rate", "queries", "examples")
+ATTACKS = ("any_typo", "any_unicode")
+"""The standard attacks that need no download."""
+TABLE_COLUMNS = ("accuracy", "proven", "guarantee", "success_rate", "queries", "examples")
+TERMS = (
+    "audited: under all attacks together. proven: no allowed text breaks the example. guarantee: "
+    "with 95% confidence, the least worst-case accuracy on new rows of this kind."
+)
 LIVE_FUNCTIONS: dict[str, Callable[..., Any]] = {}
 """The functions in memory that are being tested, for the files that stand for them."""
 
@@ -49,7 +53,7 @@ def attack_grid(
         "models": [entry | ({"labels": list(labels)} if labels else {})],
         "datasets": [{"path": data, "test_share": 1} if is_file else _spelt_out(data)],
         "methods": ["none"],
-        "evaluation": {"attacks": [ATTACK], "perturbations": ["typo"], "examples": examples},
+        "evaluation": {"attacks": [*ATTACKS], "perturbations": ["typo"], "examples": examples},
         "resources": {"evaluation": {"cpus": allocated_cpus()}},
     }
     document = Document(grid, changes)
@@ -60,19 +64,6 @@ def attack_grid(
             f"{','.join(classes)}, or labels={list(classes)} in Python."
         )
     return document.data
-
-
-def with_suitable_search(
-    start: Callable[[dict[str, Any]], Started], grid: dict[str, Any]
-) -> Started:
-    """A model that gives only labels gets a search that needs no scores, unless one was chosen."""
-    try:
-        return start(grid)
-    except InputError as error:
-        if "gives only labels" not in str(error) or grid["evaluation"]["attacks"] != [ATTACK]:
-            raise
-    attack = ATTACK | {"search": "worst_case", "query_budget": WORST_CASE_QUERIES}
-    return start(grid | {"evaluation": grid["evaluation"] | {"attacks": [attack]}})
 
 
 def is_plain_wrapper(model: Any) -> bool:
@@ -138,6 +129,28 @@ def attack_table(results: Results) -> "pandas.DataFrame":
         "broken": broken_examples(results),
     }
     return table
+
+
+def overview(results: Results) -> list[Section]:
+    """The command's one table, with the flags and the verdict. The rest is in the report."""
+    if len(results.cells) > 1 or not results.ok:
+        return results.sections
+    (scores,), section, rows = results.cells, results.sections[0], []
+    for evaluation, ids in scores.planned.evaluations.items():
+        metrics, main = scores.metrics[evaluation], next(iter(evaluation.declared), "")
+        if (
+            main in metrics
+            and evaluation.declared[main].better
+            and evaluation.name != "all_attacks"
+        ):
+            shares = (f"{100 * metrics[n]:.1f}" if n in metrics else "" for n in (main, *PROOFS))
+            rows.append([evaluation.name, *shares, f"{len(ids):,}"])
+    label = scores.planned.clean.declared[scores.planned.clean.main_metric].label
+    header = ["evaluation", label, *PROOFS, "examples"]
+    suites = [note for note in section.tables[0].notes if "standard suite" in note]
+    table = Table(f"{label[0].upper()}{label[1:]}, %", header, rows, notes=[TERMS, *suites])
+    flags = [note for note in section.notes if note.startswith("!")]
+    return [Section(section.title, [table], flags, section.verdict), *results.sections[1:]]
 
 
 def broken_examples(results: Results) -> list[Record]:

@@ -1,4 +1,4 @@
-"""Attacks assembled from TextAttack's classes, one file each. Only `parts` imports TextAttack."""
+"""The standard attacks, and the published ones. Only `parts` imports TextAttack."""
 
 from evaluators.attacks.attacker import Attacker
 from evaluators.attacks.base import Attack, Outcome, Recipe
@@ -14,11 +14,13 @@ from evaluators.attacks.published import (
     TextFooler,
 )
 from evaluators.attacks.resources import ResourceError, Resources
+from evaluators.attacks.standard import STANDARD, AnySynonym, AnyTypo, AnyUnicode
 from evaluators.attacks.textattack_recipe import TextAttackRecipe
 
 ATTACKS: dict[str, type[Attack]] = {
     attack.name: attack
     for attack in (
+        *STANDARD,
         *(TextFooler, TextBugger, BERTAttack, DeepWordBug, PWWS),
         *(Charmer, A2T, BAE, HardLabel, TextAttackRecipe),
     )
@@ -30,6 +32,9 @@ __all__ = [
     "ATTACKS",
     "BAE",
     "PWWS",
+    "AnySynonym",
+    "AnyTypo",
+    "AnyUnicode",
     "Attack",
     "Attacker",
     "BERTAttack",

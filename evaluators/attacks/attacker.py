@@ -2,13 +2,21 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from evaluators.attacks.base import Attack, Outcome
+from evaluators.attacks.product_search import ProductSearch
 from evaluators.attacks.resources import Resources
+from evaluators.attacks.standard import ProductAttack
 from evaluators.models.shared_model import Search, TimedOut, interleave
 from evaluators.models.victim import Victim
 from evaluators.protocols import Classifier, Example, Record
+
+if TYPE_CHECKING:
+    from evaluators.attacks.parts.example_attack import ExampleAttack
+    from evaluators.attacks.parts.toolkit import Toolkit
 
 SEARCHES_AT_ONCE = {"cpu": 24, "cuda": 128}
 
@@ -37,10 +45,25 @@ class Attacker:
     """
 
     def __init__(self, resources: Resources | None = None, device: str = "cpu") -> None:
+        self._resources, self._device = resources or Resources(), device
+        self.searches_at_once = SEARCHES_AT_ONCE["cpu" if device == "cpu" else "cuda"]
+
+    @cached_property
+    def toolkit(self) -> "Toolkit":
+        """It imports TextAttack, which takes seconds and which some attacks do without."""
         from evaluators.attacks.parts.toolkit import Toolkit
 
-        self.toolkit = Toolkit(resources or Resources(), device)
-        self.searches_at_once = SEARCHES_AT_ONCE["cpu" if device == "cpu" else "cuda"]
+        return Toolkit(self._resources, self._device)
+
+    def search(
+        self, attack: Attack, victim: Victim, example: Example, labels_only: bool = False
+    ) -> "ProductSearch | ExampleAttack":
+        """One attack on one example, which can be `run`, or asked what it `allows`."""
+        if isinstance(attack, ProductAttack):
+            return ProductSearch(attack, self, victim, example, labels_only)
+        from evaluators.attacks.parts.example_attack import ExampleAttack
+
+        return ExampleAttack(attack, self.toolkit, victim, example, labels_only)
 
     def attack(
         self, classifier: Classifier | Victim, attack: Attack, examples: Sequence[Example]
@@ -51,9 +74,13 @@ class Attacker:
 
     def prepare(self, classifier: Classifier | Victim, attack: Attack) -> None:
         """Load what the attack needs. A fault that would hit every example is raised here."""
+        if attack.resources_used():
+            self.toolkit.ensure_downloads(attack)
+        if isinstance(attack, ProductAttack):
+            attack.texts_of(("a film", "a film"), self)
+            return
         from evaluators.attacks.parts.assembly import assemble, check_access
 
-        self.toolkit.ensure_downloads(attack)
         victim = Victim.of(classifier)
         assemble(attack, self.toolkit, victim)
         check_access(attack, victim)
@@ -70,12 +97,10 @@ class Attacker:
         Attacks on one example share the victim's logits, so list them next to each other.
         `labels_only` replaces each attack's search by a random one that sees no scores.
         """
-        from evaluators.attacks.parts.example_attack import ExampleAttack
-
         victim = Victim.of(classifier)
 
         def run(attack: Attack, example: Example) -> Record:
-            return ExampleAttack(attack, self.toolkit, victim, example, labels_only).run()
+            return self.search(attack, victim, example, labels_only).run()
 
         yield from self.search_all(victim, work, run, heartbeat)
 
@@ -87,9 +112,7 @@ class Attacker:
         heartbeat: Callable[[], None] = lambda: None,
     ) -> Iterator[tuple[int, Record]]:
         """Call `run` on each item, with the example's seed and the attack's timeout."""
-        from evaluators.attacks.parts.transformations import remembered_word_splits
-
-        work = list(work)
+        work, splitting = list(work), ExitStack()
         for attack in {id(attack): attack for attack, _ in work}.values():
             self.prepare(victim, attack)
         positions: dict[Search, int] = {}
@@ -100,7 +123,11 @@ class Attacker:
                 positions[search] = position
                 yield search
 
-        with remembered_word_splits():
+        with splitting:
+            if not all(isinstance(attack, ProductAttack) for attack, _ in work):
+                from evaluators.attacks.parts.transformations import remembered_word_splits
+
+                splitting.enter_context(remembered_word_splits())
             for search in interleave(searches(), self.searches_at_once, heartbeat):
                 position = positions.pop(search)
                 yield position, _record(search, *work[position])

@@ -10,7 +10,7 @@ import heapq
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Protocol
@@ -24,6 +24,7 @@ SINGLES_FIRST = 256
 """Up to this many single edits are all scored before any combination, if the budget has room."""
 TEXTS_PER_QUERY = 20
 """Repeated inputs are free, so this bounds the time that a search can spend on them."""
+LIKELY_TEXTS = 256
 UNKNOWN_EFFECT = 1e9
 
 
@@ -86,12 +87,26 @@ class RankedSearch:
             self._untried[self._candidates[index].word].append(index)
         self._best_effect: dict[int, float] = {}
 
-    def run(self) -> Made | None:
-        """A text that fools the victim, or None if no combination does. May raise `BudgetSpent`."""
+    def run(self, is_safe: Callable[[list[Candidate]], bool] | None = None) -> Made | None:
+        """A text that fools the victim, or None if no combination does. May raise `BudgetSpent`.
+
+        Once the likely texts have failed, `is_safe` is asked whether no combination of the
+        candidates fools it, allowed or not. It may know a quicker way to find out.
+        """
         size = float(FIRST_BATCH)
         room = min(SINGLES_FIRST, (self._probe.budget - self._probe.queries) / 2)
         singles_first = len(self._candidates) <= room and not self._has_estimates
         while self._untried or any(self._queues):
+            if (
+                is_safe
+                and self.edits_tried >= LIKELY_TEXTS
+                and not (self._untried and self._queues)
+            ):
+                if is_safe(
+                    [c for n, c in enumerate(self._candidates) if n not in self._never_allowed]
+                ):
+                    return None
+                is_safe = None
             if self._untried:
                 singles = self._next_singles(int(size) * min(self._threat.depth, 4))
                 if fooling := self._score_singles(singles):

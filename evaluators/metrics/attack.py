@@ -3,6 +3,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
 from evaluators.attacks.base import SURVIVED, UNDECIDED, Outcome
+from evaluators.bounds import least_share
 from evaluators.protocols import Record
 
 
@@ -33,7 +34,12 @@ def proof_metrics(records: Sequence[Record]) -> dict[str, float]:
     """Of a worst-case search. `unprovable` counts those that it finished but could not prove."""
     proven = sum(record.get("proven", False) for record in records)
     finished = sum(record["outcome"] == Outcome.FAILED for record in records)
-    return {"proven": proven / len(records), "unprovable": finished - proven}
+    guarantee = least_share(proven, len(records))
+    return {
+        "proven": proven / len(records),
+        "guarantee": guarantee,
+        "unprovable": finished - proven,
+    }
 
 
 def validity_metrics(

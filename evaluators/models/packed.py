@@ -10,6 +10,7 @@ import copy
 import platform
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -91,6 +92,45 @@ class Tokens(NamedTuple):
     @property
     def length(self) -> int:
         return len(self.ids) // 4
+
+
+@dataclass(frozen=True, eq=False)
+class TokenRows:
+    """Many tokenised texts, end to end. Arrays spare a large search any work for each text."""
+
+    ids: np.ndarray
+    types: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, texts: "Sequence[Tokens] | TokenRows") -> "TokenRows":
+        if isinstance(texts, TokenRows):
+            return texts
+        ids = b"".join(text.ids for text in texts)
+        types = b"".join(text.types.ljust(len(text.ids), b"\0") for text in texts)
+        lengths = np.array([text.length for text in texts], np.int64)
+        return cls(np.frombuffer(ids, np.int32), np.frombuffer(types, np.int32), lengths)
+
+    @classmethod
+    def joined(cls, parts: Sequence["TokenRows"]) -> "TokenRows":
+        return cls(
+            *map(np.concatenate, zip(*((p.ids, p.types, p.lengths) for p in parts), strict=True))
+        )
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def take(self, rows: np.ndarray) -> "TokenRows":
+        places = runs_from((self.lengths.cumsum() - self.lengths)[rows], self.lengths[rows])
+        return TokenRows(self.ids[places], self.types[places], self.lengths[rows])
+
+
+Tokenised = Sequence[Tokens] | TokenRows
+
+
+def runs_from(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """For each start, so many numbers from it on."""
+    return np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
 
 
 class Run(NamedTuple):
@@ -180,68 +220,66 @@ class PackedEncoder:
         heads = model.config.num_attention_heads
         self._layers = [Layer(parts, heads, dtype) for parts in layout.layers_of(model)]
 
-    def first_states(self, texts: Sequence[Tokens]) -> Tensor:
+    def first_states(self, texts: Tokenised) -> Tensor:
         """The last layer's state at each text's first token."""
-        return torch.stack(self._each(texts, lambda states: states[:, 0], first_only=True))
+        passes = list(self._passes(TokenRows.of(texts), first_only=True))
+        order = np.concatenate([indices for indices, _, _ in passes]).argsort()
+        firsts = torch.cat([states[: len(indices)] for indices, states, _ in passes])
+        return firsts[torch.from_numpy(order).to(self.device, non_blocking=True)]
 
-    def mean_states(self, texts: Sequence[Tokens]) -> Tensor:
+    def mean_states(self, texts: Tokenised) -> Tensor:
         return torch.stack(self._each(texts, lambda states: states.mean(1)))
 
-    def all_states(self, texts: Sequence[Tokens]) -> list[Tensor]:
+    def all_states(self, texts: Tokenised) -> list[Tensor]:
         return self._each(texts, lambda states: states)
 
-    @torch.no_grad()
-    def _each(
-        self, texts: Sequence[Tokens], pool: Callable[[Tensor], Tensor], first_only: bool = False
-    ) -> list[Tensor]:
+    def _each(self, texts: Tokenised, pool: Callable[[Tensor], Tensor]) -> list[Tensor]:
         results: dict[int, Tensor] = {}
-        for indices in self._passes(texts):
-            groups = [list(g) for _, g in groupby((texts[i] for i in indices), lambda t: t.length)]
-            runs = _runs([(len(group), group[0].length) for group in groups])
+        for indices, states, runs in self._passes(TokenRows.of(texts), first_only=False):
+            pooled = (row for run in runs for row in pool(run.of(states)))
+            results.update(zip(indices.tolist(), pooled, strict=True))
+        return [results[index] for index in range(len(texts))]
+
+    @torch.no_grad()
+    def _passes(
+        self, texts: TokenRows, first_only: bool
+    ) -> Iterator[tuple[np.ndarray, Tensor, list[Run]]]:
+        """For each pass, which texts it took, and the last layer's states."""
+        limit = TOKENS_PER_PASS.get(self.device.type, TOKENS_PER_PASS["cpu"])
+        order = texts.lengths.argsort(kind="stable")
+        texts, start = texts.take(order), 0
+        edges = np.append(0, texts.lengths.cumsum())
+        while start < len(texts):
+            end = max(start + 1, int(edges.searchsorted(edges[start] + limit, "right")) - 1)
+            own, lengths = slice(edges[start], edges[end]), texts.lengths[start:end]
+            columns = np.stack([texts.ids[own], texts.types[own]])
+            runs = _runs([(len(list(same)), length) for length, same in groupby(lengths.tolist())])
             if self.device.type == "cpu":
+                groups = (columns[:, run.rows].reshape(2, run.texts, -1) for run in runs)
                 states = pad_rows(torch.cat([self._embed(group) for group in groups]))
                 for layer in self._layers:
                     states = layer(states, runs, first_only and layer is self._layers[-1])
             else:
-                states = self._spread_pass([texts[index] for index in indices], first_only)
-            if first_only:
-                runs = _runs([(len(indices), 1)])
-            pooled = (row for run in runs for row in pool(run.of(states)))
-            results.update(zip(indices, pooled, strict=True))
-        return [results[index] for index in range(len(texts))]
+                states = self._spread_pass(columns, lengths, first_only)
+            yield order[start:end], states, runs
+            start = end
 
-    def _passes(self, texts: Sequence[Tokens]) -> Iterator[list[int]]:
-        limit = TOKENS_PER_PASS.get(self.device.type, TOKENS_PER_PASS["cpu"])
-        indices: list[int] = []
-        tokens = 0
-        for index in sorted(range(len(texts)), key=lambda i: texts[i].length):
-            if indices and tokens + texts[index].length > limit:
-                yield indices
-                indices, tokens = [], 0
-            indices.append(index)
-            tokens += texts[index].length
-        if indices:
-            yield indices
-
-    def _spread_pass(self, texts: Sequence[Tokens], first_only: bool) -> Tensor:
-        spread = Spread.of(np.array([text.length for text in texts]), self.device)
-        states = self._embed(texts)[spread.places]
+    def _spread_pass(self, columns: np.ndarray, lengths: np.ndarray, first_only: bool) -> Tensor:
+        spread = Spread.of(lengths, self.device)
+        padded = np.zeros((2, len(lengths), lengths.max()), columns.dtype)
+        padded[:, np.arange(lengths.max()) < lengths[:, None]] = columns
+        states = self._embed(padded)[spread.places]
         for layer in self._layers:
             states = layer.on_spread(states, spread, first_only and layer is self._layers[-1])
         return states
 
-    def _embed(self, group: Sequence[Tokens]) -> Tensor:
-        """One row per token, with each text padded to the last, which is the longest."""
-        width = len(group[-1].ids)
-
-        def matrix(rows: Iterator[bytes]) -> Tensor:
-            joined = b"".join(row.ljust(width, b"\0") for row in rows)
-            values = np.frombuffer(joined, np.int32).reshape(len(group), -1)
-            return torch.from_numpy(values.astype(np.int64)).to(self.device, non_blocking=True)
-
-        inputs = {"input_ids": matrix(text.ids for text in group)}
-        if any(text.types for text in group):
-            inputs["token_type_ids"] = matrix(text.types for text in group)
+    def _embed(self, columns: np.ndarray) -> Tensor:
+        """From the ids and the types of some texts of one width, to a row for each token."""
+        names = ("input_ids", "token_type_ids")[: 1 + bool(columns[1].any())]
+        values = (torch.from_numpy(column.astype(np.int64)) for column in columns)
+        inputs = {
+            n: v.to(self.device, non_blocking=True) for n, v in zip(names, values, strict=False)
+        }
         return self._embeddings(inputs).flatten(0, 1)
 
 
@@ -255,11 +293,11 @@ class PackedClassifier:
             FrozenLinear(model.get_submodule(path)) for path in layout.classifier_parts
         )
 
-    def __call__(self, texts: Sequence[Tokens]) -> np.ndarray:
+    def __call__(self, texts: Tokenised) -> np.ndarray:
         return self.logits(self.features(texts))[: len(texts)]
 
     @torch.no_grad()
-    def features(self, texts: Sequence[Tokens]) -> Tensor:
+    def features(self, texts: Tokenised) -> Tensor:
         """What the last layer gets: a row for each text, and then padding."""
         return self._activation(self._dense(pad_rows(self._encoder.first_states(texts))))
 

@@ -1,7 +1,7 @@
 """The model under evaluation: one interface for every classifier, defended or not."""
 
 import copy
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from evaluators.models.declarations import CheckedClassifier, Declarations, finite, has_plain_logits
 from evaluators.models.draws import Draws, FixedDraws, RandomModel, seed_from, seeded
 from evaluators.models.layouts import frozen_layout_of
-from evaluators.models.packed import PackedClassifier, Tokens
+from evaluators.models.packed import PackedClassifier, TokenRows, Tokens
 from evaluators.models.screening import STRAINED, ScreeningClassifier, screening_pays
 from evaluators.models.shared_model import SharedModel
 from evaluators.models.tokens import tokens_of_words
@@ -24,6 +24,7 @@ PROBES: tuple[list[Text], ...] = (
     [("is this a pair?", "It is.")],
 )
 PROBE_COPIES = 4
+RowModel = SharedModel[TokenRows, np.ndarray]
 
 
 class Victim:
@@ -61,6 +62,7 @@ class Victim:
         )
         if self._random:
             self.model = self._random.model
+        self._row_model = _shared_rows(packed) if packed else None
         # Made on first use, since it holds another copy of the weights.
         self._screening = cache(partial(_verified_screening, classifier, packed))
 
@@ -107,7 +109,7 @@ class Victim:
         if (screening := self._screening()) is None:
             return self
         other = copy.copy(self)
-        other.model = screening[0]
+        other.model, other._row_model = screening[0], screening[2]
         return other
 
     def strains_screening(self, inputs: Sequence[Any]) -> bool:
@@ -145,6 +147,11 @@ class Victim:
         else:
             logits = self._random.predict(inputs) if self._random else np.stack(self.model(inputs))
         return torch.from_numpy(finite(logits)) / self._temperature
+
+    def logits_of_rows(self, rows: TokenRows) -> np.ndarray:
+        """For a victim that `is_packed`. Nothing is cached, but searches still share batches."""
+        assert self._row_model is not None
+        return finite(self._row_model([rows])[0]) / self._temperature
 
     def count_votes(self, text: Text, copies: int, seed: str) -> list[int]:
         """For a random victim, how many of so many fresh copies get each class."""
@@ -224,7 +231,7 @@ def _verified_packed(classifier: Any) -> PackedClassifier | None:
 
 def _verified_screening(
     classifier: Any, packed: PackedClassifier | None
-) -> tuple[SharedModel[Tokens, np.ndarray], ScreeningClassifier] | None:
+) -> tuple[SharedModel[Tokens, np.ndarray], ScreeningClassifier, RowModel] | None:
     """None also for a model that rounding moves too much, going by a few texts."""
     if packed is None or not screening_pays(classifier.model):
         return None
@@ -233,7 +240,18 @@ def _verified_screening(
     screening = ScreeningClassifier(classifier.model, layout, packed)
     if not all((screening.errors(_tokens(classifier, texts)) < 0.1).all() for texts in PROBES):
         return None
-    return SharedModel(screening, shareable=True, cache_size=CACHED_LOGITS), screening
+    return (
+        SharedModel(screening, shareable=True, cache_size=CACHED_LOGITS),
+        screening,
+        _shared_rows(screening),
+    )
+
+
+def _shared_rows(model: Callable[[TokenRows], np.ndarray]) -> RowModel:
+    def compute(blocks: Sequence[TokenRows]) -> list[np.ndarray]:
+        return np.split(model(TokenRows.joined(blocks)), np.cumsum([*map(len, blocks)])[:-1])
+
+    return SharedModel(compute, shareable=True, cache_size=1)
 
 
 def _declarations_behind(

@@ -134,18 +134,18 @@ def attack(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with exit_status("Interrupted. What had finished is stored: run the same command to go on."):
         from orchestrator import api
-        from orchestrator.attacking import attack_grid, broken_examples, with_suitable_search
+        from orchestrator.attacking import attack_grid, broken_examples, overview
         from orchestrator.cli.printing import print_broken
 
         def finish(results: "Results") -> None:
-            print_results(results)
+            print_results(results, overview(results))
             print_broken(broken_examples(results)[:SHOWN_EXAMPLES], console())
             say(f"To go on, copy {results.out / 'grid.yaml'}, edit it, and `run` it.")
             exit_with(results)
 
         classes = [label.strip() for label in labels.split(",")] if labels else None
         grid = attack_grid(model, data, classes, examples, changes or ())
-        with_suitable_search(lambda own: api.run(own, out, ray=ray, on_results=finish), grid)
+        api.run(grid, out, ray=ray, on_results=finish)
 
 
 @app.command()

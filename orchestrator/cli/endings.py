@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from orchestrator.report.results import Results
+    from orchestrator.report.tables.table import Section
 
 SOME_FAILED, BAD_INPUT, CHECK_FAILED, INTERRUPTED = 1, 2, 3, 130
 
@@ -46,11 +47,11 @@ def exit_with(results: "Results") -> None:
     raise typer.Exit(status)
 
 
-def print_results(results: "Results") -> None:
+def print_results(results: "Results", sections: "list[Section] | None" = None) -> None:
     from orchestrator.cli.printing import described_failure
     from orchestrator.report.formats.text import print_sections
 
-    print_sections(results.sections, console())
+    print_sections(sections or results.sections, console())
     summary = results.summary
     for failure in summary["failures"]:
         say(described_failure(failure))

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -44,7 +45,7 @@ def print_plan(plan: dict[str, Any], console: Console) -> None:
         console,
         f"\n{len(plan['cells']):,} cell(s) in {plan['out']}: {_totals(plan['cells'], STATUSES)}.",
     )
-    _say(console, *plan["redone"])
+    _say(console, *plan["redone"], *map(_counted, plan["sets"]))
     _say(console, *dict.fromkeys(map(_detectable, plan["detectable"])))
     if plan["trials"]:
         _say(console, f"Their settings come from {plan['trials']:,} trials in all.")
@@ -111,11 +112,19 @@ def print_broken(examples: list[dict[str, Any]], console: Console) -> None:
             edited.append(" ".join([*after[start:end], ""]), "" if change == "equal" else "reverse")
         _say(console, f"  {example['label']}: {' '.join(before)}")
         answer = printable(f"  → {example['perturbed_prediction']}: ")
-        console.print(Text.assemble(answer, edited), soft_wrap=True)
+        console.print(
+            Text.assemble(answer, edited, (_unseen(before, after), "dim")), soft_wrap=True
+        )
 
 
 def _one_line(text: str | list[str]) -> list[str]:
     return printable(text if isinstance(text, str) else " | ".join(text)).split()
+
+
+def _unseen(before: list[str], after: list[str]) -> str:
+    """The names of the characters that an edit put in, and that the eye would miss."""
+    new = sorted(c for c in set("".join(after)) - set("".join(before)) if not c.isascii())
+    return f"({unicodedata.name(new[0], ascii(new[0])).lower()})" if new else ""
 
 
 def described_failure(failure: dict[str, Any]) -> str:
@@ -153,6 +162,16 @@ def _about(dataset: dict[str, Any]) -> Iterator[str]:
     for own in dataset["truncated"]:
         share = "an unknown share" if own["share"] is None else f"{own['share']:.1%}"
         yield f"Longer than the {own['max_length']} tokens that {own['model']} reads: {share}."
+
+
+def _counted(own: dict[str, Any]) -> str:
+    start = "{dataset}: {attack} ".format(**own)
+    if "texts" not in own:
+        return f"{start}can count its texts after `orchestrator fetch`."
+    return start + (
+        "has {texts:,} texts for {examples:,} examples, and {most:,} for the largest; its budget "
+        "reaches all those of {within_budget:,} examples.".format(**own)
+    )
 
 
 def _detectable(table: dict[str, Any]) -> str:

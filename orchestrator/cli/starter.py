@@ -54,7 +54,7 @@ training:
 evaluation:
   examples: {examples}       # attacked and perturbed; clean accuracy takes the whole test split
   attacks:
-    - {{name: deepwordbug, max_edits: 2}}
+    - standard        # every typo, pair of synonyms and Unicode trick: the exact worst case
     # - {{name: bert_attack, query_budget: 200}}
   perturbations: [typo]
 

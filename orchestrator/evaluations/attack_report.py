@@ -18,14 +18,15 @@ DSRM_TERMS = (
 )
 BRACKET_TERMS = (
     "Proven: no allowed combination of edits breaks the example. Unbroken: none that was tried "
-    "did; this is the accuracy in the other tables. Where the two are equal, it is exact."
+    "did; this is the accuracy in the other tables. Where the two are equal, it is exact. "
+    "Guarantee: with 95% confidence, the least worst-case accuracy on new rows of this kind."
 )
 VALIDITY_TERMS = (
     "These are means over an attack's successes, and do not show that a reader would keep the "
     "label. Words is the number that differ from the original."
 )
 SIMILARITY_TERMS = "Similarity is the cosine between the two texts' embeddings."
-PROVEN = Metric("proven", "higher")
+PROOFS = {"proven": Metric("proven", "higher"), "guarantee": Metric("guarantee", "higher")}
 VALIDITY = {
     "words_changed": Metric("words", format=".1f"),
     "similarity": Metric("similarity", format=".2f"),
@@ -42,10 +43,22 @@ CAUSES = {
 
 
 def bracket_table(group: Group, evaluation: Evaluation) -> TablePlan:
-    name, labels = group.name(evaluation), {"proven": "proven", "accuracy": "unbroken"}
+    name, labels = (
+        group.name(evaluation),
+        {"proven": "proven", "accuracy": "unbroken", "guarantee": "guarantee"},
+    )
     columns = [group.column(evaluation, m, label, name, False) for m, label in labels.items()]
     caption = "The true worst-case accuracy lies from proven to unbroken, %"
     return TablePlan(caption, columns, notes=[BRACKET_TERMS])
+
+
+def is_exact(group: Group, evaluation: Evaluation) -> bool:
+    """Whether every example of every row is either broken or proven."""
+    columns = [group.column(evaluation, name) for name in ("accuracy", "proven", "undecided")]
+    numbers = ([group.numbers(row, column) for column in columns] for row in group.rows)
+    return all(
+        unbroken and unbroken == proven and not any(open_) for unbroken, proven, open_ in numbers
+    )
 
 
 def unprovable_notes(group: Group, evaluation: Evaluation) -> Iterator[str]:

@@ -12,6 +12,9 @@ import numpy as np
 from evaluators import Example, Metric, Record, Resources
 from evaluators.attacks.attacker import undecided_record
 from evaluators.attacks.base import ATTACKER_VERSION, SURVIVED, UNDECIDED, Outcome
+from evaluators.attacks.resources import WORDNET
+from evaluators.attacks.standard import STANDARD, SUITE_VERSION, ProductAttack, lists_hash
+from evaluators.bounds import least_share
 from evaluators.metrics import all_attacks_metrics, attack_metrics
 from evaluators.metrics.attack import validity_metrics
 from evaluators.protocols import satisfies
@@ -20,11 +23,12 @@ from orchestrator.data.tables import fold
 from orchestrator.evaluations.attack_report import (
     DSRM_COLUMNS,
     DSRM_TERMS,
-    PROVEN,
+    PROOFS,
     VALIDITY,
     bracket_table,
     budget_plot,
     class_flags,
+    is_exact,
     missed_flags,
     missing_similarity_notes,
     random_flags,
@@ -48,6 +52,7 @@ from orchestrator.evaluations.evaluation import (
 )
 from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
+from orchestrator.grid.entries import Entry
 from orchestrator.models.units import ModelRef, UsedResources, identities
 
 WITHOUT = {
@@ -99,12 +104,25 @@ class AttackEvaluation(RunsAttacks, Evaluation):
 
     @property
     def declared(self) -> Mapping[str, Metric]:
-        proven = {"proven": PROVEN} if self.can_prove else {}
+        proven = PROOFS if self.can_prove else {}
         return {**self.metrics, **proven, **VALIDITY, **self._by_edits}
 
     @property
     def can_prove(self) -> bool:
         return self.attack.instance.search == "worst_case"
+
+    @property
+    def is_standard(self) -> bool:
+        return type(self.attack.instance) in STANDARD
+
+    @property
+    def expected_queries(self) -> float | None:
+        attack = self.attack.instance
+        is_product = isinstance(attack, ProductAttack)
+        return attack.typical_queries(self.part.rows.mean_words) / 2 if is_product else None
+
+    def table_note(self, group: Group) -> str:
+        return _suite_note(group, self, [self])
 
     @property
     def _has_encoder(self) -> bool:
@@ -169,14 +187,16 @@ class AttackEvaluation(RunsAttacks, Evaluation):
         name, clean = group.name(self), group.clean._replace(label="Clean%", spread=False)
         columns = [group.column(self, m, label, name, False) for m, label in DSRM_COLUMNS.items()]
         caption = "Attacks, as in the DSRM paper's Table 1"
-        yield TablePlan(caption, [clean, *columns], across_datasets=True, notes=[DSRM_TERMS])
+        if not self.is_standard:  # whose queries only count its set
+            yield TablePlan(caption, [clean, *columns], across_datasets=True, notes=[DSRM_TERMS])
         if self.can_prove:
             yield bracket_table(group, self)
         if styles := self._by_edits:
             columns = [group.column(self, m, s.label, name, False) for m, s in styles.items()]
             yield TablePlan("Accuracy within so many edits, %", columns)
         shown = {m: s for m, s in VALIDITY.items() if m != "similarity" or self._has_encoder}
-        yield validity_table(group, self, shown)
+        if not self.is_standard:
+            yield validity_table(group, self, shown)
 
     def plots(self, group: Group) -> Iterator[Plot]:
         yield budget_plot(group, self)
@@ -214,6 +234,16 @@ class AllAttacks(Evaluation):
     def inputs(self, job: Job) -> list[Job]:
         return [job.of(attack) for attack in self.attacks]
 
+    @property
+    def is_standard(self) -> bool:
+        return all(attack.is_standard for attack in self.attacks)
+
+    def table_note(self, group: Group) -> str:
+        return self.suite_note(group, self)
+
+    def suite_note(self, group: Group, shown: Evaluation) -> str:
+        return _suite_note(group, shown, self.attacks)
+
     def outcomes(self, job: Job, read: Reader) -> list[list[Record]]:
         by_attack = [read(needed) for needed in self.inputs(job)]
         if any(map(error_of_all, by_attack)):
@@ -226,7 +256,7 @@ class AllAttacks(Evaluation):
         values["undecided"] = undecided_among(by_attack)
         if all(attack.can_prove for attack in self.attacks):
             values["proven"] = proofs(by_attack)
-            metrics["proven"] = float(values["proven"].mean())
+            metrics |= proven_metrics(values["proven"])
         flags = void_flags(self.name, by_attack) if len(by_attack) > 1 else ()
         return Score(metrics, values, list(flags))
 
@@ -240,16 +270,22 @@ class AllAttacks(Evaluation):
 
 
 def plan(request: Request) -> Iterator[Planned]:
-    entries, settings, part = request.scoring.attacks, request.settings, request.part
-    if not entries:
-        return
-    if request.writes:
+    if attacks := attack_evaluations(request, request.scoring.attacks):
+        for evaluation in (*attacks, AllAttacks("all_attacks", {}, request.part, tuple(attacks))):
+            yield evaluation, request.sample
+
+
+def attack_evaluations(
+    request: Request, entries: Sequence[Entry[Component]]
+) -> list[AttackEvaluation]:
+    settings, part = request.settings, request.part
+    if request.writes and entries:
         request.report(
             "attacks",
             f"attacks need classes, and {part.dataset} has summaries. Set `attacks: []` for it "
             "under `overrides`.",
         )
-        return
+        return []
     named = Resources(settings.synonyms, settings.tagger, settings.encoder, settings.masked_lm)
     uses = [named.used_by(entry.value.instance) for entry in entries]
     toolkit = request.resources({kind: name for used in uses for kind, name in used.items()})
@@ -273,13 +309,34 @@ def plan(request: Request) -> Iterator[Planned]:
         attacks.append(
             AttackEvaluation(entry.display, changed, part, entry.value, toolkit, resources=needed)
         )
-    for evaluation in (*attacks, AllAttacks("all_attacks", {}, part, tuple(attacks))):
-        yield evaluation, request.sample
+    return attacks
 
 
 def proofs(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:
     proven = [[record.get("proven", False) for record in records] for records in by_attack]
     return np.all(proven, axis=0).astype(float)
+
+
+def proven_metrics(proven: np.ndarray) -> dict[str, float]:
+    return {
+        "proven": float(proven.mean()),
+        "guarantee": least_share(int(proven.sum()), len(proven)),
+    }
+
+
+def _suite_note(group: Group, shown: Evaluation, attacks: Sequence[AttackEvaluation]) -> str:
+    """What two papers must share for their figures to compare."""
+    if not (standard := [attack for attack in attacks if attack.is_standard]):
+        return ""
+    # WordNet is the same in any packing, and nothing else is known by its name alone.
+    used = {
+        kind: resource.name if kind == WORDNET else resource.content or resource.identity
+        for attack in standard
+        for kind, resource in attack.resources
+    }
+    exact = "exact" if is_exact(group, shown) else "an upper bound"
+    suite = f"standard suite {SUITE_VERSION}, word lists {lists_hash(used)}"
+    return f"{group.name(shown)}: {exact}; {suite}."
 
 
 def survival(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:

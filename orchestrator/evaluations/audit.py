@@ -12,9 +12,10 @@ from evaluators.metrics import all_attacks_metrics
 from evaluators.metrics.attack import proof_metrics
 from orchestrator.data.dataset import SplitRef
 from orchestrator.evaluations.attack_report import (
-    PROVEN,
+    PROOFS,
     bracket_table,
     class_flags,
+    is_exact,
     undecided_flags,
     unprovable_notes,
     void_flags,
@@ -25,6 +26,7 @@ from orchestrator.evaluations.attacks import (
     RunsAttacks,
     error_of_all,
     proofs,
+    proven_metrics,
     survival,
     undecided_among,
 )
@@ -68,7 +70,7 @@ class Audited(Evaluation):
     verdict_priority, phrase = 5, "audited {metric}"
     metrics: ClassVar = {
         "accuracy": ACCURACY,
-        "proven": PROVEN,
+        **PROOFS,
         **{f"lost_to_{way}": Metric(way.replace("_", " ")) for way in WAYS},
         "temperature": Metric("fitted T", format=".2f"),
     }
@@ -124,7 +126,7 @@ class Audited(Evaluation):
         }
         searched = self.proofs(job, read)
         values["proven"] = survived * proofs([searched])
-        metrics |= proof_metrics(searched) | {"proven": float(values["proven"].mean())}
+        metrics |= proof_metrics(searched) | proven_metrics(values["proven"])
         flags = [*undecided_flags(self.name, [*undecided.values()])]
         flags += void_flags(self.name, [*before, *steps[:1]])
         flags += class_flags(
@@ -137,11 +139,22 @@ class Audited(Evaluation):
         columns = [
             group.column(self, name, metric.label, spread=metric.scale == 100)
             for name, metric in self.metrics.items()
-            if name not in ("accuracy", "proven")
+            if name not in ("accuracy", *PROOFS)
         ]
-        yield TablePlan("Points that the audit takes", columns, notes=[TERMS])
+        yield TablePlan(
+            "Points that the audit takes",
+            columns,
+            not self.again.attacked.is_standard,
+            notes=[TERMS],
+        )
+
+    def table_note(self, group: Group) -> str:
+        return self.again.attacked.suite_note(group, self)
 
     def notes(self, group: Group) -> Iterator[str]:
+        if self.again.attacked.is_standard and is_exact(group, self):
+            yield "audited: survives every text of every attack."
+            return
         yield (
             "audited: survives every attack; each again as a worst-case search of "
             f"{self.worst_case.queries:,} queries, at a temperature fitted on "

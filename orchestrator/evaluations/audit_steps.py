@@ -48,7 +48,12 @@ class AuditStep(RunsAttacks):
 
     @property
     def expected_queries(self) -> float:
-        return STILL_STANDING * len(self.attacks) * LABEL_ONLY_BUDGET
+        return self._searches * LABEL_ONLY_BUDGET
+
+    @property
+    def _searches(self) -> float:
+        """A standard attack seldom leaves an example that is neither broken nor proven."""
+        return STILL_STANDING * sum(0.01 if attack.is_standard else 1 for attack in self.attacks)
 
     @property
     def after_key(self) -> dict[str, str]:
@@ -112,7 +117,7 @@ class WorstCase(AuditStep):
 
     @property
     def expected_queries(self) -> float:
-        return STILL_STANDING * len(self.attacks) * self.queries
+        return self._searches * self.queries
 
     @cached_property
     def fingerprint(self) -> str:

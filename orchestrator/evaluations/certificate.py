@@ -1,15 +1,18 @@
 """The PAC-Bayes certificate, with its pilot and its draws."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
-from evaluators import Certificate, Metric, Record
-from evaluators.bounds import MIN_ROWS, Loss, draw
+from evaluators import Certificate, Example, Metric, Record
+from evaluators.attacks.base import Outcome
+from evaluators.attacks.standard import STANDARD
+from evaluators.bounds import MIN_ROWS, Loss, draw, least_mean
 from evaluators.metrics.summarisation import rouge
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
+from orchestrator.evaluations.attacks import AttackEvaluation, attack_evaluations, proofs
 from orchestrator.evaluations.clean import clean_evaluation, correctness
 from orchestrator.evaluations.computation import Computation, Job, Reader, column
 from orchestrator.evaluations.context import EvaluationContext
@@ -30,7 +33,7 @@ from orchestrator.grid.entries import Entry
 from orchestrator.models.units import ModelRef
 from trainers import Decoding
 
-DRAWS = {"classes": 10_000, "summaries": 1_000}
+DRAWS, SLOW_DRAWS = 10_000, 1_000
 TERMS = (
     "risk: the mean loss on the n certified rows, with noise of deviation τ on the weights. KL: "
     "the distance from the prior. test bound: from the test rows alone, without noise."
@@ -48,6 +51,7 @@ class Pilot(Computation):
     prior_fraction: float | None
     corruption: PerturbedTexts | None
     decoding: Decoding | None
+    attack: AttackEvaluation | None = None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -57,6 +61,7 @@ class Pilot(Computation):
             prior_fraction=self.prior_fraction,
             corruption=self.corruption and self.corruption.fingerprint,
             decoding=self.decoding,
+            **({"attack": self.attack.fingerprint} if self.attack else {}),
         )
 
     @property
@@ -67,25 +72,37 @@ class Pilot(Computation):
         return Job(target, self, [str(k) for k in range(self.certificate.pilot_size(self.draws))])
 
     def shard_size(self, on_gpu: bool) -> int:
-        return 1 if self.decoding else 32
+        return 1 if self.decoding or self.attack else 32
 
     def prepare(self, context: EvaluationContext, target: ModelRef) -> None:
         context.models.noisy(target)
         if self.corruption:
             self.corruption.prepare(context, target)
+        if self.attack:
+            model, attack = context.models.noisy(target)[0], self.attack.attack.instance
+            context.attacker(self.attack.toolkit).prepare(model, attack)
 
     def loss(self, context: EvaluationContext, target: ModelRef) -> tuple[Loss, int]:
-        """The 0-1 error or 1 − ROUGE-L, and the number of rows."""
+        """The 0-1 error, perhaps in the worst case, or 1 − ROUGE-L; and the number of rows."""
         rows = context.certified_rows(self.part, self.prior_fraction)
         model, _ = context.models.noisy(target)
 
         def loss(position: int, seed: str) -> float:
-            _, text, label = rows[position]
+            row_id, text, label = rows[position]
             text = self.corruption.apply(context, text, seed) if self.corruption else text
             context.pulse()
             if self.decoding:
                 summary = model.with_decoding(self.decoding).summarise([text])[0]
                 return 1 - rouge(label, summary)["rouge_l"]
+            if self.attack:  # each call makes its victim anew, from the weights as drawn
+                example = Example(row_id, text, target.output_of(label))
+                work = [(self.attack.attack.instance, example)]
+                ((_, record),) = context.attacker(self.attack.toolkit).attack_all(
+                    model, work, context.pulse
+                )
+                if record["outcome"] == Outcome.ERRORED:
+                    raise RuntimeError(record["error"])
+                return float(not record.get("proven"))
             return float(target.labels[int(model.logits([text]).argmax())] != label)
 
         return loss, len(rows)
@@ -156,12 +173,17 @@ class CertificateEvaluation(Evaluation):
         pilot, checkpoints = self.draws.pilot, len(read.trained.checkpoints)
         delta = pilot.certificate.delta
         shared = pilot.certificate.model_copy(update={"delta": delta / self.priors})
-        losses = 1 - (column(tested, "rouge_l") if pilot.decoding else correctness(tested))
+        if pilot.decoding:
+            losses = 1 - column(tested, "rouge_l")
+            test_bound = 1 - least_mean((1 - losses).tolist(), delta / checkpoints)
+        else:
+            losses = 1 - (proofs([tested]) if pilot.attack else correctness(tested))
+            test_bound = pilot.certificate.test_bound(losses.tolist(), checkpoints)
         metrics = shared.metrics(draws, self.n, checkpoints) | {
             "delta": delta,
             "prior_fraction": pilot.prior_fraction or 0,
             "test_risk": float(losses.mean()),
-            "test_bound": pilot.certificate.test_bound(losses.tolist(), checkpoints),
+            "test_bound": test_bound,
         }
         return Score(metrics, flags=list(self.flags(metrics["bound"])))
 
@@ -196,19 +218,23 @@ class CertificateEvaluation(Evaluation):
             group.column(self, name, metric.label, spread=name.endswith("bound"))
             for name, metric in self.metrics.items()
         ]
-        loss = "1 − ROUGE-L" if self.draws.pilot.decoding else "the error rate"
+        error = "the worst-case error rate" if self.draws.pilot.attack else "the error rate"
+        loss = "1 − ROUGE-L" if self.draws.pilot.decoding else error
         yield TablePlan(f"{group.name(self)}: a bound on {loss}", columns, notes=[TERMS])
 
     def notes(self, group: Group) -> Iterator[str]:
         pilot, inputs, prior = self.draws.pilot, "clean input", "the initial weights"
         if corruption := pilot.corruption:
             inputs = f"random {corruption.name} ({', '.join(spelt(corruption.described))})"
+        inputs += "; not under attack"
+        if attack := pilot.attack:
+            inputs = f"the worst text of {attack.name} ({', '.join(attack.spelt_settings())})"
         if pilot.prior_fraction:
             prior = f"trained on another {pilot.prior_fraction:.0%} of the rows"
         yield (
             f"{group.name(self)}: holds with probability 1 − δ, δ = {pilot.certificate.delta:g}, "
             "for the model with noise τ on its trained weights, on the training distribution, with "
-            f"{inputs}; not under attack. n = {self.n:,}, {pilot.draws:,} draws; the prior is "
+            f"{inputs}. n = {self.n:,}, {pilot.draws:,} draws; the prior is "
             f"{prior}. The test bound is without noise, from {len(self.test.ids):,} rows."
         )
 
@@ -237,16 +263,44 @@ def _certificate(
             f"are {n}. Lower training.prior_fraction, or use more data."
         )
     certificate = entry.value.instance
-    draws = certificate.draws or DRAWS["summaries" if request.writes else "classes"]
+    draws = certificate.draws or (SLOW_DRAWS if request.writes or certificate.attack else DRAWS)
     outputs = outputs_on(request, corruption) if corruption else None
     settings, texts = changed_settings(certificate), outputs.texts if outputs else None
     if texts:
         settings |= {f"{texts.name}.{name}": value for name, value in texts.settings.items()}
     decoding = request.decoding if request.writes else None
+    attack = _attack(request, entry) if certificate.attack else None
     named = (entry.display, settings, request.train)
-    pilot = Pilot(*named, entry.value, draws, prior_fraction, texts, decoding)
+    pilot = Pilot(
+        *named,
+        entry.value,
+        draws,
+        prior_fraction,
+        texts,
+        decoding,
+        attack,
+        resources=attack.resources if attack else (),
+    )
     test = Job(request.target, outputs or clean_evaluation(request), request.whole)
+    if attack:
+        test = Job(request.target, attack, request.sample)
     evaluation = CertificateEvaluation(
         *named, Draws(*named, pilot), n, test, request.trained.candidates
     )
     return evaluation, list(map(str, range(draws)))
+
+
+def _attack(request: Request, bound: Entry[Component]) -> AttackEvaluation:
+    """The grid's entry of that name, or else a standard attack. One edit, unless the entry says."""
+    name, standard = bound.value.instance.attack, [attack.name for attack in STANDARD]
+    entries = [entry for entry in request.scoring.attacks if entry.display == name]
+    if not entries and name in standard:
+        entries = [Entry(name, name, bound.location, Component("attack", name, {}))]
+    if request.writes or len(entries) != 1 or entries[0].value.instance.search != "worst_case":
+        raise InputError(
+            f"a certificate's `attack` needs classes, and one attack that can prove an example, "
+            f"which {name!r} is not. Name one of {', '.join(standard)}, or a single entry of "
+            "evaluation.attacks that has `search: worst_case`."
+        )
+    component = replace(entries[0].value, settings={"max_edits": 1} | entries[0].value.settings)
+    return attack_evaluations(request, [replace(entries[0], value=component)])[0]

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from evaluators import Metric, Record
+from evaluators.bounds import least_certified_share
 from orchestrator.common.keys import changed_settings, key_of
 from orchestrator.evaluations.computation import Job, Reader, column
 from orchestrator.evaluations.context import EvaluationContext
@@ -50,7 +51,8 @@ class CertifiedEvaluation(Evaluation):
 
     @property
     def declared(self) -> Mapping[str, Metric]:
-        return {_metric(r): Metric(f"accuracy at radius {r}", "higher") for r in self.radii[1:]}
+        names = ((name, r) for name in ("accuracy", "guarantee") for r in self.radii[1:])
+        return {f"{name}_at_{r}": Metric(f"{name} at radius {r}", "higher") for name, r in names}
 
     def prepare(self, context: EvaluationContext, target: ModelRef) -> None:
         context.models.victim(target)
@@ -75,6 +77,9 @@ class CertifiedEvaluation(Evaluation):
         radii = column(read(job), "radius")
         values = {_metric(radius): (radii >= radius).astype(float) for radius in self.radii}
         metrics = {name: float(certified.mean()) for name, certified in values.items()}
+        for radius in self.radii:
+            count, alpha = int((radii >= radius).sum()), self.certification.alpha
+            metrics[f"guarantee_at_{radius}"] = least_certified_share(count, len(radii), alpha)
         return Score(metrics | {"examples": len(radii)}, values)
 
     def columns(self, group: Group) -> list[Column]:
@@ -82,9 +87,11 @@ class CertifiedEvaluation(Evaluation):
 
     def tables(self, group: Group) -> Iterator[TablePlan]:
         columns = [group.column(self, _metric(r), f"r = {r}") for r in self.radii[1:]]
+        columns.append(group.column(self, "guarantee_at_1", "guarantee at 1"))
         meaning = (
             "Under r is the share of examples that the vote gets right, and that are certified to "
-            "stay right when any r words are edited."
+            "stay right when any r words are edited. The guarantee is, with 95% confidence, the "
+            "least share of new rows for which that holds."
         )
         yield TablePlan(f"{group.name(self)} accuracy by radius, %", columns, notes=[meaning])
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from evaluators import Metric, Record, classify, summarise
+from evaluators.bounds import least_mean
 from evaluators.clean import CLEAN_VERSION, SUMMARIES_VERSION
 from evaluators.metrics import classification_metrics, summarisation_metrics
 from evaluators.metrics.classification import calibration_metrics
@@ -158,6 +159,7 @@ class Summarised(OnCleanText):
         if cut := sum(record["truncated"] for record in records):
             flags.append(_truncation_flag(cut, len(records)))
         metrics = {self.main_metric: fmean(values[self.main_metric])}
+        metrics["guarantee"] = least_mean(values[self.main_metric].tolist())
         return Score(metrics | summarisation_metrics(records), values, flags, records)
 
     def notes(self, group: Group) -> Iterator[str]:

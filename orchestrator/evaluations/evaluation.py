@@ -200,6 +200,10 @@ class Evaluation(Computation):
         facts = [group.examples(self), *self.spelt_settings()]
         yield f"{group.name(self)}: {', '.join(facts)}."
 
+    def table_note(self, group: Group) -> str:
+        """Stands under every table that has one of its columns."""
+        return ""
+
     def row_flags(self, group: Group) -> Iterable[tuple[Any, Flag]]:
         """Flags that come from comparing the rows, each with its row."""
         return ()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from evaluators.attacks.standard import STANDARD, SUITE
 from orchestrator.common.errors import suggest
 from orchestrator.common.text_files import without_compression
 from orchestrator.grid.checker import Checker, Layer
@@ -82,8 +83,11 @@ def component_entries(
 ) -> list[Entry[Layer]]:
     """Methods or attacks, each with its settings still unchecked."""
     checked = (
-        component_entry(checker, catalogue, kind, (*location, index), item)
+        component_entry(checker, catalogue, kind, (*location, index), member)
         for index, item in enumerate(items)
+        for member in (
+            _members(item) if kind == "attack" and SUITE not in catalogue.classes[kind] else [item]
+        )
     )
     entries = [entry for entry in checked if entry]
     owners: dict[str, str] = {}
@@ -91,6 +95,15 @@ def component_entries(
         if owners.setdefault(entry.display, entry.name) != entry.name:
             checker.report(entry.location, f"two {kind}s are shown as {entry.display!r}.")
     return entries
+
+
+def _members(item: Any) -> list[Any]:
+    """The suite stands for its attacks, each with the settings that it is given."""
+    settings = dict(item) if isinstance(item, Mapping) else {"name": item}
+    if settings.get("name") != SUITE:
+        return [item]
+    prefix = f"{settings.pop('as')} " if "as" in settings else ""
+    return [settings | {"name": attack.name, "as": prefix + attack.name} for attack in STANDARD]
 
 
 def component_entry(
@@ -105,7 +118,8 @@ def component_entry(
     if not isinstance(name, str):
         checker.report(place, f"needs a `name`, as in {{name: {next(iter(known), 'mine')}, ...}}.")
     elif name not in known:
-        hint = suggest(name, known) if known else "List the file that defines it under `plugins`."
+        names = [*known, SUITE] if kind == "attack" else known
+        hint = suggest(name, names) if known else "List the file that defines it under `plugins`."
         checker.report(place, f"unknown {kind} {name!r}. {hint}")
     elif not isinstance(display, str) or not display:
         checker.report((*place, "as"), "should be text. Put it in quotes.")

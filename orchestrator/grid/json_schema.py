@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from evaluators.attacks.standard import SUITE
 from orchestrator.grid import schema
 from orchestrator.grid.components import LISTS, Catalogue, Kind
 from orchestrator.grid.presets import PRESETS
@@ -78,7 +79,9 @@ def _component(catalogue: Catalogue, kind: Kind) -> Schema:
         if kind == "method":
             own["properties"]["defence"] = _one_or_more({"anyOf": [_reference("defence"), NULL]})
         cases.append({"if": {"properties": {"name": {"const": name}}}, "then": own})
-    names = {"anyOf": [{"enum": list(classes)}, TEXT]} if classes else TEXT
+    names = (
+        {"anyOf": [{"enum": [*classes, *[SUITE] * (kind == "attack")]}, TEXT]} if classes else TEXT
+    )
     mapping = {
         "type": "object",
         "required": ["name"],

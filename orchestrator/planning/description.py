@@ -7,13 +7,18 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from evaluators import Attacker, Resources
+from evaluators.attacks.standard import ProductAttack
 from evaluators.models.architectures import WHOLE
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.rows import Rows
+from orchestrator.evaluations.attacks import AttackEvaluation
 from orchestrator.evaluations.computation import Job
 from orchestrator.models import hub
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.replies import StoredReplies
+from orchestrator.models.shipping import Locator
+from orchestrator.planning.components import check_downloads
 from orchestrator.planning.estimates import estimate
 from orchestrator.planning.pending import PendingWork, downloads_of
 from orchestrator.planning.power import detectable_gains
@@ -52,6 +57,7 @@ def describe_plan(study: Study) -> dict[str, Any]:
             for name, dataset in study.datasets.items()
         },
         "detectable": list(detectable_gains(study.cells)),
+        "sets": list(counted_sets(study)),
         "trials": study.trial_count,
         "estimate": estimate(study, pending),
         "downloads": downloads_of([c for c in study.cells if c in states], fetch=False),
@@ -74,6 +80,29 @@ def _described(dataset: Dataset) -> Iterator[tuple[str, Any]]:
     yield "duplicates", {split: len(rows) - len(texts[split]) for split, rows in splits.items()}
     yield "overlap", {f"{a}/{b}": len(texts[a] & texts[b]) for a, b in combinations(splits, 2)}
     yield "digests", {split: rows.digest for split, rows in dataset.splits.items()}
+
+
+def counted_sets(study: Study) -> Iterator[dict[str, Any]]:
+    """The texts of each standard attack, before those that a model reads alike are merged."""
+    planned = (pair for cell in study.cells for pair in cell.evaluations.items())
+    attacks = {
+        (e.fingerprint, len(ids)): (e, ids) for e, ids in planned if isinstance(e, AttackEvaluation)
+    }
+    for evaluation, ids in attacks.values():
+        if not isinstance(attack := evaluation.attack.instance, ProductAttack):
+            continue
+        found: dict[str, Any] = {"dataset": evaluation.part.dataset, "attack": evaluation.name}
+        if not check_downloads([evaluation], fetch=False):
+            attacker = Attacker(Resources(**Locator(study.store).paths(evaluation.resources)))
+            sets = (attack.texts_of(evaluation.part.rows.row(i).text, attacker) for i in ids)
+            counts = [(texts.count(), attack.budget(texts)) for texts in sets]
+            found |= {
+                "examples": len(ids),
+                "texts": sum(count for count, _ in counts),
+                "most": max(counts)[0],
+                "within_budget": sum(count < budget for count, budget in counts),
+            }
+        yield found
 
 
 def truncated_shares(study: Study) -> dict[str, list[dict[str, Any]]]:

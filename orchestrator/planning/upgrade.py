@@ -217,7 +217,7 @@ class _Audited(Audited):
         score = super().score(job, read)
         if not self.has_search:
             del score.values["proven"]
-            for name in ("proven", "unprovable", "lost_to_worst_case"):
+            for name in ("proven", "guarantee", "unprovable", "lost_to_worst_case"):
                 score.metrics.pop(name, None)
         return score
 

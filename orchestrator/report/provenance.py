@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from evaluators.attacks.standard import ProductAttack
 from orchestrator.models.local_files import LocalFile
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.planning.cells import PlannedCell
@@ -73,7 +74,7 @@ def _names(planned: PlannedCell) -> Iterator[str | None]:
     yield from (tool.name for tool in tools.values())
     used = [e.resources for e in evaluations] + [tool.resources for tool in tools.values()]
     yield from (resource.name for resources in used for _, resource in resources)
-    if any(evaluation.runs_attacks for evaluation in evaluations):
+    if not all(isinstance(entry.value.instance, ProductAttack) for entry in scoring.attacks):
         yield "textattack"
     if cell.trains and cell.training.lora:
         yield "lora"

@@ -160,6 +160,9 @@ def test_which_resources_bear_on_which_attack():
     attacks = [attack() for name, attack in ATTACKS.items() if name != "textattack"]
     used = {attack.name: set(Resources().used_by(attack)) for attack in attacks}
     assert used == {
+        "any_typo": set(),
+        "any_unicode": set(),
+        "any_synonym": {"synonyms", "tagger", "wordnet"},
         "textfooler": {"synonyms", "tagger", "encoder"},
         "textbugger": {"synonyms", "encoder"},
         "bert_attack": {"masked_lm", "encoder"},

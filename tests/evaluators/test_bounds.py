@@ -7,7 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from evaluators.bounds import Certificate, S2R2Score, binary_kl, kl_inverse, related_share
+from evaluators.bounds import (
+    Certificate,
+    S2R2Score,
+    binary_kl,
+    kl_inverse,
+    least_certified_share,
+    least_mean,
+    least_share,
+    related_share,
+)
 
 # 1 − SB, PDR, edit rate, KL, E and PAC-B, from the S²R² paper's Tables 1 and 2.
 GOLDEN = [
@@ -111,3 +120,31 @@ def test_related_rows():
     assert related_share(sentences) == 0
     assert related_share([*sentences, "a fine", "is good .", "cast", "A dull plot ."]) == 3 / 8
     assert related_share([("who?", "One passage."), ("why?", "One passage.")]) == 1 / 2
+
+
+def test_guarantees_at_known_points():
+    assert 1 - least_share(34, 100) == pytest.approx(0.7385, abs=1e-4)
+    assert 1 - least_share(340, 1000) == pytest.approx(0.6848, abs=1e-4)
+    assert least_share(20, 20) == pytest.approx(0.05 ** (1 / 20))
+    assert least_share(0, 20) == least_certified_share(1, 20, 0.05) == 0
+    assert least_certified_share(150, 200, 0.05) == pytest.approx(0.678, abs=1e-3)
+    assert least_certified_share(150, 200, 0.001) == pytest.approx(0.694, abs=1e-3)
+
+
+@pytest.mark.parametrize(("truth", "rows"), [(0.05, 50), (0.4, 200), (0.9, 1000)])
+def test_guarantees_fail_at_most_one_time_in_twenty(truth, rows):
+    random, alpha = np.random.default_rng(0), 0.05
+    proven = random.binomial(rows, truth, 4000)
+    assert 0.005 < np.mean([least_share(k, rows) > truth for k in proven]) < 0.055
+    certified = proven + random.binomial(rows - proven, alpha)  # each wrongly, with chance α
+    assert np.mean([least_certified_share(k, rows, alpha) > truth for k in certified]) < 0.055
+
+
+def test_betting_covers_the_mean_and_is_tighter_than_the_relative_entropy():
+    random = np.random.default_rng(0)
+    bounds = np.array([least_mean(random.beta(3, 7, 300)) for _ in range(400)])
+    assert bounds.mean() == pytest.approx(0.284, abs=0.003)
+    assert 1 - kl_inverse(0.7, math.log(20) / 300) < 0.24
+    assert (bounds > 0.3).mean() <= 0.05
+    assert np.mean([least_mean(random.random(40) < 0.2) > 0.2 for _ in range(400)]) <= 0.05
+    assert least_mean([0.0] * 10) == 0

@@ -25,7 +25,8 @@ def test_the_command_scores_a_whole_file_and_leaves_a_grid_to_go_on_from(tmp_pat
     write_toy_data(tmp_path / "colours.jsonl", 12)
     ended = command_here("attack", "./model", "colours.jsonl", "--examples", "6", cwd=tmp_path)
     assert ended.returncode == 0, ended.stderr
-    assert all(word in ended.stdout for word in ("audited", "deepwordbug", "texts that fooled it"))
+    assert all(word in ended.stdout for word in ("audited", "any_typo", "texts that fooled it"))
+    assert ended.stdout.count(", %") == 1
     out = tmp_path / "runs/attack"
     plan = orchestrator.plan(out / "grid.yaml", out)
     assert (plan["cells"][0]["status"], plan["datasets"]["colours"]["rows"]["test"]) == ("done", 12)
@@ -36,7 +37,7 @@ def test_a_model_in_memory_gives_a_table_and_is_left_trainable(tmp_path):
     model = loaded.model.train().requires_grad_()
     table = orchestrator.attack(model, ROWS, tokenizer=loaded.tokenizer, examples=6, quiet=True)
     assert table.loc["clean", ["accuracy", "examples"]].tolist() == [1, 12]
-    assert table.loc["audited", "accuracy"] <= table.loc["deepwordbug", "accuracy"] < 1
+    assert table.loc["audited", "accuracy"] <= table.loc["any_typo", "accuracy"] < 1
     assert len(table.attrs["broken"]) == round(6 * (1 - table.loc["audited", "accuracy"]))
     assert model.training
     assert all(parameter.requires_grad for parameter in model.parameters())

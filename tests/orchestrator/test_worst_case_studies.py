@@ -5,10 +5,11 @@ import json
 import random
 
 import pytest
+from scipy.stats import beta
 
 import orchestrator
 from orchestrator.report.outputs import write_outputs
-from tests.helpers import write_jsonl
+from tests.helpers import toy_grid, write_jsonl
 from tests.orchestrator.computing import compute, values
 
 GROUPS = [[stem + end for end in "bcdf"] for stem in ("ka", "lo", "mu", "ne", "pi", "ro", "su")]
@@ -154,3 +155,50 @@ def test_planning_refuses_an_attack_that_needs_more_than_the_victim_gives(make_g
     attack = TEXTFOOLER | {"search": "worst_case", "max_edits": 1}
     results = compute(make_grid([attack], ["labels"], audit=True), tmp_path / "out")
     assert number(results, "audited", "proven", "labels") == brute_force(tmp_path, 1)
+
+
+def test_the_standard_suite_is_exact_counted_and_named(make_grid, tmp_path):
+    grid = make_grid(["any_typo", "any_unicode"], ("sturdy", "labels"))
+    counted = {own["attack"]: own for own in orchestrator.plan(grid, tmp_path / "out")["sets"]}
+    assert counted["any_typo"]["within_budget"] == counted["any_typo"]["examples"] == 24
+    results = compute(grid, tmp_path / "out")
+    for name in ("any_typo", "any_unicode", "audited"):
+        proven = number(results, name, "proven")
+        assert (
+            proven == number(results, name, "accuracy") == number(results, name, "proven", "labels")
+        )
+        least = beta.ppf(0.05, 24 * proven, 24 * (1 - proven) + 1) if proven else 0
+        assert number(results, name, "guarantee") == pytest.approx(least)
+    assert number(results, "any_typo", "proven") > 0
+    assert "any_typo: exact; standard suite 1, word lists" in results.sections[0].tables[0].notes[0]
+
+    short = compute(make_grid([{"name": "any_typo", "query_budget": 5}]), tmp_path / "out")
+    assert number(short, "any_typo", "proven") == 0
+    assert "any_typo: an upper bound; standard" in short.sections[0].tables[0].notes[0]
+
+
+def test_standard_stands_for_its_three_attacks(make_grid, tmp_path):
+    grid = make_grid(["standard", {"name": "standard", "as": "two", "max_edits": 2}])
+    names = [own["attack"] for own in orchestrator.plan(grid, tmp_path / "out")["sets"]]
+    assert names == ["any_typo", "any_synonym", "any_unicode", "two any_typo", "two any_unicode"]
+
+
+def test_a_certificate_under_attack_bounds_the_worst_case(tmp_path):
+    bounds = [
+        {"name": "certificate", "draws": 60},
+        {"name": "certificate", "draws": 60, "attack": "any_typo", "as": "worst"},
+    ]
+    grid = toy_grid(tmp_path, evaluation={"attacks": ["any_typo"], "bounds": bounds})
+    results = compute(grid, tmp_path / "out")
+
+    def value(evaluation, metric):
+        return values(results, evaluation, metric)["finetune"]
+
+    assert value("worst", "test_risk") == pytest.approx(1 - value("any_typo", "proven"))
+    assert (
+        value("certificate", "test_risk") < value("worst", "test_risk") <= value("worst", "bound")
+    )
+    assert value("certificate", "empirical_risk") < value("worst", "empirical_risk")
+    grid["evaluation"] = {"bounds": [{"name": "certificate", "attack": "textfooler"}]}
+    with pytest.raises(orchestrator.InputError, match="one attack that can prove"):
+        orchestrator.plan(grid, tmp_path / "out")

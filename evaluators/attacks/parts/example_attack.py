@@ -1,7 +1,8 @@
 """One attack on one example, from the choice of its search to a plain record."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
@@ -10,6 +11,8 @@ from textattack.search_methods import GreedyWordSwapWIR
 from textattack.shared import AttackedText
 
 from evaluators.attacks.base import SURVIVED, Attack, EditAttack, Missed, Outcome, query_budget
+from evaluators.attacks.edits import Candidate
+from evaluators.attacks.exhaustive import ExhaustiveSearch, ProductSet
 from evaluators.attacks.parts.assembly import assemble
 from evaluators.attacks.parts.constraints import edits_made
 from evaluators.attacks.parts.gradients import first_order_effects
@@ -189,7 +192,8 @@ class ExampleAttack:
             estimates = first_order_effects(threat, victim, probe.label)
         search, fooling, was_cut = RankedSearch(threat, probe, estimates), None, False
         try:
-            fooling = search.run()
+            is_product = exhaust and threat.candidates_suffice and victim.is_packed
+            fooling = search.run(partial(self._is_safe, probe) if is_product else None)
             if exhaust and not fooling and not threat.candidates_suffice:
                 fooling = follow_every_path(threat, probe)
         except BudgetSpent:
@@ -198,6 +202,20 @@ class ExampleAttack:
             exact = self._probe(int(probe.budget), probe.objective)
             return self._combine(exact, exhaust, may_screen=False)
         return self._ending(probe, fooling, was_cut, search.edits_tried > 0)
+
+    def _is_safe(self, probe: Probe, candidates: list[Candidate]) -> bool:
+        """Tries all their combinations as arrays, if the budget reaches that far."""
+        texts = ProductSet(probe.text, (c.edit for c in candidates), self._threat.depth)
+        places = {(c.word, c.edit.part, *c.edit[:2]) for c in candidates}
+        overlaps = any(a[0] == b[0] and a[2] > b[1] for a, b in pairwise(texts.spans))
+        if overlaps or len(places) > len({word for word, *_ in places}):
+            return False
+        screens = probe.screening is not probe.victim
+        search = ExhaustiveSearch(texts, probe.victim, probe.objective, math.inf, screens)
+        if search.size >= probe.budget or search.run() is not None:
+            return False
+        probe.queries = max(probe.queries, search.queries + 1)
+        return True
 
     def _ending(
         self, probe: Probe, fooling: AttackedText | None, was_cut: bool, tried: bool

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Literal, Self, TypeVar
 
 import torch
@@ -18,6 +19,8 @@ from evaluators.attacks.parts.constraints import (
     SamePolarity,
     Similarity,
     Tagger,
+    are_opposites,
+    is_negation,
     load_tagger,
 )
 from evaluators.attacks.parts.mask_filling import MaskedLMSwap, MaskedSwap, MaskFiller
@@ -85,6 +88,29 @@ class Toolkit:
         else:
             lookup = self._load("synonyms", lambda: read_synonyms(source).get)
         return swaps.ListedSwap(lookup, candidates)
+
+    def synonyms_as(self, candidates: int) -> Callable[[str, str], list[str]]:
+        """From a word and its tag to those of its first synonyms that can have that tag, and are
+        no opposite, negation or stopword."""
+        swap, wordnet = self.synonym_swap(candidates), self._load("wordnet", swaps.wordnet)
+
+        def is_free(word: str) -> bool:
+            return word not in swaps.read_stopwords("nltk") and not is_negation(word)
+
+        @lru_cache(maxsize=2**15)
+        def synonyms(word: str, tag: str) -> list[str]:
+            plain, part = word.lower().replace("’", "'"), swaps.PARTS_OF_SPEECH.get(tag)
+            listed = swap._get_replacement_words(word) if part and is_free(plain) else ()
+            return [
+                other
+                for other in listed
+                if (new := other.lower()) != plain
+                and is_free(new)
+                and wordnet.synsets(new, part)
+                and not are_opposites(wordnet, plain, new)
+            ]
+
+        return self._loaded.setdefault(f"synonyms as {candidates}", synonyms)
 
     def word_vector_constraints(
         self, min_cosine: float | None = None, **options: Any

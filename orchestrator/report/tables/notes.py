@@ -19,7 +19,7 @@ FACTS = {
 }
 WORD_SOURCES = {"synonyms": "synonyms", "masked_lm": "masked language model"}
 """The resources that propose edits. A tagger or an encoder only filters them."""
-MISSPELL = {"typo", "misspelling", "deepwordbug", "textbugger", "charmer"}
+MISSPELL = {"typo", "any_typo", "misspelling", "deepwordbug", "textbugger", "charmer"}
 """These have edits of single letters in common, and no shared resource shows it."""
 
 

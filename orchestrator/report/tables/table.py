@@ -76,11 +76,16 @@ def group_table(group: ComparisonGroup, layout: TablePlan) -> Table:
     header = ["model" if group.compares_checkpoints else "method"]
     header += [column.label for column in columns]
     headings = ["", *(column.heading for column in columns)]
+    evaluations = (evaluation for column in columns for evaluation in group.evaluations_in(column))
+    own_notes = dict.fromkeys(filter(None, (each.table_note(group) for each in evaluations)))
     return Table(
         *(layout.caption, header, rows, 1, headings if any(headings) else [], bold),
         in_terminal=layout.in_terminal,
         across_datasets=layout.across_datasets,
-        notes=[*filter(None, [" ".join(layout.notes)]), *_marks(group, layout, bool(bold))],
+        notes=[
+            *filter(None, [" ".join(layout.notes), " ".join(own_notes)]),
+            *_marks(group, layout, bool(bold)),
+        ],
     )
 
 
