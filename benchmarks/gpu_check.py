@@ -12,8 +12,6 @@ import time
 import traceback
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
-from statistics import median
 from typing import Any
 
 import torch
@@ -24,7 +22,7 @@ from trainers.stepper import Stepper
 from trainers.testing import devices, toy_model
 from trainers.testing.toys import FILLERS, LABELS
 
-TIMED = (methods.FreeLB(), methods.DSRM(epsilon=10), methods.SMART())
+TIMED = (methods.FineTune(), methods.FreeLB(), methods.DSRM(epsilon=10), methods.SMART())
 MAX_WORDS = 62
 
 
@@ -40,9 +38,10 @@ class Check:
         self.plain = self.stepper(methods.FineTune())
         self.batches = list(self.plain.epoch(1))
 
-    def stepper(self, method: Method) -> Stepper:
-        task = ClassificationTask.load(self.folder, LABELS, self.settings, device=self.device)
-        return Stepper(task, method, self.settings, self.examples)
+    def stepper(self, method: Method, capture: bool = False, packing: bool = True) -> Stepper:
+        settings = self.settings.model_copy(update={"capture": capture, "packing": packing})
+        task = ClassificationTask.load(self.folder, LABELS, settings, device=self.device)
+        return Stepper(task, method, settings, self.examples)
 
     def clock(self) -> float:
         torch.cuda.synchronize()
@@ -53,15 +52,28 @@ class Check:
         work()
         return self.clock() - started
 
-    def step_seconds(self, stepper: Stepper) -> float:
-        return median([self.seconds(partial(stepper.step, rows)) for rows in self.batches][2:])
+    def epoch(self, stepper: Stepper) -> None:
+        for number, rows in enumerate(self.batches, 1):
+            stepper.advance(rows)
+            if number % stepper.context.steps_per_read == 0 or number == len(self.batches):
+                stepper.read()
 
-    def against_plain(self, method: Method) -> str:
-        own, plain = self.step_seconds(self.stepper(method)), self.step_seconds(self.plain)
-        return f"{1000 * own:.1f} ms, {own / plain:.2f} plain steps"
+    def step_seconds(self, stepper: Stepper) -> float:
+        for _ in range(2):  # each shape is captured in the first, and checked in the second
+            self.epoch(stepper)
+        return self.seconds(partial(self.epoch, stepper)) / len(self.batches)
+
+    def steps_of(self, method: Method, capture: bool) -> str:
+        torch.cuda.reset_peak_memory_stats()
+        stepper = self.stepper(method, capture)
+        own, peak = self.step_seconds(stepper), torch.cuda.max_memory_reserved() / 2**30
+        busy = devices.busy_share(partial(self.epoch, stepper))
+        if stepper.context.warnings:
+            raise devices.DeviceFault(stepper.context.warnings[0])
+        return f"{1000 * own:.1f} ms, {peak:.1f} GiB, the GPU busy {busy:.0%} of the time"
 
     def against_trainer(self) -> str:
-        task, check, ends = self.stepper(methods.FineTune()).task, self, []
+        task, check, ends = self.stepper(methods.FineTune(), packing=False).task, self, list[float]()
 
         def collate(rows: Any) -> dict[str, torch.Tensor]:
             batch = task.collate(rows)
@@ -74,7 +86,8 @@ class Check:
 
         class Timer(transformers.TrainerCallback):
             def on_step_end(self, *_: Any, **__: Any) -> None:
-                ends.append(check.clock())
+                is_timed = len(ends) in (1, len(check.batches) - 1)  # it need not wait otherwise
+                ends.append(check.clock() if is_timed else 0)
 
         quiet = {"save_strategy": "no", "report_to": [], "disable_tqdm": True}
         arguments = transformers.TrainingArguments(
@@ -83,7 +96,7 @@ class Check:
         trainer = OnTheSameBatches(task.model, arguments, train_dataset=[], callbacks=[Timer()])
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
-        theirs = median(later - end for end, later in pairwise(ends[1:]))
+        theirs = (ends[-1] - ends[1]) / (len(ends) - 2)
         ours = self.step_seconds(self.plain)
         return f"{1000 * ours:.1f} ms, {ours / theirs:.2f} of Trainer's step"
 
@@ -93,7 +106,7 @@ class Check:
         from evaluators.models.layouts import frozen_layout_of
         from evaluators.models.packed import PackedEncoder, Tokens
 
-        task = self.plain.task
+        task = self.stepper(methods.FineTune(), packing=False).task
         rows = sorted(self.plain.rows, key=lambda row: row["length"])
         texts, layout = [Tokens.of(row["tokens"]) for row in rows], frozen_layout_of(task.model)
         assert layout is not None
@@ -132,11 +145,14 @@ def run(steps: int, **size: int) -> bool:
     ]
     passed.append(attempt("dropout and resuming", devices.check_dropout_and_resuming))
     passed.append(attempt("generation", devices.check_generation))
+    passed.append(attempt("one seed", devices.check_repeatable))
     with tempfile.TemporaryDirectory() as folder:
         check = Check(folder, "cuda", steps, **size)
         passed.append(attempt("a plain step", check.against_trainer))
         for method in TIMED:
-            passed.append(attempt(f"a step of {method.name}", partial(check.against_plain, method)))
+            for name, capture in (("a step", False), ("a captured step", True)):
+                work = partial(check.steps_of, method, capture)
+                passed.append(attempt(f"{name} of {method.name}", work))
         passed.append(attempt("the attacks' forward pass", check.packed_pass))
     return all(passed)
 

@@ -93,6 +93,8 @@ def try_node(models: list[Pretrained], has_gpu: bool) -> list[Finding]:
         findings += [_tried(m.name, partial(devices.describe_method, m)) for m in devices.TRIED]
         findings.append(_tried("dropout and resuming", devices.check_dropout_and_resuming))
         findings.append(_tried("generation", devices.check_generation))
+        findings.append(_tried("one seed", devices.check_repeatable))
+        findings.append(_tried("load", devices.describe_load))
     elif not is_usable:
         findings.append(Finding("GPU", False, f"torch cannot use it: {here.problem}"))
     findings.append(_tried("training on the CPU", step))

@@ -82,7 +82,7 @@ def measure(
     with task.without_dropout():
         for batch in context.micro_batches(own):
             output = task.forward(batch)
-            hits = output.logits.argmax(-1) == batch.labels[batch.predicted]
+            hits = output.logits.argmax(-1) == batch.labels[batch.positions]
             parts.append(torch.stack([output.losses, batch.per_example(hits.to(task.dtype))], 1))
             on_batch()
     losses, correct = team.joined(torch.cat(parts)).T.contiguous()

@@ -158,7 +158,9 @@ class _Run:
                 tools,
                 encoder,
             )
-            stepper.context.warnings = self.history.warnings
+            said, stepper.context.warnings = stepper.context.warnings, self.history.warnings
+            for warning in said:
+                stepper.context.warn(warning)
             counts.update(self.task.counts(stepper.rows))
             tokens += sum(column(stepper.rows, "length")) * len(stage.indices) / len(stepper.rows)
             if saved and saved["stage"] == number:
@@ -191,18 +193,13 @@ class _Run:
 
         stepper.context.heartbeat = self._report
         for epoch in stepper.epochs_left():
-            with self._charged():
+            with self._charged(stepper):
                 batches = stepper.epoch(epoch)
-            for rows in batches:
-                with self._charged():
-                    numbers = stepper.step(rows)
-                history.steps += 1
-                self.curves.add(history.steps, numbers)
-                self._report()
-                if not stepper.at_end_of_epoch and self.snapshots.is_due():
+            while not self._train_until_read(stepper, batches):
+                if self.snapshots.is_due():
                     snapshot()
 
-            with self._charged():
+            with self._charged(stepper):
                 record = stepper.end_epoch()
             record |= self._step_means()
             record |= measure(stepper.context, train_sample, "train", self._report)
@@ -220,13 +217,28 @@ class _Run:
             if history.steps < self.curves.total_steps and self.snapshots.is_due(after_epoch=True):
                 snapshot()
 
+    def _train_until_read(self, stepper: Stepper, batches: Iterator[list[Encoded]]) -> bool:
+        """Whether that has ended the epoch."""
+        with self._charged(stepper):
+            for rows in batches:
+                stepper.advance(rows)
+                if stepper.is_read_due:
+                    break
+                self._report()
+            steps = stepper.read()
+        for numbers in steps:
+            self.history.steps += 1
+            self.curves.add(self.history.steps, numbers)
+        self._report()
+        return stepper.at_end_of_epoch
+
     @contextmanager
-    def _charged(self) -> Iterator[None]:
+    def _charged(self, stepper: Stepper) -> Iterator[None]:
         """The block counts towards the method's cost, as validation and saving do not."""
-        started, self.task.token_passes = time.perf_counter(), 0
+        started, self.task.token_passes, stepper.token_passes = time.perf_counter(), 0, 0
         yield
-        own = torch.as_tensor(self.task.token_passes, device=self.task.device)
-        self.history.token_passes += int(self.team.total(own))
+        own = stepper.token_passes + int(self.task.token_passes)
+        self.history.token_passes += sum(self.team.gather(own))
         self.history.seconds += time.perf_counter() - started
 
     def _report(self) -> None:

@@ -1,5 +1,6 @@
 """LoRA adapters, through peft."""
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,8 @@ def made_trainable(
     model.config.use_cache = False
     if settings.gradient_checkpointing:
         # The re-entrant kind does not support autograd.grad, which most methods need.
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # renamed in 5
+            model.gradient_checkpointing_enable({"use_reentrant": False})
     if not settings.lora:
         return model, fresh
     # Whatever is not saved would be drawn afresh on loading, and the model would be another.

@@ -1,7 +1,7 @@
 """AdamW as the loop builds it, and the read-only view of it that methods get."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +25,8 @@ class ParameterState(NamedTuple):
     parameter: nn.Parameter
     first_moment: Tensor
     second_moment: Tensor
-    step: int
+    step: Any
+    """Counted from 1. It is an int, but a tensor in `OptimiserView.on_device`."""
     betas: tuple[float, float]
     stabiliser: float
     weight_decay: float
@@ -46,15 +47,21 @@ class OptimiserView:
         return [p for group in self._optimiser.param_groups for p in group["params"]]
 
     def __iter__(self) -> Iterator[ParameterState]:
-        # The counts lie on the device, and each read makes the host wait for it.
-        counts = [state["step"] for p in self.parameters if (state := self._optimiser.state.get(p))]
-        steps = iter(torch.stack(counts).tolist() if counts else ())
-        for group in self._optimiser.param_groups:
-            for parameter in group["params"]:
-                if state := self._optimiser.state.get(parameter):
-                    first, second, done = state["exp_avg"], state["exp_avg_sq"], int(next(steps))
-                else:
-                    first = second = parameter.new_zeros(()).expand_as(parameter)
-                    done = 0
-                rule = group["betas"], group["eps"], group["weight_decay"]
-                yield ParameterState(parameter, first, second, done + 1, *rule)
+        states = self.on_device()
+        steps = torch.stack([state.step for state in states]).int().tolist()  # a wait for a GPU
+        return (state._replace(step=step) for state, step in zip(states, steps, strict=True))
+
+    def on_device(self) -> list[ParameterState]:
+        groups, known = self._optimiser.param_groups, self._optimiser.state
+        pairs = [(p, group) for group in groups for p in group["params"]]
+        none = pairs[0][0].new_zeros((), dtype=torch.float32)
+        steps = torch.stack([known[p]["step"] if known.get(p) else none for p, _ in pairs]) + 1
+        states = []
+        for (parameter, group), step in zip(pairs, steps.unbind(), strict=True):
+            if state := known.get(parameter):
+                first, second = state["exp_avg"], state["exp_avg_sq"]
+            else:
+                first = second = parameter.new_zeros(()).expand_as(parameter)
+            rule = group["betas"], group["eps"], group["weight_decay"]
+            states.append(ParameterState(parameter, first, second, step, *rule))
+        return states

@@ -39,6 +39,7 @@ class TrainingSettings(Settings):
         "posterior_rate": 0.01,
         "group_by_length": False,
         "packing": False,
+        "capture": False,
     }
 
     epochs: int = Field(default=3, ge=1)
@@ -67,6 +68,9 @@ class TrainingSettings(Settings):
     )
     packing: bool | Literal["auto"] = Field(
         default="auto", description="Train without padding; auto does where that is quicker."
+    )
+    capture: bool = Field(
+        default=False, description="On a GPU, replay each step as a CUDA graph. Experimental."
     )
     gradient_checkpointing: bool = Field(
         default=False, description="Recompute activations to save memory."

@@ -1,10 +1,13 @@
-"""What the processor can do: bf16, and how large a batch."""
+"""What the processor can do, and how to work with a GPU without waiting for it."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
+
+HOST_COPY = "host_copy"
 
 
 @cache
@@ -19,6 +22,26 @@ def cpu_has_bf16() -> bool:
 
 def gpu_has_bf16() -> bool:
     return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def uploaded(values: Tensor, device: torch.device) -> Tensor:
+    """On the device, without a wait. `on_host` gives the values back without one."""
+    if device.type != "cuda":
+        return values.to(device)
+    there = values.pin_memory().to(device, non_blocking=True)
+    if not there.is_inference():
+        setattr(there, HOST_COPY, (values, there._version))
+    return there
+
+
+def on_host(tensor: Tensor) -> Tensor:
+    values, version = getattr(tensor, HOST_COPY, (None, None))
+    return values if values is not None and version == tensor._version else tensor.detach().cpu()
+
+
+def may_hold(condition: Tensor) -> bool:
+    """For skipping needless work on a CPU. Asking a GPU would cost more than the work."""
+    return not condition.is_cpu or bool(condition)
 
 
 class Batcher:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from evaluators.models.architectures import pads_left, vocabulary_of
+from evaluators.models.hardware import uploaded
 from evaluators.models.loading import without_adapters
 from evaluators.protocols import Span, Text, parts_of
 
@@ -52,8 +53,10 @@ class ClassifierInputs:
         (row,) = _tokenise(self._tokenizer, [text], max_length + 1)
         return len(row["input_ids"]) > max_length
 
-    def padded(self, rows: Sequence[Tokens], device: torch.device) -> dict[str, Tensor]:
-        return pad(rows, self._pad_id, device, self._pads_left)
+    def padded(
+        self, rows: Sequence[Tokens], device: torch.device, width: int = 0
+    ) -> dict[str, Tensor]:
+        return pad(rows, self._pad_id, device, self._pads_left, width)
 
 
 def own_pad_id(config: Any) -> int | None:
@@ -113,18 +116,17 @@ def _tokenise(
 
 
 def pad(
-    rows: Sequence[Tokens], pad_id: int, device: torch.device, left: bool = False
+    rows: Sequence[Tokens], pad_id: int, device: torch.device, left: bool = False, width: int = 0
 ) -> dict[str, Tensor]:
-    """Pad to the longest row."""
+    """Pad to the longest row, and at least to `width`."""
     lengths = np.array([len(row["input_ids"]) for row in rows])
-    mask = np.arange(lengths.max()) < lengths[:, None]
+    mask = np.arange(lengths.max(initial=width)) < lengths[:, None]
     mask = mask[:, ::-1].copy() if left else mask
     columns = {"attention_mask": mask.astype(np.int64)}
     for name in rows[0]:
         columns[name] = np.full(mask.shape, pad_id if name == "input_ids" else 0, dtype=np.int64)
         columns[name][mask] = np.concatenate([row[name] for row in rows])
-    # A blocking copy would wait for all the work that a GPU has been given.
-    return {name: torch.from_numpy(v).to(device, non_blocking=True) for name, v in columns.items()}
+    return {name: uploaded(torch.from_numpy(values), device) for name, values in columns.items()}
 
 
 def token_spans(

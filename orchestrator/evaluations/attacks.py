@@ -9,7 +9,7 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from evaluators import Example, Metric, Record, Resources
+from evaluators import Attacker, Example, Metric, Record, Resources
 from evaluators.attacks.attacker import undecided_record
 from evaluators.attacks.base import ATTACKER_VERSION, SURVIVED, UNDECIDED, Outcome
 from evaluators.attacks.resources import WORDNET
@@ -120,6 +120,21 @@ class AttackEvaluation(RunsAttacks, Evaluation):
         attack = self.attack.instance
         is_product = isinstance(attack, ProductAttack)
         return attack.typical_queries(self.part.rows.mean_words) / 2 if is_product else None
+
+    @property
+    def lists_texts(self) -> bool:
+        return isinstance(self.attack.instance, ProductAttack)
+
+    def count_texts(self, ids: Sequence[str], paths: Mapping[str, str]) -> dict[str, int]:
+        attack, attacker = self.attack.instance, Attacker(Resources(**paths))
+        sets = (attack.texts_of(self.part.rows.row(i).text, attacker) for i in ids)
+        counts = [(texts.count(), attack.budget(texts)) for texts in sets]
+        return {
+            "examples": len(ids),
+            "texts": sum(count for count, _ in counts),
+            "most": max(counts)[0],
+            "within_budget": sum(count < budget for count, budget in counts),
+        }
 
     def table_note(self, group: Group) -> str:
         return _suite_note(group, self, [self])
@@ -336,7 +351,7 @@ def _suite_note(group: Group, shown: Evaluation, attacks: Sequence[AttackEvaluat
     }
     exact = "exact" if is_exact(group, shown) else "an upper bound"
     suite = f"standard suite {SUITE_VERSION}, word lists {lists_hash(used)}"
-    return f"{group.name(shown)}: {exact}; {suite}."
+    return f"{exact} ({suite})"
 
 
 def survival(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:

@@ -177,6 +177,14 @@ class Evaluation(Computation):
         """For a late kind: what replaces each as planned, given all the study's reported jobs."""
         return {}
 
+    @property
+    def lists_texts(self) -> bool:
+        """Whether `plan` should ask it to `count_texts`."""
+        return False
+
+    def count_texts(self, ids: Sequence[str], paths: Mapping[str, str]) -> dict[str, int]:
+        raise NotImplementedError
+
     def score(self, job: Job, read: Reader) -> Score:
         raise NotImplementedError
 
@@ -201,7 +209,7 @@ class Evaluation(Computation):
         yield f"{group.name(self)}: {', '.join(facts)}."
 
     def table_note(self, group: Group) -> str:
-        """Stands under every table that has one of its columns."""
+        """Stands after its name under every table that has one of its columns."""
         return ""
 
     def row_flags(self, group: Group) -> Iterable[tuple[Any, Flag]]:

@@ -14,7 +14,7 @@ from orchestrator.grid.schema import ResourceSettings
 from orchestrator.planning.automatic import BF16_IF_WIDE
 
 ROUNDING = 1e-6
-ACTORS_PER_GPU = (8, 4, 2)  # powers of two, so that shares of different sizes fill a card
+SHARERS_PER_GPU = (8, 4, 2)  # powers of two, so that shares of different sizes fill a card
 FIND_MORE_ROOM = (
     "Ask for less, join a larger cluster with --address, or set resources.autoscale to wait for "
     "nodes that will be added."
@@ -44,7 +44,7 @@ class Capacity:
 
     def __init__(self, nodes: Iterable[ResourceRequest], card_memory: int = 0) -> None:
         self.nodes = sorted(nodes, key=lambda node: node.gpus)  # keep GPU nodes for GPU work
-        self._card_memory = card_memory
+        self.card_memory = card_memory
         self._cards = [[1.0] * int(node.gpus) + [node.gpus % 1] for node in self.nodes]
 
     def take(self, request: ResourceRequest) -> bool:
@@ -69,23 +69,29 @@ class Capacity:
         return next((taken for taken in range(limit) if not self.take(request)), limit)
 
     def requests(
-        self, resources: ResourceSettings, actor_memory: int | None = None
+        self,
+        resources: ResourceSettings,
+        actor_memory: int | None = None,
+        cell_memory: int | None = None,
     ) -> tuple[ResourceRequest, ResourceRequest]:
-        """The requests of a training worker and of an actor. By default a worker gets a GPU, if
-        there is any, and actors that need `actor_memory` bytes of one share it."""
-        gpus = resources.gpus
-        if gpus is None:
-            gpus = 1 if any(node.gpus for node in self.nodes) else 0
+        """The requests of a training worker and of an actor. By default both use a GPU, if there
+        is any, and share it with as many as its memory and the node's cores allow."""
+        gpus = most = resources.gpus
+        if gpus is None or most is None:
+            most = 1 if any(node.gpus for node in self.nodes) else 0
+            gpus = most * self._share(
+                resources.cpus, cell_memory if resources.workers == 1 else None
+            )
         cpus, share = resources.evaluation.cpus, resources.evaluation.gpus
         if share is None:
-            share = min(gpus, 1 / self._actors_per_gpu(cpus, actor_memory))
+            share = min(most, self._share(cpus, actor_memory))
         return ResourceRequest(resources.cpus, gpus), ResourceRequest(cpus, share)
 
-    def _actors_per_gpu(self, cpus: float, memory: int | None) -> int:
-        """A search is mostly Python, so one actor leaves a card idle."""
+    def _share(self, cpus: float, memory: int | None) -> float:
+        """A step or a search is mostly Python, so one process leaves a card idle."""
         cores = min((node.cpus / node.gpus for node in self.nodes if node.gpus), default=0)
-        most = min(cores / cpus, self._card_memory / memory if memory else 1)
-        return next((count for count in ACTORS_PER_GPU if count <= most), 1)
+        most = min(cores / cpus, self.card_memory / memory if memory else 1)
+        return 1 / next((count for count in SHARERS_PER_GPU if count <= most), 1)
 
     def check_all(
         self, resources: ResourceSettings, trains: bool, cure: str = FIND_MORE_ROOM

@@ -15,6 +15,8 @@ from orchestrator.common.errors import InputError
 LOGICAL_GPUS = "ORCHESTRATOR_LOGICAL_GPUS"
 """Set on a node, it lets the CPU stand in for the GPUs that Ray counts, to try a schedule."""
 ON_CPUS = "There is a GPU, but torch cannot use it: {}. The CPUs do the work."
+CONTEXT_BYTES = 2**30
+"""What CUDA takes of a card in each process, outside torch's accounts."""
 
 
 class DeviceLost(RuntimeError):
@@ -64,6 +66,19 @@ def has_any_gpu() -> bool:
     """Whether this machine shows one, usable or not. Ray would count it."""
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not is_hidden and (torch.backends.mps.is_available() or bool(_ask_driver("name")))
+
+
+def hold_to_share(gpus: float) -> None:
+    """Ray only counts fractions of a card, so one cell could take the others' memory."""
+    total = torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
+    share = max(gpus - CONTEXT_BYTES / total, gpus / 2) if gpus < 1 else 1.0
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(share)
+    torch.cuda.reset_peak_memory_stats()
+
+
+def peak_memory() -> int:
+    return torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else 0
 
 
 def device_failure() -> str | None:

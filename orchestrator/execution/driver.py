@@ -14,6 +14,7 @@ from orchestrator.execution.executor import Executor, TrainingJob
 from orchestrator.execution.gpu_needs import actor_memory, check_gpus
 from orchestrator.execution.scheduler import Attempts, EvaluationScheduler
 from orchestrator.execution.shards import ActorKind
+from orchestrator.execution.worker import OUT_OF_MEMORY
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.estimates import Costs, training_work
 from orchestrator.planning.names import study_names
@@ -118,6 +119,16 @@ class Driver:
             with suppress(OSError):
                 self._store.files.remove(self._scratch)
 
+    def sized(self, job: TrainingJob) -> TrainingJob:
+        key = job.unit.key
+        self._jobs[key] = sized = self._training_job(self._cells[key][0])
+        self._requested[job.request] -= job.unit.workers
+        self._requested[sized.request] += job.unit.workers
+        return sized
+
+    def training_measured(self, key: str, peak: int) -> None:
+        self._attempts.memory.record(self._cells[key][0], peak)
+
     def training_started(self, key: str) -> None:
         if key not in self._waiting:
             self._progress.note(f"{self._name(key)}: its worker was lost; it goes on elsewhere.")
@@ -149,6 +160,11 @@ class Driver:
                 if job.clean:  # scored by the trial itself, so the scheduler never sees it
                     for target in targets:
                         self._store.name_damage(job.clean[1].key(target), self._progress.note)
+        elif failure and failure.cause.startswith(OUT_OF_MEMORY) and self._shares_card(job):
+            self.training_measured(key, int(job.request.gpus * self._capacity.card_memory))
+            self._attempts.memory.alone.add(key)
+            self._attempts.tried.remove(key)
+            self._progress.training_ended(self._name(key), "needs a whole GPU, in the next round")
         elif was_lost and self._store.snapshot(key) != self._snapshots.get(key):
             # It saved a newer snapshot, so it is worth retrying beyond Tune's limit.
             self._attempts.tried.remove(key)
@@ -167,10 +183,16 @@ class Driver:
     def _training_job(self, cell: PlannedCell) -> TrainingJob:
         assert cell.training is not None
         resources, clean = cell.cell.resources, cell.clean
-        training, evaluation = self._capacity.requests(resources)
+        memory = self._attempts.memory
+        training, evaluation = self._capacity.requests(resources, None, memory.needed(cell))
+        if cell.key in memory.alone:
+            training = training._replace(gpus=1)
         same_device = resources.workers == 1 and bool(training.gpus) == bool(evaluation.gpus)
         quick = (cell.untrained, clean) if clean.is_quick and same_device else None
         return TrainingJob(cell.training, training, resources.silence_seconds, quick)
+
+    def _shares_card(self, job: TrainingJob) -> bool:
+        return 0 < job.request.gpus < job.unit.workers == 1 and self._capacity.card_memory > 0
 
     def _check_requests(self) -> None:
         cells = self._pending.cells

@@ -36,6 +36,11 @@ class TrainingJob(NamedTuple):
 
 
 class TrainingListener(Protocol):
+    def sized(self, job: TrainingJob) -> TrainingJob:
+        """Just before it starts: with the share of a GPU that its kind is now known to need."""
+
+    def training_measured(self, key: str, peak: int) -> None: ...
+
     def training_started(self, key: str) -> None: ...
 
     def training_advanced(self, key: str, done: int, total: int) -> None: ...

@@ -1,10 +1,10 @@
-"""What cells need of a GPU: the share that an actor takes, and what no card can give."""
+"""What cells need of a GPU: the share that each takes, and what no card can give."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from orchestrator.common.errors import InputError
 from orchestrator.execution.capacity import Capacity
-from orchestrator.execution.devices import Devices
+from orchestrator.execution.devices import CONTEXT_BYTES, Devices
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.units import Model
 from orchestrator.planning.cells import PlannedCell
@@ -15,6 +15,43 @@ ACTOR_OVERHEAD = 3 * 2**30
 """CUDA's context, the largest batch's activations, and the small victims that an actor holds."""
 VICTIM_COPIES = 3
 """Its weights, the packed pass's or a certificate's copy of them, and room for longer texts."""
+ACTIVATION_BYTES = 64
+"""For each token, layer and unit of width, in one pass that is kept for its gradient."""
+HEADROOM = 1.5
+"""Over the peak of a cell's first steps: later batches may be longer."""
+
+
+class CellMemory:
+    """What training takes of a GPU. A guess stands until a cell of the same kind is measured."""
+
+    def __init__(self) -> None:
+        self._peaks: dict[Hashable, int] = {}
+        self.alone: set[str] = set()
+        """The keys of the cells that have run out of their share."""
+
+    def record(self, cell: PlannedCell, peak: int) -> None:
+        self._peaks[_kind(cell)] = max(peak, self._peaks.get(_kind(cell), 0))
+
+    def needed(self, cell: PlannedCell) -> int | None:
+        """None for a whole card."""
+        peak = self._peaks.get(_kind(cell)) or _guessed_peak(cell)
+        return int(HEADROOM * peak) + CONTEXT_BYTES if peak and cell.key not in self.alone else None
+
+
+def _kind(cell: PlannedCell) -> Hashable:
+    sizes = {"batch_size", "gradient_accumulation", "gradient_checkpointing", "max_length", "lora"}
+    training, own = cell.cell.training.model_dump_json(include=sizes), cell.cell
+    return own.model.display, own.dataset.display, own.method.name, training
+
+
+def _guessed_peak(cell: PlannedCell) -> int:
+    shape, training = Shape.of(cell.untrained.model.config), cell.cell.training
+    length = min(cell.untrained.max_length, 4 * cell.dataset.splits["train"].mean_words)
+    passes = min(cell.cell.method.value.instance.cost(), 3)
+    per_token = ACTIVATION_BYTES * shape.width * shape.layers
+    per_token += 12 * shape.vocabulary * cell.task.writes
+    held = (1 if training.lora else 4 + passes) * _weight_bytes(cell.untrained.model)
+    return int(held and held + passes * training.micro_batch_size * length * per_token)
 
 
 def actor_memory(cell: PlannedCell) -> int | None:

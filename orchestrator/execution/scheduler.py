@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from orchestrator.common.progress import Progress
 from orchestrator.evaluations.computation import Job, with_inputs
 from orchestrator.execution.actor import ShardResult
+from orchestrator.execution.gpu_needs import CellMemory
 from orchestrator.execution.shards import ActorKind, Shard, ShardQueue, cut_shards
 from orchestrator.execution.worker import LESS_FOR_EVALUATION, is_out_of_memory, loss_of
 from orchestrator.models.units import ModelRef
@@ -23,6 +24,7 @@ class Attempts:
 
     tried: set[str] = field(default_factory=set)
     failed: set[str] = field(default_factory=set)
+    memory: CellMemory = field(default_factory=CellMemory)
 
 
 class EvaluationScheduler:

@@ -1,6 +1,7 @@
 """Training one cell, on a worker."""
 
 import json
+import math
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
@@ -15,7 +16,8 @@ from orchestrator.common.keys import file_hash, key_of, keyed_settings
 from orchestrator.common.machine import hardware, versions
 from orchestrator.evaluations.computation import Computation
 from orchestrator.execution.capacity import ResourceRequest
-from orchestrator.execution.worker import LESS_FOR_TRAINING, claim_device, logged
+from orchestrator.execution.devices import hold_to_share
+from orchestrator.execution.worker import IN_PROCESS, LESS_FOR_TRAINING, claim_device, logged
 from orchestrator.models.loading import load_tool
 from orchestrator.models.shipping import Locator
 from orchestrator.models.units import Training
@@ -52,6 +54,8 @@ def _train(
     device = claim_device(demand, needs_bf16=unit.settings.precision == "bf16")
     if device == "cuda" and team.size > 1:  # Ray Train shows each worker all of its node's GPUs
         device = f"cuda:{torch.cuda.current_device()}"
+    elif device == "cuda" and not IN_PROCESS.get():
+        hold_to_share(demand.gpus)
     examples, validation = (
         _examples(unit, store, rows) for rows in (unit.train_rows, unit.validation_rows)
     )
@@ -97,7 +101,7 @@ def _train(
             "device": hardware(device),
             "workers": team.size,
             "cpus": demand.cpus,
-            "gpus": demand.gpus,
+            "gpus": math.ceil(demand.gpus),
             "versions": versions(LIBRARIES),
         }
         checkpoints = {path.name: _weights_hash(path) for path in result.checkpoints}

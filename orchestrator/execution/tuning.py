@@ -3,7 +3,7 @@
 import gc
 import pickle
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,7 +13,7 @@ from ray import tune
 
 from orchestrator.common.global_state import environment
 from orchestrator.execution.capacity import Capacity, ResourceRequest
-from orchestrator.execution.devices import leave_if_device_failed
+from orchestrator.execution.devices import leave_if_device_failed, peak_memory
 from orchestrator.execution.executor import TrainingJob, TrainingListener
 from orchestrator.execution.ray_workarounds import (
     actor_of,
@@ -33,6 +33,7 @@ TUNE_ENVIRONMENT = {
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000",
 }
 MIN_PENDING = 4
+STEPS_FOR_A_PEAK = 8
 RETRIES_AFTER_LOST_WORKER = 2
 
 
@@ -87,7 +88,7 @@ def _fit(
                 tune.with_parameters(_trial, store=store, scratch=scratch), resources
             ),
             tune_config=tune.TuneConfig(
-                search_alg=_InOrder(jobs),
+                search_alg=_InOrder(map(listener.sized, jobs)),
                 num_samples=len(jobs),
                 max_concurrent_trials=at_once,
                 reuse_actors=True,
@@ -108,7 +109,7 @@ def _fit(
 class _InOrder(tune.search.Searcher):
     """Suggests the jobs in order. Tune's grid search would copy the whole list for every trial."""
 
-    def __init__(self, jobs: Sequence[TrainingJob]) -> None:
+    def __init__(self, jobs: Iterable[TrainingJob]) -> None:
         super().__init__(metric="steps_done", mode="max")
         self._jobs = iter(jobs)
 
@@ -135,7 +136,8 @@ def _trial(config: dict[str, Any], store: Store, scratch: str) -> None:
     def on_step(done: int, total: int) -> None:
         nonlocal reported
         if time.monotonic() - reported > interval:
-            tune.report({"steps_done": done, "steps": total})
+            peak = peak_memory() if done >= STEPS_FOR_A_PEAK else 0
+            tune.report({"steps_done": done, "steps": total, "peak": peak})
             reported = time.monotonic()
 
     job = pickle.loads(config["job"])
@@ -174,6 +176,8 @@ class TuneCallback(tune.Callback):
         if result.get("steps"):
             steps = result["steps_done"], result["steps"]
             self._tell(self._listener.training_advanced, trial.config["key"], *steps)
+        if result.get("peak"):
+            self._tell(self._listener.training_measured, trial.config["key"], result["peak"])
 
     def on_trial_recover(self, trial: Any, **_: Any) -> None:
         self._heard.pop(trial, None)

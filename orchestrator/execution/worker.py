@@ -38,6 +38,7 @@ DEAD_GPU = (
     "After such an error the GPU is of no use to this process, so all later work fails too. Run "
     "again without --no-ray, and only the unit at fault will."
 )
+OUT_OF_MEMORY = "Out of memory."
 OUT_OF_MEMORY_SIGNS = ("can't allocate memory", "out of memory", "low on memory", "OOM killer")
 # With these words, Ray lists the memory killer among its guesses for any worker that died.
 GUESS_SIGNS = ("some potential root causes", "some common causes include")
@@ -50,7 +51,9 @@ def claim_device(request: ResourceRequest, needs_bf16: bool = False) -> str:
     torch.set_num_threads(max(1, int(request.cpus)))
     if not request.gpus and not IN_PROCESS.get():  # Ray would leave all the node's GPUs in sight
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    if request.gpus:  # the driver has not seen a node that joined after it looked
+    if request.gpus:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for one result per seed
+        # The driver has not seen a node that joined after it looked.
         Devices.here()._replace(node=f"The node {socket.gethostname()}").check(needs_bf16)
     return "cuda" if request.gpus and torch.cuda.is_available() else "cpu"
 
@@ -92,7 +95,7 @@ def _was_raised_by_ray(error: BaseException) -> bool:
 
 def cause_of(error: BaseException, less: str) -> str:
     if is_out_of_memory(error):
-        return f"Out of memory. {less}"
+        return f"{OUT_OF_MEMORY} {less}"
     if isinstance(error, SystemExit):
         return f"It called sys.exit({error.code!r})."
     if isinstance(error, TrainingError | InputError | ResourceError):

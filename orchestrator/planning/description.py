@@ -85,23 +85,11 @@ def _described(dataset: Dataset) -> Iterator[tuple[str, Any]]:
 def counted_sets(study: Study) -> Iterator[dict[str, Any]]:
     """The texts of each standard attack, before those that a model reads alike are merged."""
     planned = (pair for cell in study.cells for pair in cell.evaluations.items())
-    attacks = {
-        (e.fingerprint, len(ids)): (e, ids) for e, ids in planned if isinstance(e, AttackEvaluation)
-    }
-    for evaluation, ids in attacks.values():
-        if not isinstance(attack := evaluation.attack.instance, ProductAttack):
-            continue
+    listing = {(e.name, e.fingerprint, len(ids)): (e, ids) for e, ids in planned if e.lists_texts}
+    for evaluation, ids in listing.values():
         found: dict[str, Any] = {"dataset": evaluation.part.dataset, "attack": evaluation.name}
         if not check_downloads([evaluation], fetch=False):
-            attacker = Attacker(Resources(**Locator(study.store).paths(evaluation.resources)))
-            sets = (attack.texts_of(evaluation.part.rows.row(i).text, attacker) for i in ids)
-            counts = [(texts.count(), attack.budget(texts)) for texts in sets]
-            found |= {
-                "examples": len(ids),
-                "texts": sum(count for count, _ in counts),
-                "most": max(counts)[0],
-                "within_budget": sum(count < budget for count, budget in counts),
-            }
+            found |= evaluation.count_texts(ids, Locator(study.store).paths(evaluation.resources))
         yield found
 
 

@@ -90,6 +90,7 @@ def test_the_files(first):
         "all_attacks": {"accuracy", "examples", "undecided"},
         "audited": {
             *("accuracy", "examples", "undecided", "proven", "unprovable", "temperature"),
+            "guarantee",
             *(f"lost_to_{way}" for way in ("worst_case", "temperature", "labels_only", "replay")),
         },
     }

@@ -92,7 +92,7 @@ def test_no_proof_rests_on_screening_whose_allowance_is_strained(attacker, victi
     assert not attacked.strains_screening(attacked.inputs([e.text for e in reviews[:20]]))
 
     # From now on its rough pass never changes its mind, and is sure of that.
-    _, rough = attacked._screening()
+    rough = attacked._screening()[1]
     for example, expected in zip(reviews[:20], exact, strict=True):
         sure = 9.0 * np.eye(2, dtype=np.float32)[example.label]
         rough.rough = lambda texts, sure=sure: (np.tile(sure, (len(texts), 1)), np.ones(len(texts)))

@@ -12,7 +12,10 @@ from unittest import mock
 import torch
 import torch.utils.checkpoint
 
+from tests.gpu.graphs import Graph, Stream
 from tests.gpu.rules import Card, Generator, Rules
+
+NO_KERNELS = SimpleNamespace(events=list)
 
 
 @contextmanager
@@ -34,6 +37,7 @@ def pretend_gpu(**properties):
         stack.callback(_forget_answers)
         for patch in (
             mock.patch.multiple(torch.cuda, **_cuda_functions(card)),
+            mock.patch.object(torch.profiler, "profile", lambda **_: nullcontext(NO_KERNELS)),
             mock.patch.object(torch, "Generator", Generator),
             mock.patch.object(torch.autograd, "_engine_run_backward", backward_under_rules),
             mock.patch.object(
@@ -53,7 +57,20 @@ def _cuda_functions(card):
     def reset_peak(device=None):
         card.peak = card.used
 
+    def random_state(device=None):
+        card.check_not_capturing()
+        return card.random.get_state()
+
     return {
+        "CUDAGraph": type("CUDAGraph", (Graph,), {"card": card}),
+        "graph": lambda graph, pool, stream, capture_error_mode: graph.capturing(),
+        "graph_pool_handle": lambda: None,
+        "Stream": Stream,
+        "current_stream": Stream,
+        "stream": lambda stream: nullcontext(),
+        "max_memory_reserved": lambda device=None: card.peak,
+        "set_per_process_memory_fraction": lambda share: setattr(card, "fraction", share),
+        "get_sync_debug_mode": lambda: "warn" if card.warns_of_waits else "default",
         "_initialized": True,
         "is_available": lambda: True,
         "is_initialized": lambda: True,
@@ -61,7 +78,7 @@ def _cuda_functions(card):
         "current_device": lambda: 0,
         "set_device": lambda device: None,
         "device": lambda index: nullcontext(),
-        "is_current_stream_capturing": lambda: False,
+        "is_current_stream_capturing": lambda: card.is_capturing,
         "synchronize": lambda device=None: card.check_alive(),
         "empty_cache": card.check_alive,
         "get_device_name": lambda device=None: "pretend GPU",
@@ -75,7 +92,7 @@ def _cuda_functions(card):
         "max_memory_allocated": lambda device=None: card.peak,
         "reset_peak_memory_stats": reset_peak,
         "set_sync_debug_mode": lambda mode: setattr(card, "warns_of_waits", mode == "warn"),
-        "get_rng_state": lambda device=None: card.random.get_state(),
+        "get_rng_state": random_state,
         "set_rng_state": lambda state, device=None: card.random.set_state(state),
         "manual_seed_all": card.random.manual_seed,
     }

@@ -39,7 +39,8 @@ class Card:
         """As after a device-side assert or an ECC error: every later call fails."""
         self.waits = Counter()
         """By the line that made the host wait."""
-        self.warns_of_waits = False
+        self.warns_of_waits = self.is_capturing = False
+        self.fraction = 1.0
         self.random = HostGenerator()
 
     def check_alive(self):
@@ -47,10 +48,15 @@ class Card:
             kind = getattr(torch, "AcceleratorError", RuntimeError)
             raise kind("CUDA error: device-side assert triggered")
 
+    def check_not_capturing(self):
+        if self.is_capturing:
+            raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+
     def wait(self, why):
         self.wait_at(f"{_caller()} {why}")
 
     def wait_at(self, place):
+        self.check_not_capturing()
         self.waits[place] += 1
         if self.warns_of_waits:
             warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
@@ -81,7 +87,7 @@ class Card:
 class _Allocation:
     def __init__(self, card, size):
         self.card, self.size = card, 0
-        if card.used + size > card.memory:
+        if card.used + size > card.memory * card.fraction:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         self.size = size
         card.used += size

@@ -13,8 +13,8 @@ from tests.gpu.pretend import pretend_gpu
 from tests.helpers import ROOT
 from tests.orchestrator.computing import copy_of_trained_toy
 from trainers import Classifier, methods
+from trainers.dropout import DropoutReplay
 from trainers.methods import meta_gradient
-from trainers.methods.context import DropoutReplay
 from trainers.tasks import classification
 from trainers.testing import devices, gradients_of, toy_examples, toy_stepper
 
@@ -39,7 +39,9 @@ def card():
 @pytest.mark.parametrize("method", devices.TRIED, ids=lambda method: method.name)
 def test_a_method_gives_the_cpus_gradient_with_few_syncs(gpu, method):
     assert devices.check_method(method) <= devices.TOLERANCE
-    assert 0 < devices.syncs_per_step(method) < MAX_SYNCS
+    # These choose texts by the model's answers. transformers itself waits in a summariser's pass.
+    most = MAX_SYNCS if method.name in ("augment", "adversarial_training", "s2r2") else 0
+    assert devices.syncs_per_step(method) <= most
 
 
 def test_dsrm_steps_parameters_in_groups_as_it_would_one_by_one(gpu, monkeypatch):
@@ -214,5 +216,6 @@ def test_the_gpu_check_runs_through_without_the_other_libraries():
     done = subprocess.run(program, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert all(
-        part in done.stdout for part in ("of Trainer's step", "texts a second", "ok      dsrm")
+        part in done.stdout
+        for part in ("of Trainer's step", "texts a second", "ok      a captured step of dsrm")
     )

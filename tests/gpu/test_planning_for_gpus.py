@@ -1,13 +1,16 @@
 import json
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 import orchestrator
 from orchestrator import InputError, running
 from orchestrator.diagnosis import try_node
-from orchestrator.execution import in_process
+from orchestrator.execution import in_process, trial, worker
 from orchestrator.execution.capacity import Capacity, ResourceRequest
 from orchestrator.execution.devices import Devices
+from orchestrator.execution.gpu_needs import check_gpus
 from orchestrator.grid.schema import ResourceSettings
 from tests.gpu.pretend import pretend_gpu
 from tests.helpers import toy_grid
@@ -29,6 +32,58 @@ def test_a_fraction_must_fit_on_one_card():
 def test_actors_share_a_gpu_as_memory_and_cores_allow(cores, memory, share):
     capacity = Capacity([ResourceRequest(cores, 1)], 80 * GIB)
     assert capacity.requests(ResourceSettings(), memory)[1].gpus == share
+
+
+@pytest.mark.parametrize(
+    ("resources", "memory", "share"),
+    [
+        ({}, 6 * GIB, 1 / 8),
+        ({}, 30 * GIB, 1 / 2),
+        ({"cpus": 4}, GIB, 1 / 4),
+        ({}, None, 1),
+        ({"workers": 2}, GIB, 1),
+        ({"gpus": 1}, GIB, 1),
+    ],
+)
+def test_cells_share_a_gpu_as_memory_and_cores_allow(resources, memory, share):
+    capacity = Capacity([ResourceRequest(16, 1)], 80 * GIB)
+    assert capacity.requests(ResourceSettings(**resources), None, memory)[0].gpus == share
+
+
+HOG = """
+import torch
+from trainers.methods import FineTune
+
+class Hog(FineTune):
+    name = "hog"
+
+    def step(self, batches, context):
+        torch.empty(11 * 2**30, dtype=torch.uint8, device="cuda")
+        return super().step(batches, context)
+"""
+
+
+def test_a_cell_is_held_to_its_share_and_retried_alone(tmp_path, monkeypatch):
+    shares, capacity = [], Capacity([ResourceRequest(16, 1)], 80 * GIB)
+
+    def as_on_ray(self, jobs, store, scratch, listener):
+        for job in map(listener.sized, jobs):
+            listener.training_started(job.unit.key)
+            token = worker.IN_PROCESS.set(False)
+            failure = trial.train_cell(job.unit, store, job.request._replace(cpus=1), lambda *_: 0)
+            worker.IN_PROCESS.reset(token)
+            shares.append((job.unit.method.name, job.request.gpus, failure is None))
+            listener.training_ended(job.unit.key, failure)
+
+    monkeypatch.setattr(in_process.InProcessExecutor, "train", as_on_ray)
+    monkeypatch.setattr(in_process.InProcessExecutor, "capacity", lambda _: capacity.left_by([]))
+    (tmp_path / "hog.py").write_text(HOG)
+    more = {"methods": ["hog", "finetune"], "seeds": [0, 1], "plugins": [str(tmp_path / "hog.py")]}
+    with pretend_gpu():
+        assert compute(toy_grid(tmp_path, **more, training={"epochs": 1}), tmp_path / "out").ok
+    hogs = [("hog", 1 / 8, False), ("hog", 1 / 4, True), ("hog", 1, True)]
+    assert [share for share in shares if share[0] == "hog"] == hogs
+    assert {share for share in shares if share[0] != "hog"} == {("finetune", 1 / 8, True)}
 
 
 def test_a_study_runs_on_the_gpu_in_bf16(tmp_path):

@@ -25,7 +25,7 @@ WITHOUT_ASCENT = "works, without freelb, tavat, infobert"
             for kind in ("xlnet", "longformer", "convbert", "fnet")
         ),
         *((kind, "classification", WITHOUT_ASCENT) for kind in ("bart", "t5")),
-        ("tapas", "classification", "refused: it reads pages or tables, not plain text"),
+        ("tapas", "classification", "refused: it reads pages or tables"),
         *((kind, "summarisation", "works") for kind in ("led", "m2m_100", "encoder-decoder")),
         *((kind, "prompted", "works") for kind in ("qwen2", "gemma2")),
         *(

@@ -1,5 +1,6 @@
 """A result is filed under what was really read, and is redone only when that changes."""
 
+from unittest import mock
 import json
 import os
 import re
@@ -66,7 +67,8 @@ def test_a_model_that_is_overwritten_after_planning_is_refused(tmp_path, model, 
     grid = toy_grid(tmp_path, models=[str(model)], methods=[method])
     study = api.prepare(grid, tmp_path / "out")
     copy_of_trained_toy(model, epochs=1)
-    (failure,) = finish(study).summary["failures"]
+    with mock.patch.object(running, "rehearse", lambda *_: ()):  # which would see it first
+        (failure,) = finish(study).summary["failures"]
     assert "has changed since the study was planned (model.safetensors)" in failure["cause"]
     assert not [*tmp_path.glob("out/store/evaluations/*"), *tmp_path.glob("out/store/cells/*")]
 

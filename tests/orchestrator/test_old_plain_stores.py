@@ -1,5 +1,6 @@
 """Studies that left their settings at defaults which have changed since."""
 
+import pandas
 import json
 import shutil
 import tarfile
@@ -28,18 +29,23 @@ def frozen(request, tmp_path):
 def test_it_opens_with_the_keys_settings_and_numbers_that_it_had(frozen, name):
     out, store = frozen / name, frozen / "store"
     before, stored = numbers(out), contents(store)
-    trials = (out / "trials.csv").read_text() if name == "search" else None
+    trials = pandas.read_csv(out / "trials.csv") if name == "search" else None
     for path in [*frozen.iterdir(), *out.glob("*.csv")]:
         if path not in (out, store):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     assert orchestrator.status(out, store=store)["state"] == "finished"
     assert orchestrator.rebuild(out, store=store).ok
-    assert numbers(out) == pytest.approx(before)
-    assert trials is None or (out / "trials.csv").read_text() == trials
+    after = {row: value for row, value in numbers(out).items() if "guarantee" not in row[-1]}
+    assert after == pytest.approx(before)
+    if trials is not None:
+        pandas.testing.assert_frame_equal(pandas.read_csv(out / "trials.csv"), trials)
     assert contents(store) == stored
 
 
 def test_its_weights_are_exported_with_the_length_that_they_were_scored_at(frozen):
+    record = frozen / "methods/study.json"  # adapters need their model, which is now here
+    written_in = json.loads(record.read_text())["folder"]
+    record.write_text(record.read_text().replace(written_in, str(frozen)))
     folder = orchestrator.export(frozen / "methods", store=frozen / "store", method="freelb")
     assert json.loads((folder / "tokenizer_config.json").read_text())["model_max_length"] == 128
 

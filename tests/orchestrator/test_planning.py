@@ -1,5 +1,7 @@
 """What is refused before any work, and what a folder pins."""
 
+import torch
+from safetensors.torch import load_file
 import json
 import pickle
 import shutil
@@ -78,7 +80,9 @@ def test_a_model_without_a_language_head_is_no_masked_lm(tmp_path):
 
 def test_pickled_weights_need_consent(tmp_path):
     folder = model_with(tmp_path)
-    (tmp_path / "model/model.safetensors").rename(tmp_path / "model/pytorch_model.bin")
+    weights = tmp_path / "model/model.safetensors"
+    torch.save(load_file(weights), tmp_path / "model/pytorch_model.bin")
+    weights.unlink()
     with pytest.raises(InputError, match="allow_pickle"):
         orchestrator.plan(toy_grid(tmp_path, models=[folder]))
     assert orchestrator.plan(toy_grid(tmp_path, models=[{"path": folder, "allow_pickle": True}]))[

@@ -110,7 +110,7 @@ def test_the_audit_and_the_attack_both_equal_brute_force(make_grid, tmp_path):
     for name in ("textfooler", "all_attacks", "audited"):
         assert number(results, name, "accuracy") == number(results, name, "proven") == exact
     (table,) = [t for t in results.sections[0].tables if "proven to unbroken" in t.caption]
-    assert table.rows[0][1:] == [f"{100 * exact:.1f}"] * 4
+    assert table.rows[0][1:3] == table.rows[0][4:6] == [f"{100 * exact:.1f}"] * 2
     assert not [flag for flag in results.summary["flags"] if flag["flag"] == "attack_missed"]
 
 
@@ -170,17 +170,20 @@ def test_the_standard_suite_is_exact_counted_and_named(make_grid, tmp_path):
         least = beta.ppf(0.05, 24 * proven, 24 * (1 - proven) + 1) if proven else 0
         assert number(results, name, "guarantee") == pytest.approx(least)
     assert number(results, "any_typo", "proven") > 0
-    assert "any_typo: exact; standard suite 1, word lists" in results.sections[0].tables[0].notes[0]
+    assert (
+        "any_typo, any_unicode, all_attacks, audited: exact (standard suite 1, word lists"
+        in str(results.sections[0].tables[1].notes)
+    )
 
     short = compute(make_grid([{"name": "any_typo", "query_budget": 5}]), tmp_path / "out")
     assert number(short, "any_typo", "proven") == 0
-    assert "any_typo: an upper bound; standard" in short.sections[0].tables[0].notes[0]
+    assert "any_typo: an upper bound (standard" in str(short.sections[0].tables[0].notes)
 
 
 def test_standard_stands_for_its_three_attacks(make_grid, tmp_path):
     grid = make_grid(["standard", {"name": "standard", "as": "two", "max_edits": 2}])
     names = [own["attack"] for own in orchestrator.plan(grid, tmp_path / "out")["sets"]]
-    assert names == ["any_typo", "any_synonym", "any_unicode", "two any_typo", "two any_unicode"]
+    assert names == [f"{n}any_{kind}" for n in ("", "two ") for kind in ("typo", "synonym", "unicode")]
 
 
 def test_a_certificate_under_attack_bounds_the_worst_case(tmp_path):

@@ -1,3 +1,4 @@
+from evaluators.models.hardware import on_host, uploaded
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -30,6 +31,10 @@ class Hulls(NamedTuple):
 
     def weights(self, scores: Tensor) -> Tensor:
         return scores.masked_fill(~self.is_real, -math.inf).softmax(-1)
+
+    def counts(self, batch: Batch) -> Tensor:
+        """Of each example's hulls, on the host."""
+        return on_host(self.examples).bincount(minlength=len(batch))
 
     def entropies(self, scores: Tensor) -> Tensor:
         logs = scores.masked_fill(~self.is_real, -math.inf).log_softmax(-1)
@@ -107,7 +112,7 @@ class ASCC(Consistency):
                 clean, perturbed = forward(None), forward(hulls.delta(scores, vectors, batch))
             divergences.append(kl_divergence(batch, clean.logits, perturbed.logits))
             context.backward(clean.losses + self.beta * divergences[-1])
-            mixed.append(hulls.examples.bincount(minlength=len(batch)) > 0)
+            mixed.append(uploaded(hulls.counts(batch) > 0, task.device))
         return {"divergence": context.mean(divergences), "mixed": context.mean(mixed)}
 
     def worst_scores(self, hulls: Hulls, batch: Batch, context: StepContext) -> Tensor:
@@ -130,18 +135,18 @@ class ASCC(Consistency):
 
     def initial_scores(self, hulls: Hulls, batch: Batch, context: StepContext) -> Tensor:
         """Drawn per example, so that micro-batches and workers do not alter it."""
-        counts = hulls.examples.bincount(minlength=len(batch)).tolist()
+        counts = hulls.counts(batch).tolist()
         generators = (torch.Generator().manual_seed(context.seed_for(e)) for e in batch.examples)
         draws = [
             torch.randn(count, 1 + self.candidates, generator=generator)
             for count, generator in zip(counts, generators, strict=True)
         ]
-        return 0.1 * torch.cat(draws).to(context.task.device, context.task.dtype)
+        return 0.1 * uploaded(torch.cat(draws), context.task.device).to(context.task.dtype)
 
     def hulls(self, batch: Batch, context: StepContext) -> Hulls:
         tokenizer, width = context.task.tokenizer, 1 + self.candidates
         rows = []
-        padded = zip(batch.token_ids.tolist(), batch.mask.sum(1).tolist(), strict=True)
+        padded = zip(on_host(batch.token_ids).tolist(), on_host(batch.mask).sum(1).tolist(), strict=True)
         for index, (example, (ids, length)) in enumerate(zip(batch.examples, padded, strict=True)):
             fields = [example.text] if isinstance(example.text, str) else example.text
             words = {(n, w.end()): w for n, text in enumerate(fields) for w in WORD.finditer(text)}
@@ -156,9 +161,9 @@ class ASCC(Consistency):
                 if others := [token for token in others if token != ids[position]]:
                     tokens = [ids[position], *others] + [ids[position]] * width
                     rows.append([index, position, 1 + len(others), *tokens[:width]])
-        table = torch.tensor(rows, dtype=torch.long, device=context.task.device).view(-1, 3 + width)
-        is_real = torch.arange(width, device=table.device) < table[:, 2:3]
-        return Hulls(table[:, 0], table[:, 1], table[:, 3:], is_real)
+        table = torch.tensor(rows, dtype=torch.long).view(-1, 3 + width)
+        parts = table[:, 0], table[:, 1], table[:, 3:], torch.arange(width) < table[:, 2:3]
+        return Hulls(*(uploaded(part.contiguous(), context.task.device) for part in parts))
 
     def synonym_tokens(self, lead: str, word: str, context: StepContext) -> list[int]:
         """The synonyms that are one token, after the same `lead`: some tokenizers encode it."""

@@ -11,7 +11,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from trainers.methods.automatic import ascent_length
+from trainers.methods.automatic import ascent_length, settled
 from trainers.methods.base import Method, Numbers, Setup, Space, log_range, perturbation_objection
 from trainers.methods.context import StepContext
 from trainers.settings import BOTH_TASKS, NonNegative
@@ -32,18 +32,17 @@ def normalised(gradient: Tensor) -> Tensor:
 
 
 def token_noise(batch: Batch, context: StepContext, normal: bool = False) -> Tensor:
-    """U(−1, 1) or N(0, 1). Padding draws nothing, so micro-batches and workers do not alter it."""
-    task, generator = context.task, context.generator
+    """U(−1, 1) or N(0, 1). On a CPU, micro-batches and workers do not alter it."""
+    task, generator, mask = context.task, context.generator, batch.mask
     width = task.word_embeddings.weight.shape[1]
-    noise = torch.zeros(*batch.mask.shape, width, dtype=task.dtype, device=task.device)
-    tokens = context.team.gather(int(batch.mask.sum()))
-    draws = noise.new_empty(sum(tokens), width)
+    tokens = context.team.gather(int(mask.sum()) if mask.is_cpu else mask.numel())
+    draws = torch.empty(sum(tokens), width, dtype=task.dtype, device=task.device)
     if normal:
         draws.normal_(generator=generator)
     else:
         draws.uniform_(-1, 1, generator=generator)
-    noise[batch.mask] = draws.split(tokens)[context.team.rank]
-    return noise
+    places = (mask.flatten().cumsum(0) - 1).clamp_min(0).view(mask.shape)
+    return draws.split(tokens)[context.team.rank][places] * mask[..., None]
 
 
 class EmbeddingAscent(Method):
@@ -82,7 +81,7 @@ class EmbeddingAscent(Method):
 
     def ascend(self, delta: Tensor, gradient: Tensor, batch: Batch) -> Tensor:
         direction = normalised(gradient * batch.mask[..., None])
-        delta = delta.detach() + float(self.step_size) * direction
+        delta = delta.detach() + settled(self.step_size) * direction
         return delta * self.shrinkage(delta)
 
     def shrinkage(self, delta: Tensor) -> Tensor | float:
@@ -119,6 +118,7 @@ class PGD(EmbeddingAscent):
     """
 
     name = "pgd"
+    capturable = True
     tasks = BOTH_TASKS
 
     @classmethod
@@ -159,6 +159,7 @@ class FreeLB(EmbeddingAscent):
     """
 
     name = "freelb"
+    capturable = True
     tasks = BOTH_TASKS
 
     @classmethod
@@ -190,6 +191,7 @@ class FreeLBPlusPlus(FreeLB):
     """
 
     name = "freelb++"
+    capturable = True
     auto_share = 0.4
 
     steps: int = Field(default=30, ge=1, description="K.")

@@ -6,6 +6,7 @@ or makes a constant answer the best one.
 
 import math
 from collections.abc import Mapping
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -21,7 +22,18 @@ ASCENT_LENGTHS = 1e-3, 0.02, 0.5
 """The least, first and greatest length of a whole ascent, relative to a word embedding's."""
 ADJUSTMENT = 0.2
 """The most that one step changes the logarithm of that length."""
+ADJUSTMENT_PER_READ = 1.0
+"""The same for all the steps between two reads. With more, late numbers make the length swing."""
 CALIBRATION_STEPS = 20
+
+
+def settled(setting: object) -> float:
+    """The number that a step sees in place of `auto`. In a captured step it may be a tensor."""
+    return cast(float, setting)
+
+
+def is_zero(setting: object) -> bool:
+    return not isinstance(setting, Tensor) and setting == 0
 
 
 @torch.no_grad()
@@ -64,9 +76,8 @@ def ascent_length(context: StepContext, logged: Mapping[str, float], share: floa
         running["loss"] = 0.9 * running.get("loss", loss) + 0.1 * loss
         wanted = share * min(max(context.chance_loss - running["loss"], 0), math.log(2))
         error = (wanted - rise) / (wanted + rise) if wanted else -1
-        length = running["length"] = min(
-            max(length * math.exp(ADJUSTMENT * error), least), greatest
-        )
+        rate = min(ADJUSTMENT, ADJUSTMENT_PER_READ / context.steps_per_read)
+        length = running["length"] = min(max(length * math.exp(rate * error), least), greatest)
     return length * initial_rms(context) * math.sqrt(width)
 
 

@@ -43,10 +43,14 @@ class Method(NamedSettings):
     activity: ClassVar[str | None] = None
     """For a defence that acts on some steps only: the logged number that says, from 0 to 1, how
     much it acted. Its mean over an epoch is recorded as `active`."""
+    capturable: ClassVar[bool] = False
+    """Whether a GPU may replay its step: the same operators on every batch, with no Python state.
+    Automatic settings other than 0 then come as tensors. Subclasses do not inherit it."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         super().__pydantic_init_subclass__(**options)
+        cls.capturable = vars(cls).get("capturable", False)
         # A parent's ranges may not suit a subclass, and would change what its searches try.
         if "search_space" not in vars(cls):
             cls.search_space = vars(Method)["search_space"]  # type: ignore[method-assign]
@@ -73,10 +77,10 @@ class Method(NamedSettings):
     def automatic_settings(
         self, context: StepContext, logged: Mapping[str, float]
     ) -> dict[str, float]:
-        """Numbers for the settings that scale themselves to the run; the next step sees them.
+        """Numbers for the settings that scale themselves to the run; later steps see them.
 
-        `logged` is from the last step, and empty before the first. Keep totals in
-        `context.running`.
+        `logged` is from each step in turn, and empty before the first. On a GPU it comes up to
+        `context.steps_per_read` steps late. Keep totals in `context.running`.
         """
         return {}
 
@@ -97,6 +101,10 @@ class Method(NamedSettings):
 
     def held_out_count(self, examples: int) -> int:
         """How many training examples to set aside for `context.held_out_batches`."""
+        return 0
+
+    def held_out_per_step(self, batch_size: int) -> int:
+        """For a step that is captured: how many examples it asks `context.held_out_batches` for."""
         return 0
 
     def segmenting_model(self) -> str | None:

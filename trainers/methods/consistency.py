@@ -8,10 +8,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from trainers.dropout import DropoutReplay
 from trainers.methods.ascent import token_noise
-from trainers.methods.automatic import embedding_rms, initial_rms
+from trainers.methods.automatic import embedding_rms, initial_rms, is_zero, settled
 from trainers.methods.base import Method, Numbers, Setup, Space, log_range, perturbation_objection
-from trainers.methods.context import DropoutReplay, StepContext
+from trainers.methods.context import StepContext
 from trainers.settings import BOTH_TASKS, SUMMARISATION, NonNegative
 from trainers.tasks.base import Batch, Output, Task
 
@@ -117,6 +118,7 @@ class R3F(Consistency):
     """
 
     name = "r3f"
+    capturable = True
     bf16_version = 2
 
     sigma: NonNegative | Literal["auto"] = Field(
@@ -143,7 +145,7 @@ class R3F(Consistency):
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         summarises = context.task.name == SUMMARISATION
         normal = summarises if self.noise == "auto" else self.noise == "normal"
-        sigma = float(self.sigma)
+        sigma = settled(self.sigma)
         gain = self._amplification(context, sigma if normal else sigma / 3**0.5)
         divergences = []
         for batch in batches:
@@ -155,13 +157,13 @@ class R3F(Consistency):
             context.backward(clean.losses + self.weight * divergences[-1])
         return {"divergence": context.mean(divergences)}
 
-    def _amplification(self, context: StepContext, deviation: float) -> float:
+    def _amplification(self, context: StepContext, deviation: float) -> Tensor | float:
         # With independent dropout, S measures the masks, which no rounding hides.
-        if not (context.task.bf16 and self.share_dropout and deviation):
+        if is_zero(deviation) or not (context.task.bf16 and self.share_dropout):
             return 1.0
         rms = getattr(context.state, "embedding_rms", None)  # a subclass may have another state
         rms = embedding_rms(context.task) if rms is None else rms
-        return max(1.0, SMALLEST_IN_BF16 * rms.item() / deviation)
+        return (SMALLEST_IN_BF16 * rms / deviation).clamp_min(1)
 
 
 class SMART(BoxAscent):
@@ -184,6 +186,7 @@ class SMART(BoxAscent):
     """
 
     name = "smart"
+    capturable = True
     bf16_version = 2
 
     weight: float = Field(default=1.0, ge=0, alias="lambda", description="λ, the weight of S.")

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from evaluators.protocols import Text
+from trainers.dropout import DropoutReplay
 from trainers.encoding import column
 from trainers.examples import Example, derive_seed
 from trainers.lora import adapter_pairs
@@ -19,21 +20,8 @@ from trainers.tasks.base import Batch, Encoded, Task, examples_of
 from trainers.tasks.classification import LiveClassifier, row_losses
 from trainers.team import ALONE, Team, even_parts
 
-
-class DropoutReplay:
-    """Remembers the random state, so that several passes can share their dropout masks."""
-
-    def __init__(self, device: torch.device, state: Tensor | None = None) -> None:
-        self._gpu = device if device.type == "cuda" else None
-        if state is None:
-            state = torch.cuda.get_rng_state(device) if self._gpu else torch.get_rng_state()
-        self.state = state
-
-    def rewind(self) -> None:
-        if self._gpu:
-            torch.cuda.set_rng_state(self.state, self._gpu)
-        else:
-            torch.set_rng_state(self.state)
+STEPS_PER_READ = 16
+"""On a GPU, which stands idle whenever the host has waited for a number."""
 
 
 class StepContext:
@@ -62,6 +50,13 @@ class StepContext:
         """Each LoRA adapter's A and B."""
         self.generator = torch.Generator(task.device)
         """The source of a method's own randomness, seeded anew for every epoch."""
+        is_cpu = task.device.type == "cpu"
+        self.host_generator = self.generator if is_cpu else torch.Generator()
+        """The same for draws that Python needs, as of rows."""
+        self.steps_per_read = 1 if is_cpu else STEPS_PER_READ
+        """So many steps may pass before their numbers reach `Method.automatic_settings`."""
+        self.drawn_held_out: list[Batch] | None = None
+        """What `held_out_batches` gives in a captured step, which can make no batch."""
         self.tools = dict(tools or {})
         """What `Method.tools` asked for, loaded, under the same names."""
         self.heartbeat: Callable[[], None] = lambda: None
@@ -149,10 +144,14 @@ class StepContext:
 
         Of several workers, each gets its share, which may be empty.
         """
+        if self.drawn_held_out is not None:
+            return self.drawn_held_out
         rows = self._sample(self._held_out_rows or self._rows, examples)
         rows.sort(key=lambda row: row["length"])
         rows = rows[self.team.rank :: self.team.size]
         size = self.training.micro_batch_size
+        if self.task.packs and self.training.gradient_accumulation == 1:
+            return self.micro_batches(rows, 2 * size)
         # A CPU pays for every padded token, and a GPU for every further batch.
         return self.micro_batches(rows, -(-size // 2) if self.task.device.type == "cpu" else size)
 
@@ -177,5 +176,5 @@ class StepContext:
             self.warnings.append(message)
 
     def _sample(self, rows: Sequence[Encoded], count: int) -> list[Encoded]:
-        order = torch.randperm(len(rows), generator=self.generator, device=self.task.device)
+        order = torch.randperm(len(rows), generator=self.host_generator)
         return [rows[index] for index in order[:count].tolist()]

@@ -6,7 +6,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from trainers.methods.automatic import midway_level
+from evaluators.models.hardware import may_hold
+from trainers.methods.automatic import is_zero, midway_level, settled
 from trainers.methods.base import Method, Numbers, Setup, Space, log_range
 from trainers.methods.context import StepContext
 from trainers.methods.meta_gradient import RepeatableLosses, meta_gradient
@@ -42,6 +43,7 @@ class DSRM(Method):
     """
 
     name = "dsrm"
+    capturable = True
     activity = "reweighted"
     not_in_key_at: ClassVar[dict[str, object]] = {"held_out_batch": None}
 
@@ -66,6 +68,10 @@ class DSRM(Method):
 
     def held_out_count(self, examples: int) -> int:
         return 0 if self.rule == "eq8" else round(self.held_out * examples)
+
+    def held_out_per_step(self, batch_size: int) -> int:
+        is_plain = self.rule == "threshold" and is_zero(self.epsilon)
+        return 0 if is_plain or self.rule == "eq8" else self.held_out_batch or 2 * batch_size
 
     def cost(self) -> float:
         return 1 if self.rule == "eq8" else 3
@@ -106,32 +112,38 @@ class DSRM(Method):
         if weights is None:
             return {"reweighted": 0.0}
         clipped = (weights.abs() >= self.max_weight) & (self.rule == "threshold")
+        acted = (weights != 1).any() | (self.rule != "threshold")
+        unless_plain = torch.where(acted, 0, torch.nan)
         return {
             "loss": losses.mean(),
-            "reweighted": 1.0,
-            "weighted_loss": (weights * losses).mean(),
-            "negative_weights": (weights < 0).float().mean(),
-            "clipped_weights": clipped.float().mean(),
+            "reweighted": acted,
+            "weighted_loss": (weights * losses).mean() + unless_plain,
+            "negative_weights": (weights < 0).float().mean() + unless_plain,
+            "clipped_weights": clipped.float().mean() + unless_plain,
         }
 
     def weights(self, passes: RepeatableLosses, context: StepContext) -> Tensor | None:
-        """One weight per example, or None for a plain step."""
-        losses, epsilon = passes.values, float(self.epsilon)
+        """One weight per example. For a plain step it is None, or all 1 where only a GPU knows."""
+        losses, epsilon = passes.values, settled(self.epsilon)
         if self.rule == "eq8":
             return 1 + len(losses) * epsilon * torch.nn.functional.normalize(losses, dim=0)
-        if self.rule == "threshold" and losses.mean() >= epsilon:
+        count = self.held_out_per_step(len(losses))
+        if not count or (self.rule == "threshold" and not may_hold(losses.mean() < epsilon)):
             return None
-        held_out = context.held_out_batches(self.held_out_batch or 2 * len(losses))
-        g_per_rate = meta_gradient(passes, held_out, context)
+        g_per_rate = meta_gradient(passes, context.held_out_batches(count), context)
         if self.rule == "algorithm1":
             return 1 + self.eta * context.optimiser.learning_rate * g_per_rate
         # The learning rate cancels here, and is zero when the warm-up starts.
-        return self.threshold_weights(losses, g_per_rate)
+        return self.threshold_weights(losses, g_per_rate, losses.mean() < epsilon)
 
-    def threshold_weights(self, losses: Tensor, g: Tensor) -> Tensor | None:
+    def threshold_weights(
+        self, losses: Tensor, g: Tensor, is_due: Tensor | bool = True
+    ) -> Tensor | None:
         losses64, g64 = losses.double(), g.double()
         alignment = g64 @ losses64
-        if alignment.abs() <= 1e-8 * g64.norm() * losses64.norm():
+        acts = ~(alignment.abs() <= 1e-8 * g64.norm() * losses64.norm()) & is_due
+        if not may_hold(acts):
             return None
-        weights = 1 + len(losses) * (float(self.epsilon) - losses64.mean()) * g64 / alignment
-        return weights.clamp(-self.max_weight, self.max_weight).to(losses.dtype)
+        weights = 1 + len(losses) * (settled(self.epsilon) - losses64.mean()) * g64 / alignment
+        weights = weights.clamp(-self.max_weight, self.max_weight).to(losses.dtype)
+        return weights.masked_fill(~acts, 1)

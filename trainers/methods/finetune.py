@@ -18,6 +18,7 @@ class FineTune(Method):
     """
 
     name = "finetune"
+    capturable = True
     tasks = BOTH_TASKS
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
@@ -48,6 +49,7 @@ class LabelSmoothing(Method):
     """
 
     name = "label_smoothing"
+    capturable = True
 
     smoothing: float = Field(
         default=0.1, ge=0, lt=1, description="s, the uniform share of the target."

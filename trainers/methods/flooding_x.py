@@ -6,7 +6,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from trainers.methods.automatic import midway_level
+from evaluators.models.hardware import may_hold
+from trainers.methods.automatic import midway_level, settled
 from trainers.methods.base import Method, Numbers, Setup, Space, log_range
 from trainers.methods.context import StepContext
 from trainers.settings import NonNegative
@@ -48,6 +49,7 @@ class FloodingX(Method):
     """
 
     name = "flooding_x"
+    capturable = True
     activity = "flooded"
 
     level: NonNegative | Literal["midway", "auto"] = Field(
@@ -78,7 +80,7 @@ class FloodingX(Method):
 
     def step(self, batches: Sequence[Batch], context: StepContext) -> Numbers:
         if self.level != "auto":
-            context.state.get_buffer("level").fill_(float(self.level))
+            context.state.get_buffer("level").fill_(settled(self.level))
         losses = []
         for batch in batches:
             losses.append(context.task.forward(batch).losses)
@@ -88,12 +90,11 @@ class FloodingX(Method):
         totals[0] += loss * context.batch_size
         totals[1] += context.batch_size
         # The side of the level is known only after the last micro-batch.
-        flooded = bool(loss < context.state.get_buffer("level"))
-        if flooded:
-            for parameter in context.optimiser.parameters:
-                if parameter.grad is not None:
-                    parameter.grad.neg_()
-        return {"flooded": float(flooded)}
+        flooded = loss < context.state.get_buffer("level")
+        if may_hold(flooded):
+            gradients = [p.grad for p in context.optimiser.parameters if p.grad is not None]
+            torch._foreach_mul_(gradients, 1 - 2 * flooded.to(loss.dtype))
+        return {"flooded": flooded}
 
     def after_epoch(self, context: StepContext) -> Numbers:
         level, totals = context.state.get_buffer("level"), context.state.get_buffer("epoch_loss")

@@ -7,10 +7,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from evaluators.models.hardware import on_host
 from trainers.methods.ascent import ASCENT_SPACE, EmbeddingAscent, loss_rise
 from trainers.methods.base import Numbers, Setup, Space, log_range
 from trainers.methods.context import StepContext
-from trainers.tasks.base import Batch, Task
+from trainers.tasks.base import Batch, Task, places_of
 
 CRITIC_WIDTH = 300
 
@@ -104,19 +105,24 @@ class InfoBERT(EmbeddingAscent):
         logged: dict[str, list[Tensor]] = {"bottleneck": [], "anchor_information": []}
         paths: list[list[Tensor]] = [[] for _ in batches]
         for batch, path in zip(batches, paths, strict=True):
-            delta = self.initial_delta(batch, context)
+            delta, real = (
+                self.initial_delta(batch, context),
+                places_of(batch.mask, batch.mask.device),
+            )
+            seen = on_host(batch.mask)  # the lengths alone decide how many anchors there are
+            count = int(anchor_mask(seen.float(), seen, self.anchors_from, self.anchors_to).sum())
             for _ in context.same_dropout(self.steps):
                 output = context.task.forward(batch, delta.requires_grad_(), hidden_states=True)
                 tokens = output.hidden_states[0]
                 assert output.summary is not None
 
-                bottleneck = self.bottleneck(tokens[batch.mask], context)
+                bottleneck = self.bottleneck(tokens[real], context)
                 losses = output.losses + self.bottleneck_weight * bottleneck
                 (gradient,) = torch.autograd.grad(losses.sum(), delta, retain_graph=True)
                 anchors = anchor_mask(
                     gradient.norm(dim=-1), batch.mask, self.anchors_from, self.anchors_to
                 )
-                information = self.information(tokens, output.summary, anchors, context)
+                information = self.information(tokens, output.summary, anchors, context, count)
                 context.backward((losses - self.anchor_weight * information) / self.steps)
 
                 delta = self.ascend(delta, gradient, batch)
@@ -134,9 +140,16 @@ class InfoBERT(EmbeddingAscent):
         return (tokens - tokens.index_select(0, partners)).square().sum(-1).mean() / 2
 
     def information(
-        self, tokens: Tensor, summaries: Tensor, anchors: Tensor, context: StepContext
+        self,
+        tokens: Tensor,
+        summaries: Tensor,
+        anchors: Tensor,
+        context: StepContext,
+        count: int | None = None,
     ) -> Tensor:
-        owners, positions = anchors.nonzero(as_tuple=True)
+        # Sorting finds them without a wait for their number.
+        places = (~anchors).flatten().byte().argsort(stable=True)[: count or int(anchors.sum())]
+        owners, positions = places // anchors.shape[1], places % anchors.shape[1]
         if not self.anchor_weight or not len(owners):
             return tokens.new_zeros(())
         order = torch.randperm(len(owners), generator=context.generator, device=tokens.device)

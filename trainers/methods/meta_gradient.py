@@ -8,6 +8,7 @@ the held-out loss at θ′ and D the elementwise derivative of AdamW's update in
 G is linear in w, so one double backward pass gives all the inner products.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -15,7 +16,8 @@ from itertools import groupby
 import torch
 from torch import Tensor, nn
 
-from trainers.methods.context import DropoutReplay, StepContext
+from trainers.dropout import DropoutReplay
+from trainers.methods.context import StepContext
 from trainers.optimiser import ParameterState
 from trainers.tasks.base import Batch
 
@@ -91,7 +93,7 @@ def _held_out_direction(
     if team.size > 1:
         gradient = [part.detach().clone() for part in gradient]
         team.add_up(gradient)
-    pairs = list(zip(context.optimiser, gradient, strict=True))
+    pairs = list(zip(context.optimiser.on_device(), gradient, strict=True))
     steps = [step for group in _groups(pairs) for step in _joint_step(group, rate)]
     with _values_replaced(parameters, [stepped for stepped, _ in steps]):
         losses = (context.task.forward(batch).losses for batch in held_out)
@@ -101,17 +103,17 @@ def _held_out_direction(
 
 
 def _groups(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
-    """Runs of neighbours that can take one step together. On a CPU that gains nothing."""
+    """Runs of neighbours that can take one step together."""
 
     def rule(pair: Pair) -> object:
         state, gradient = pair
-        return state.step, state.betas, state.stabiliser, state.weight_decay, gradient.dtype
+        return state.betas, state.stabiliser, state.weight_decay, gradient.dtype
 
     for _, alike in groupby(pairs, rule):
         group: list[Pair] = []
         entries = 0
         for state, gradient in alike:
-            if group and (gradient.is_cpu or entries + gradient.numel() > GPU_GROUP):
+            if group and entries + gradient.numel() > (CPU_CHUNK if gradient.is_cpu else GPU_GROUP):
                 yield group
                 group, entries = [], 0
             group.append((state, gradient))
@@ -128,8 +130,11 @@ def _joint_step(group: Sequence[Pair], rate: float) -> list[tuple[Tensor, Tensor
         *((s.parameter, s.first_moment, s.second_moment, g) for s, g in group), strict=True
     )
     theta, m, v, gradient = (torch.cat([t.flatten() for t in column]) for column in columns)
-    state = group[0][0]._replace(parameter=nn.Parameter(theta), first_moment=m, second_moment=v)
     sizes = [g.numel() for _, g in group]
+    steps = torch.cat([s.step.expand(size) for (s, _), size in zip(group, sizes, strict=True)])
+    state = group[0][0]._replace(
+        parameter=nn.Parameter(theta), first_moment=m, second_moment=v, step=steps
+    )
     stepped, slopes = (whole.split(sizes) for whole in virtual_step(state, gradient, rate))
     return [
         (part.view_as(g), slope.view_as(g))
@@ -141,23 +146,24 @@ def _joint_step(group: Sequence[Pair], rate: float) -> list[tuple[Tensor, Tensor
 def virtual_step(state: ParameterState, gradient: Tensor, rate: float) -> tuple[Tensor, Tensor]:
     """θ′ and D for one parameter."""
     beta1, beta2 = state.betas
-    bias1, bias2 = 1 - beta1**state.step, 1 - beta2**state.step
+    step = torch.as_tensor(state.step).to(gradient.dtype)
+    bias1, bias2 = (-(step * math.log(beta)).expm1() for beta in state.betas)
+    pace, bend, gain = rate / bias1, -(1 - beta2) / (bias1 * bias2), (1 - beta1) / bias1
     stepped, slope = gradient.new_empty(gradient.shape), gradient.new_empty(gradient.shape)
     tensors = (state.parameter, state.first_moment, state.second_moment, gradient, stepped, slope)
     size = CPU_CHUNK if gradient.is_cpu else gradient.numel()
     for theta, m, v, g, theta_out, d_out in zip(
         *(t.reshape(-1).split(size) for t in tensors), strict=True
     ):
-        root = (v * (beta2 / bias2)).addcmul_(g, g, value=(1 - beta2) / bias2).sqrt_()
+        root = (v * beta2).addcmul_(g, g, value=1 - beta2).div_(bias2).sqrt_()
         denominator = root + state.stabiliser
         update = torch.lerp(m, g, 1 - beta1).div_(denominator)  # times bias1
-        torch.mul(theta, 1 - rate * state.weight_decay, out=theta_out).add_(
-            update, alpha=-rate / bias1
+        torch.mul(theta, 1 - rate * state.weight_decay, out=theta_out).addcmul_(
+            update, pace, value=-1
         )
         # Where the root is zero the gradient is too, and so is this term.
         curvature = update.mul_(g).div_(root.clamp_min_(torch.finfo(root.dtype).tiny))
-        curvature.mul_(-(1 - beta2) / (bias1 * bias2)).add_((1 - beta1) / bias1)
-        torch.div(curvature, denominator, out=d_out)
+        torch.div(curvature.mul_(bend).add_(gain), denominator, out=d_out)
     return stepped, slope
 
 

@@ -14,6 +14,7 @@ from trainers.methods.ascent import (
     loss_rise,
     normalised,
 )
+from trainers.methods.automatic import settled
 from trainers.methods.base import Numbers, Space, log_range
 from trainers.methods.context import StepContext
 from trainers.tasks.base import Batch, Task
@@ -48,6 +49,7 @@ class TAVAT(EmbeddingAscent):
     """
 
     name = "tavat"
+    capturable = True
 
     steps: int = Field(default=2, ge=1, description="K.")
     init_magnitude: float = Field(
@@ -90,12 +92,12 @@ class TAVAT(EmbeddingAscent):
                 if index < self.steps - 1:
                     gradient = gradient_of(total) * batch.mask[..., None]
                     delta, nu = self.ascend_both(delta, nu, gradient)
-            words, rows = (context.team.joined(t[batch.mask]) for t in (batch.token_ids, nu))
+            words, rows = (context.team.joined(t.flatten(0, 1)) for t in (batch.token_ids, nu))
             table.index_add_(0, words, rows)
         return loss_rise(paths, context)
 
     def ascend_both(self, delta: Tensor, nu: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        size = float(self.step_size)
+        size = settled(self.step_size)
         delta = delta + size * normalised(gradient)
         nu = nu + size * gradient / _token_norms(gradient).clamp_min(NORM_FLOOR)
         norms = _token_norms(nu)

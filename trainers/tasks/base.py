@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evaluators.models.architectures import SHORTEST_LIMIT, WHOLE, laid_out_like, word_embeddings_of
+from evaluators.models.hardware import on_host, uploaded
 from trainers.examples import Example
 from trainers.settings import TrainingSettings
 
@@ -55,19 +56,26 @@ class Batch:
     @cached_property
     def positions(self) -> tuple[Tensor, ...]:
         """`predicted` as indices. A mask would make the host wait for a GPU at every use."""
-        return self.predicted.nonzero(as_tuple=True)
+        return places_of(on_host(self.labels) != IGNORED, self.labels.device)
 
     @cached_property
     def target_segments(self) -> Sequence[Tensor]:
         """For each example, the segment of each row of its logits. They lie on the host."""
         assert self.segments is not None
-        labels, segments = torch.stack([self.labels, self.segments]).cpu()
+        labels, segments = on_host(self.labels), on_host(self.segments)
         return [ids[own != IGNORED] for own, ids in zip(labels, segments, strict=True)]
 
     def per_example(self, values: Tensor) -> Tensor:
         """From one value per row of logits to each example's mean."""
+        if self.labels.ndim == 1:
+            return values
         spread = values.new_zeros(self.labels.shape).index_put(self.positions, values)
         return spread.reshape(len(self), -1).sum(1) / self.predicted.reshape(len(self), -1).sum(1)
+
+
+def places_of(mask: Tensor, device: torch.device) -> tuple[Tensor, ...]:
+    """The indices of a mask's true entries, to index with on the device."""
+    return uploaded(on_host(mask).nonzero().T.contiguous(), device).unbind()
 
 
 def examples_of(rows: Sequence[Encoded]) -> tuple[Example, ...]:
@@ -125,6 +133,11 @@ class Task(ABC):
     @property
     def hidden_size(self) -> int:
         return self.model.config.get_text_config().hidden_size
+
+    @property
+    def packs(self) -> bool:
+        """Whether a pass spends nothing on padding."""
+        return False
 
     def trainable(self) -> dict[str, nn.Parameter]:
         """The parameters that training changes, by name."""
@@ -184,6 +197,10 @@ class Task(ABC):
         self, batch: Batch, delta: Tensor | None = None, *, hidden_states: bool = False
     ) -> Output:
         """Run the model, with `delta` added to the word embeddings before positions and norm."""
+
+    def tensors_of(self, batch: Batch) -> list[Tensor] | None:
+        """All that `forward` reads of the batch; None unless their shapes come from a small set."""
+        return None
 
     def fit_lengths(self, examples: Sequence[Example], settings: TrainingSettings) -> None:
         """Lower the limits that the settings leave open, so that no outlier fills the memory."""

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from evaluators.models.architectures import accepted, input_limit, pads_left
 from evaluators.models.classifier import Classifier
+from evaluators.models.hardware import on_host, uploaded
 from evaluators.models.layouts import layout_of
 from evaluators.models.loading import load_config, load_tokenizer, load_with_head, without_adapters
 from evaluators.models.tokens import ClassifierInputs, Tokens
@@ -20,7 +21,7 @@ from trainers.examples import Example
 from trainers.lora import made_trainable, save_adapters, store_frozen_in_bf16
 from trainers.settings import CLASSIFICATION, TrainingSettings
 from trainers.tasks.base import Batch, Encoded, Output, Task, examples_of
-from trainers.tasks.packed import PackedPass
+from trainers.tasks.packed import PackedPass, fixed_width
 
 
 class ClassificationTask(Task):
@@ -92,14 +93,27 @@ class ClassificationTask(Task):
         return {"examples": len(rows), "truncated_documents": cut}
 
     def collate(self, rows: Sequence[Encoded]) -> Batch:
-        inputs = self._inputs.padded([row["tokens"] for row in rows], self.device)
-        labels = torch.tensor([row["label"] for row in rows], device=self.device)
-        return Batch(inputs, labels, inputs["attention_mask"].bool(), examples=examples_of(rows))
+        width = 0
+        if self._packed and self.device.type != "cpu":
+            width = min(fixed_width(max(row["length"] for row in rows)), self.max_length)
+        inputs = self._inputs.padded([row["tokens"] for row in rows], self.device, width)
+        labels = uploaded(torch.tensor([row["label"] for row in rows]), self.device)
+        mask = uploaded(on_host(inputs["attention_mask"]).bool(), self.device)
+        return Batch(inputs, labels, mask, examples=examples_of(rows))
+
+    @property
+    def packs(self) -> bool:
+        return self._packed is not None and self._packed.whole is self.model
+
+    def tensors_of(self, batch: Batch) -> list[Tensor] | None:
+        if not (self._packed and self.packs and (packing := self._packed.packing(batch.inputs))):
+            return None
+        return [*batch.inputs.values(), batch.labels, batch.mask, *vars(packing).values()]
 
     def forward(
         self, batch: Batch, delta: Tensor | None = None, *, hidden_states: bool = False
     ) -> Output:
-        packed = self._packed if self._packed and self._packed.whole is self.model else None
+        packed = self._packed if self.packs else None
         packing = packed.packing(batch.inputs) if packed else None
         with self.running(delta):
             if packed and packing:
@@ -142,12 +156,12 @@ class ClassificationTask(Task):
 def row_losses(task: Task, rows: Sequence[Encoded], size: int) -> Tensor:
     """Each row's loss without dropout. Rows of like length share a batch, to save padding."""
     order = sorted(range(len(rows)), key=lambda index: rows[index]["length"])
-    losses = torch.empty(len(rows), dtype=task.dtype, device=task.device)
+    losses = [torch.empty(0, dtype=task.dtype, device=task.device)]
     with task.without_dropout():
         for start in range(0, len(order), size):
             chosen = order[start : start + size]
-            losses[chosen] = task.forward(task.collate([rows[index] for index in chosen])).losses
-    return losses
+            losses.append(task.forward(task.collate([rows[index] for index in chosen])).losses)
+    return torch.cat(losses)[uploaded(torch.tensor(order).argsort(), task.device)]
 
 
 class LiveClassifier(Classifier):

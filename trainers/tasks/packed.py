@@ -20,14 +20,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from evaluators.models.hardware import cpu_has_bf16
+from evaluators.models.hardware import cpu_has_bf16, on_host, uploaded
 from evaluators.models.layouts import EncoderLayout, LayerParts, embed, is_unaltered
 from evaluators.models.loading import without_adapters
+from trainers.dropout import KeptMasks
 
 ROW_COUNTS_TRIED = 12
 FILLER = -1
 INPUTS = {"input_ids", "token_type_ids", "attention_mask"}
 LEVELS = 2**16
+FIXED_WIDTH, FIXED_TEXTS = 128, 16
+"""On a GPU, the least tokens and the most texts in a row."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,9 @@ class Packing:
     @classmethod
     def of(cls, lengths: Sequence[int], padded: int, hidden: int, device: torch.device) -> Self:
         """For texts of these lengths, padded to `padded` tokens, in a model `hidden` wide."""
-        arrays = _indices(tuple(lengths), padded, hidden)
+        arrays = _indices(tuple(lengths), padded, hidden, device.type != "cpu")
         joined = torch.from_numpy(np.concatenate([array.ravel() for array in arrays]))
-        parts = joined.to(device, non_blocking=True).split([array.size for array in arrays])
+        parts = uploaded(joined, device).split([array.size for array in arrays])
         return cls(*(part.view(array.shape) for part, array in zip(parts, arrays, strict=True)))
 
     def mask(self, dtype: torch.dtype, first_only: bool = False) -> Tensor:
@@ -65,8 +68,8 @@ def take(values: Tensor, places: Tensor) -> Tensor:
 
 
 def real_lengths(mask: Tensor) -> list[int] | None:
-    """None unless each row is some ones and then only zeros. A GPU is waited for once."""
-    seen = mask.detach().cpu()
+    """None unless each row is some ones and then only zeros."""
+    seen = on_host(mask)
     lengths = seen.count_nonzero(-1)
     if seen.ndim != 2 or mask.requires_grad or not lengths.all():
         return None
@@ -87,6 +90,21 @@ def best_rows(lengths: Sequence[int], hidden: int) -> list[list[int]]:
     return min((_balanced(lengths, count) for count in counts), key=cost)
 
 
+def fixed_width(longest: int) -> int:
+    return max(FIXED_WIDTH, 1 << (longest - 1).bit_length())
+
+
+def fixed_rows(lengths: Sequence[int], width: int) -> list[list[int]]:
+    """Rows that fit the width, in a number with at most three significant bits."""
+    count = max(-(-sum(lengths) // width), -(-len(lengths) // FIXED_TEXTS))
+    while True:
+        count += -count % (1 << max(count.bit_length() - 3, 0))
+        rows = _balanced(lengths, count)
+        if all(len(r) <= FIXED_TEXTS and sum(lengths[n] for n in r) <= width for r in rows):
+            return rows
+        count += 1
+
+
 def _balanced(lengths: Sequence[int], count: int) -> list[list[int]]:
     """From the longest text down, each joins the emptiest row."""
     rows: list[list[int]] = [[] for _ in range(count)]
@@ -98,10 +116,17 @@ def _balanced(lengths: Sequence[int], count: int) -> list[list[int]]:
     return rows
 
 
-@lru_cache(maxsize=8)  # an ascent passes over one batch many times
-def _indices(lengths: tuple[int, ...], padded: int, hidden: int) -> tuple[np.ndarray, ...]:
-    rows = best_rows(lengths, hidden)
-    width, most = max(sum(lengths[text] for text in row) for row in rows), max(map(len, rows))
+@lru_cache(maxsize=8)
+def _indices(
+    lengths: tuple[int, ...], padded: int, hidden: int, is_fixed: bool
+) -> tuple[np.ndarray, ...]:
+    """Fixed shapes come from a small set, since a GPU tunes and captures its work for each."""
+    if is_fixed:
+        width, most = fixed_width(padded), FIXED_TEXTS
+        rows = fixed_rows(lengths, width)
+    else:
+        rows = best_rows(lengths, hidden)
+        width, most = max(sum(lengths[text] for text in row) for row in rows), max(map(len, rows))
     # A filler copies a real token. Nothing reads it, so it adds nothing to any gradient.
     sources = np.zeros((len(rows), width), np.int64)
     owners = np.full_like(sources, FILLER)
@@ -132,27 +157,45 @@ class PackedPass:
     def __init__(self, model: Any, layout: EncoderLayout) -> None:
         self.whole, self._layout = model, layout
         self._model = without_adapters(model)
+        self._modules: list[nn.Module] = []
+        self._seen: list[tuple[Any, ...]] | None = None
+
+    def _inspect(self) -> None:
+        """Walking the model takes as long as a tenth of a step, so only after it has changed."""
+        if self._seen != [*map(_wiring, self._modules)]:
+            self._modules, body = list(self.whole.modules()), self._model.base_model
+            self._seen = [*map(_wiring, self._modules)]
+            self._is_unaltered = is_unaltered(self.whole, apart_from=body.embeddings)
+            self._layers = self._layout.layers_of(self._model) if self._is_unaltered else []
+            self._recomputes = any(vars(m).get("gradient_checkpointing") for m in self._modules)
 
     def packing(self, inputs: Mapping[str, Tensor]) -> Packing | None:
         """None where a plug-in has changed the model or the batch in a way that this would miss."""
         mask, model = inputs.get("attention_mask"), self._model
+        self._inspect()
         is_plain = (
             inputs.keys() <= INPUTS
             and not torch._C._are_functorch_transforms_active()
-            and is_unaltered(self.whole, apart_from=model.base_model.embeddings)
+            and self._is_unaltered
         )
-        if not is_plain or mask is None or not (lengths := real_lengths(mask)):
+        if not is_plain or mask is None:
             return None
-        return Packing.of(lengths, mask.shape[1], model.config.hidden_size, mask.device)
+        # Kept with the mask, since an ascent passes over one batch many times.
+        version, packing = vars(mask).get("packing", (None, None))
+        if version != (now := 0 if mask.is_inference() else mask._version):
+            lengths, hidden = real_lengths(mask), model.config.hidden_size
+            packing = Packing.of(lengths, mask.shape[1], hidden, mask.device) if lengths else None
+            vars(mask)["packing"] = now, packing
+        return packing
 
     def __call__(
         self, inputs: Mapping[str, Tensor], packing: Packing, hidden_states: bool
     ) -> Result:
         model, config = self._model, self._model.config
         run = partial(_layer, config.hidden_size // config.num_attention_heads)
-        if model.training and torch.is_grad_enabled() and model.is_gradient_checkpointing:
+        if model.training and torch.is_grad_enabled() and self._recomputes:
             run = partial(checkpoint, run, use_reentrant=False)
-        *layers, last = self._layout.layers_of(model)
+        *layers, last = self._layers
 
         embedded = embed(model.base_model, inputs)
         states = take(embedded, packing.sources)
@@ -172,6 +215,13 @@ class PackedPass:
         is_real = inputs["attention_mask"].bool()[..., None]
         *inner, final = (take(state, packing.targets) * is_real for state in shown)
         return Result(logits, (embedded, *inner, torch.cat([first[:, None], final[:, 1:]], 1)))
+
+
+def _wiring(module: nn.Module) -> tuple[Any, ...]:
+    own = vars(module)
+    hooks = *own["_forward_hooks"], *own["_forward_pre_hooks"], *own["_backward_hooks"]
+    patches = own.get("forward"), own.get("gradient_checkpointing"), *own["_backward_pre_hooks"]
+    return type(module), *own["_modules"].values(), *hooks, *patches
 
 
 def _layer(
@@ -222,7 +272,7 @@ def linear(layer: nn.Module, inputs: Tensor) -> Tensor:
 
 def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rate: float) -> Tensor:
     """On a CPU it runs in the mask's type: products this small gain nothing from bf16."""
-    if not query.is_cpu:
+    if not (query.is_cpu or KeptMasks.are_needed()):
         return functional.scaled_dot_product_attention(query, key, value, mask, rate)
     with torch.autocast("cpu", enabled=False):
         query, key, value = (part.to(mask.dtype) for part in (query, key, value))

@@ -1,6 +1,7 @@
 """Training a summariser: an encoder-decoder, or a decoder-only model with a prompt."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from evaluators.models.architectures import SHORTEST_LIMIT, input_limit, output_limit
+from evaluators.models.hardware import on_host, uploaded
 from evaluators.models.loading import (
     load_config,
     load_generator,
@@ -30,6 +32,8 @@ from trainers.tasks.packed import real_lengths
 COUNTED = ("truncated_documents", "empty_documents", "truncated_targets", "one_segment_targets")
 PASS_COST = 48
 """What one more pass through the model costs, in tokens."""
+GPU_PASS_COST = 4 * 10**9
+"""The same on a GPU, times the model's width squared: what it could compute during the launches."""
 
 
 class SummarisationTask(Task):
@@ -110,18 +114,16 @@ class SummarisationTask(Task):
     def collate(self, rows: Sequence[Encoded]) -> Batch:
         def padded(name: str, filler: int) -> Tensor:
             values = [torch.tensor(row[name]) for row in rows]
-            matrix = pad_sequence(values, batch_first=True, padding_value=filler)
-            return matrix.to(self.device, non_blocking=True)
+            return pad_sequence(values, batch_first=True, padding_value=filler)
 
         inputs = pad([row["tokens"] for row in rows], self.tokenizer.pad_token_id, self.device)
-        labels = padded("labels", IGNORED)
+        labels, there = padded("labels", IGNORED), partial(uploaded, device=self.device)
         if not self.prompter.is_causal:
-            inputs["decoder_input_ids"] = self._shifted(labels)
-        lengths = torch.tensor([row["prompt_length"] for row in rows], device=self.device)
-        in_prompt = (
-            torch.arange(inputs["input_ids"].shape[1], device=self.device) < lengths[:, None]
-        )
-        return Batch(inputs, labels, in_prompt, padded("segments", -1), examples_of(rows))
+            inputs["decoder_input_ids"] = there(self._shifted(labels))
+        lengths = torch.tensor([row["prompt_length"] for row in rows])
+        in_prompt = torch.arange(inputs["input_ids"].shape[1]) < lengths[:, None]
+        segments = there(padded("segments", -1))
+        return Batch(inputs, there(labels), there(in_prompt), segments, examples_of(rows))
 
     def _shifted(self, labels: Tensor) -> Tensor:
         """What the decoder reads: each target after a start token."""
@@ -137,10 +139,10 @@ class SummarisationTask(Task):
         """An example's loss is the mean over its target tokens."""
         if hidden_states:
             raise TrainingError("A summariser shows no hidden_states; use Output.target_states.")
-        # A GPU loses more by further, smaller passes than by padding.
-        if self._packs and self.device.type == "cpu":
-            return in_groups(batch, delta, self._forward)
-        return self._forward(batch, delta)
+        if not self._packs:
+            return self._forward(batch, delta)
+        cost = PASS_COST if self.device.type == "cpu" else GPU_PASS_COST // self.hidden_size**2
+        return in_groups(batch, delta, self._forward, cost)
 
     def _forward(self, batch: Batch, delta: Tensor | None) -> Output:
         fed: list[Tensor] = []
@@ -170,14 +172,14 @@ class SummarisationTask(Task):
             self.tokenizer.save_pretrained(folder)
 
 
-def length_groups(lengths: Sequence[int]) -> list[list[int]]:
+def length_groups(lengths: Sequence[int], pass_cost: int = PASS_COST) -> list[list[int]]:
     """The grouping of the rows with the fewest tokens, padding and the cost of passes included."""
     order = sorted(range(len(lengths)), key=lengths.__getitem__)
     best: list[tuple[int, list[list[int]]]] = [(0, [])]
     for end, longest in enumerate(order, 1):
         best.append(
             min(
-                (cost + (end - start) * lengths[longest] + PASS_COST, [*groups, order[start:end]])
+                (cost + (end - start) * lengths[longest] + pass_cost, [*groups, order[start:end]])
                 for start, (cost, groups) in enumerate(best)
             )
         )
@@ -185,36 +187,46 @@ def length_groups(lengths: Sequence[int]) -> list[list[int]]:
 
 
 def in_groups(
-    batch: Batch, delta: Tensor | None, forward: Callable[[Batch, Tensor | None], Output]
+    batch: Batch,
+    delta: Tensor | None,
+    forward: Callable[[Batch, Tensor | None], Output],
+    pass_cost: int,
 ) -> Output:
     """What `forward` gives for the whole batch, apart from the draws of dropout."""
     lengths = real_lengths(batch.inputs["attention_mask"])
     is_per_token = delta is None or delta.shape[:2] == batch.mask.shape
     is_plain = batch.inputs.keys() <= {"input_ids", "attention_mask", "decoder_input_ids"}
-    if not (lengths and is_per_token and is_plain) or len(groups := length_groups(lengths)) == 1:
+    if (
+        not (lengths and is_per_token and is_plain)
+        or len(groups := length_groups(lengths, pass_cost)) == 1
+    ):
         return forward(batch, delta)
-    outputs = []
+    outputs, there = [], partial(uploaded, device=batch.labels.device)
     for rows in groups:
         width = max(lengths[row] for row in rows)
-        part = _trimmed(batch.select(torch.tensor(rows)), width)
-        outputs.append(forward(part, None if delta is None else delta[rows, :width]))
+        own = None if delta is None else delta[there(torch.tensor(rows)), :width]
+        outputs.append(forward(_trimmed(batch, rows, width), own))
 
     order = torch.tensor([row for rows in groups for row in rows])
-    owners = order.repeat_interleave(batch.predicted.sum(1)[order])
-    by_token = owners.argsort(stable=True)
+    owners = order.repeat_interleave((on_host(batch.labels) != IGNORED).sum(1)[order])
+    by_token = there(owners.argsort(stable=True))
+    states = [output.target_states for output in outputs if output.target_states is not None]
     return Output(
-        torch.cat([output.losses for output in outputs])[order.argsort()],
+        torch.cat([output.losses for output in outputs])[there(order.argsort())],
         torch.cat([output.logits for output in outputs])[by_token],
-        target_states=torch.cat([o.target_states for o in outputs if o.target_states is not None])[
-            by_token
-        ],
+        target_states=torch.cat(states)[by_token],
     )
 
 
-def _trimmed(batch: Batch, width: int) -> Batch:
-    inputs = {name: values[:, :width] for name, values in batch.inputs.items()}
+def _trimmed(batch: Batch, rows: list[int], width: int) -> Batch:
+    def cut(values: Tensor, end: int) -> Tensor:
+        return uploaded(on_host(values)[rows, :end], values.device)
+
     targets = width
-    if "decoder_input_ids" in inputs:
-        targets = int((batch.labels != IGNORED).any(0).nonzero().max()) + 1
-        inputs["decoder_input_ids"] = batch.inputs["decoder_input_ids"][:, :targets]
-    return Batch(inputs, batch.labels[:, :targets], batch.mask[:, :width])
+    if "decoder_input_ids" in batch.inputs:
+        targets = int((on_host(batch.labels)[rows] != IGNORED).any(0).nonzero().max()) + 1
+    inputs = {
+        name: cut(values, targets if name == "decoder_input_ids" else width)
+        for name, values in batch.inputs.items()
+    }
+    return Batch(inputs, cut(batch.labels, targets), cut(batch.mask, width))

@@ -1,7 +1,7 @@
 """Trying methods on a GPU against the CPU, at toy size. It needs no download and no pytest."""
 
 import io
-import warnings
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from evaluators.models.hardware import gpu_has_bf16
 from evaluators.models.summariser import Decoding, Summariser
 from trainers import methods
+from trainers.capture import count_syncs
 from trainers.methods.base import Method
 from trainers.settings import CLASSIFICATION
 from trainers.stepper import Stepper
@@ -68,7 +69,8 @@ def check_method(method: Method, device: str = "cuda") -> float:
 
 def describe_method(method: Method) -> str:
     distance, syncs = check_method(method), syncs_per_step(method)
-    return f"gradient within {distance:.0e} of the CPU's, {syncs} syncs a step"
+    captured = f", {check_capture(method)}" if method.capturable else ""
+    return f"gradient within {distance:.0e} of the CPU's, {syncs} syncs a step{captured}"
 
 
 def check_dropout_and_resuming(device: str = "cuda") -> None:
@@ -108,30 +110,78 @@ def toy_summariser(architecture: str, device: str, bf16: bool = False, **more: A
 
 def syncs_per_step(method: Method, device: str = "cuda") -> int:
     stepper = _stepper(method, method.tasks[0], device)
-    stepper.step(stepper.rows[:BATCH])  # the first has no optimiser state to read
-    return count_syncs(lambda: stepper.step(stepper.rows[:BATCH]))
+    stepper.step(stepper.rows[:BATCH])
+    return count_syncs(lambda: stepper.advance(stepper.rows[:BATCH]))
 
 
-def count_syncs(work: Callable[[], object]) -> int:
-    """How often the host waits for the GPU, which stands idle after each."""
-    with warnings.catch_warnings(record=True, action="always") as said:
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            work()
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    return sum("called a synchronizing" in str(warning.message) for warning in said)
+def check_capture(method: Method, device: str = "cuda", **training: Any) -> str:
+    """Replayed steps, on batches that change, must give the weights of steps that are not."""
+    weights, replays = [], 0
+    for replayed in (True, False):
+        stepper = toy_stepper(method, device=device, packing=True, capture=True, **training)
+        assert stepper.captured is not None
+        stepper.captured.has_failed = not replayed
+        start = torch.cat([p.detach().flatten() for p in stepper.parameters])
+        for first in range(5):
+            stepper.step(stepper.rows[first : first + BATCH])
+        if stepper.context.warnings:
+            raise DeviceFault(stepper.context.warnings[0])
+        weights.append(torch.cat([p.detach().flatten() for p in stepper.parameters]) - start)
+        replays += stepper.captured.replays
+    distance = ((weights[0] - weights[1]).norm() / weights[1].norm()).item()
+    if not (replays and distance <= TOLERANCE):
+        raise DeviceFault(f"{replays} replays moved the weights otherwise, by {distance:.1e}")
+    return f"{replays} replays within {distance:.0e} of plain steps"
 
 
-def _stepper(method: Method, task: str, device: str) -> Stepper:
+def check_repeatable(device: str = "cuda") -> str:
+    def weights() -> Tensor:
+        stepper = _stepper(methods.FreeLB(steps=2), CLASSIFICATION, device)
+        for first in range(4):
+            stepper.step(stepper.rows[first : first + BATCH])
+        return torch.cat([parameter.detach().flatten() for parameter in stepper.parameters])
+
+    if spread := (weights() - weights()).abs().max().item():
+        raise DeviceFault(f"two runs of one seed differ by up to {spread:.1e} in a weight")
+    return "two runs of one seed give the same weights"
+
+
+def busy_share(work: Callable[[], object]) -> float:
+    """The share of the work's time in which the GPU runs a kernel or a copy."""
+    from torch.profiler import ProfilerActivity, profile
+
+    def timed() -> float:
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        work()
+        torch.cuda.synchronize()
+        return time.perf_counter() - started
+
+    # The profiler slows the host, so the whole is timed without it.
+    seconds = timed()
+    with profile(activities=[ProfilerActivity.CUDA]) as profiled:
+        timed()
+    kernels = (e for e in profiled.events() if e.device_type == torch.autograd.DeviceType.CUDA)
+    return sum(event.time_range.elapsed_us() for event in kernels) / 1e6 / seconds
+
+
+def describe_load(device: str = "cuda") -> str:
+    stepper = _stepper(methods.FineTune(), CLASSIFICATION, device)
+    stepper.step(stepper.rows[:BATCH])
+    share = busy_share(lambda: [stepper.step(stepper.rows[:BATCH]) for _ in range(3)])
+    return f"one toy cell keeps the GPU busy {share:.0%} of the time"
+
+
+def _stepper(method: Method, task: str, device: str, exact: bool = False) -> Stepper:
     if task == CLASSIFICATION:
-        return toy_stepper(method, "bert", device=device)
+        return toy_stepper(method, "bert", device=device, packing=True, exact=exact)
     return toy_stepper(method, "t5", task=task, device=device, lora={})
 
 
 def _gradient(method: Method, task: str, device: str) -> Tensor:
     with _HostDraws():
-        stepper = _stepper(method, task, device)
+        # In float32, rounding alone moves DSRM's first virtual step of AdamW by several per cent.
+        stepper = _stepper(method, task, device, exact=isinstance(method, methods.DSRM))
         with stepper.task.without_dropout():
             stepper.compute_gradients(stepper.rows[:BATCH])
     return torch.cat([p.grad.flatten() for p in stepper.parameters if p.grad is not None]).cpu()
@@ -142,7 +192,7 @@ class _HostDraws(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._generator = torch.Generator().manual_seed(0)
+        self._generator, self._draws = torch.Generator(), 0
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), options: Any = None
@@ -150,6 +200,8 @@ class _HostDraws(TorchFunctionMode):
         options = options or {}
         if not options.get("generator"):
             return function(*arguments, **options)
+        self._draws += 1
+        self._generator.manual_seed(self._draws)  # a GPU also draws for padding
         tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
         device = options.get("device") or (tensors[0].device if tensors else "cpu")
         on_host = [a.cpu() if isinstance(a, Tensor) else a for a in arguments]

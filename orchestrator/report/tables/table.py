@@ -77,7 +77,12 @@ def group_table(group: ComparisonGroup, layout: TablePlan) -> Table:
     header += [column.label for column in columns]
     headings = ["", *(column.heading for column in columns)]
     evaluations = (evaluation for column in columns for evaluation in group.evaluations_in(column))
-    own_notes = dict.fromkeys(filter(None, (each.table_note(group) for each in evaluations)))
+    named: dict[str, list[str]] = {}
+    for evaluation in dict.fromkeys(evaluations):
+        named.setdefault(evaluation.table_note(group), []).append(group.name(evaluation))
+    own_notes = [
+        f"{', '.join(dict.fromkeys(names))}: {note}." for note, names in named.items() if note
+    ]
     return Table(
         *(layout.caption, header, rows, 1, headings if any(headings) else [], bold),
         in_terminal=layout.in_terminal,
