@@ -73,7 +73,11 @@ class Check:
         return f"{1000 * own:.1f} ms, {peak:.1f} GiB, the GPU busy {busy:.0%} of the time"
 
     def against_trainer(self) -> str:
-        task, check, ends = self.stepper(methods.FineTune(), packing=False).task, self, list[float]()
+        task, check, ends = (
+            self.stepper(methods.FineTune(), packing=False).task,
+            self,
+            list[float](),
+        )
 
         def collate(rows: Any) -> dict[str, torch.Tensor]:
             batch = task.collate(rows)

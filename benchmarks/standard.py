@@ -107,7 +107,7 @@ def main() -> None:
     folder = options.trained / options.dataset / "bert-tiny"
     model = small_victim("bert-tiny", preset_sample(options.dataset, "train"), folder)
     examples = preset_sample(options.dataset, "test", options.examples)
-    attacks = AnyTypo(), AnyUnicode(), AnySynonym(), AnySynonym(max_edits=3)
+    attacks = AnyTypo(), AnyUnicode(), AnySynonym(), AnySynonym(max_edits=3, query_budget=10**6)
     header = ["attack, edits", "queries", "proven", "rival's", "a second outside", "model"]
     rows = [row(attacker, model, attack, examples) for attack in attacks]
     show(f"{len(examples)} examples", [*header, "seconds", "speed"], rows)

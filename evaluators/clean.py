@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 from evaluators.metrics.summarisation import rouge, sentences
 from evaluators.models.victim import Victim
-from evaluators.protocols import Classifier, Document, Example, Record, Summariser
+from evaluators.protocols import (
+    ANSWERS,
+    Classifier,
+    Document,
+    Example,
+    Record,
+    Summariser,
+    fields_of,
+)
 
 CLEAN_VERSION = 1
 SUMMARIES_VERSION = 1
@@ -41,10 +49,15 @@ def summarise(summariser: Summariser, documents: Sequence[Document]) -> list[Rec
             "id": document.id,
             "target": document.target,
             "summary": summary,
-            **rouge(document.target, summary),
+            **rouge(document.references(summary)[0], summary),
             "lead_3": rouge(document.target, " ".join(sentences(document.text)[:3]))["rouge_l"],
             "truncated": summariser.is_truncated(document.text),
             "empty": not document.text.strip(),
         }
+        | (
+            {"references": document.references(summary)}
+            if ANSWERS in fields_of(document.text)
+            else {}
+        )
         for document, summary in zip(documents, summaries, strict=True)
     ]

@@ -10,11 +10,22 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
+from evaluators.bounds import least_share
 from evaluators.models.draws import tally
 from evaluators.models.shared_model import SharedModel
 from evaluators.models.victim import Victim
+from evaluators.normalising import normalised
 from evaluators.perturbations import Delete, Mask, WordNoise, count_words
-from evaluators.protocols import ACCESS, Classifier, Example, Gives, Text
+from evaluators.protocols import (
+    ACCESS,
+    Classifier,
+    Example,
+    Gives,
+    Text,
+    fields_of,
+    parts_of,
+    with_fields,
+)
 from evaluators.settings import NamedSettings
 
 RESOURCE_NAMES = ("wordnet",)
@@ -96,15 +107,8 @@ class Voter:
         return np.stack([tally(rows).log_shares for rows in self.sample(texts, seeds, self.votes)])
 
 
-def lower_bound(votes: int, draws: int, alpha: float) -> float:
-    """Clopper and Pearson's one-sided bound on a share: too high with probability ≤ `alpha`."""
-    from scipy.special import betaincinv
-
-    return float(betaincinv(votes, draws - votes + 1, alpha)) if votes else 0.0
-
-
 def upper_bound(votes: int, draws: int, alpha: float) -> float:
-    return 1 - lower_bound(draws - votes, draws, alpha)
+    return 1 - least_share(draws - votes, draws, alpha)
 
 
 class DeletionVote(Defence):
@@ -132,7 +136,7 @@ class DeletionVote(Defence):
 
     def certified_radius(self, victim: Victim, example: Example, draws: int, alpha: float) -> int:
         votes = victim.count_votes(example.text, draws, example.id)
-        share = lower_bound(votes.pop(example.label), draws, alpha / 2)
+        share = least_share(votes.pop(example.label), draws, alpha / 2)
         return self.radius(share, upper_bound(max(votes), draws, alpha / 2))
 
     def radius(self, share: float, runner_up: float) -> int:
@@ -172,7 +176,7 @@ class MaskVote(Defence):
 
     def certified_radius(self, victim: Victim, example: Example, draws: int, alpha: float) -> int:
         votes = victim.count_votes(example.text, draws, example.id)
-        share = lower_bound(votes[example.label], draws, alpha)
+        share = least_share(votes[example.label], draws, alpha)
         return self.radius(share, count_words(example.text))
 
     def radius(self, share: float, words: int) -> int:
@@ -189,7 +193,37 @@ def chance_of_showing(edits: int, words: int, kept: int) -> float:
     return 1 - comb(words - edits, kept) / comb(words, kept)
 
 
-DEFENCES: dict[str, type[Defence]] = {defence.name: defence for defence in (MaskVote, DeletionVote)}
+class Normalise(Defence):
+    """Undo Unicode tricks before the model reads a text.
+
+    It removes invisible characters and loose marks from Latin words, gives full-width and
+    look-alike letters their plain forms, and joins letters that were spaced out. Text in other
+    scripts, and accents outside English, stay as they are. It does nothing about typos.
+    """
+
+    name = "normalise"
+    deterministic = True
+
+    def wrap(self, classifier: Any) -> "Normalised":
+        return Normalised(classifier)
+
+
+class Normalised:
+    def __init__(self, classifier: Classifier) -> None:
+        self._victim, self.tokenizer = Victim(classifier), getattr(classifier, "tokenizer", None)
+
+    def logits(self, texts: Sequence[Text]) -> Any:
+        def plain(text: Text) -> Text:
+            first, *second = map(normalised, parts_of(text))
+            whole: Text = (first, second[0]) if second else first
+            return with_fields(whole, fields_of(text))
+
+        return self._victim.logits([*map(plain, texts)])
+
+
+DEFENCES: dict[str, type[Defence]] = {
+    defence.name: defence for defence in (MaskVote, DeletionVote, Normalise)
+}
 """Each built-in defence's class, by the name that a grid gives it."""
 
-__all__ = ["DEFENCES", "Defence", "DeletionVote", "MaskVote"]
+__all__ = ["DEFENCES", "Defence", "DeletionVote", "MaskVote", "Normalise"]

@@ -1,5 +1,6 @@
 """Random corruptions of a text, which unlike attacks do not look at the model."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -14,7 +15,7 @@ from pydantic import Field
 
 from evaluators.metrics.summarisation import sentences
 from evaluators.models.words import CHUNK, WORD, is_unspaced
-from evaluators.protocols import Text
+from evaluators.protocols import Text, fields_of, with_fields
 from evaluators.settings import NamedSettings
 
 if TYPE_CHECKING:
@@ -89,8 +90,8 @@ class Perturber:
     def perturb(self, perturbation: Perturbation, text: Text, seed: str) -> Text:
         """Both texts of a pair are perturbed. The result depends on the seed, not on the order."""
         if isinstance(text, str):
-            return perturbation.apply(text, Random(seed), self)
-        return perturbation.apply_to_pair(text, seed, self)
+            return with_fields(perturbation.apply(text, Random(seed), self), fields_of(text))
+        return with_fields(perturbation.apply_to_pair(text, seed, self), fields_of(text))
 
 
 class Typo(Perturbation):
@@ -195,15 +196,20 @@ def _synonyms(word: str) -> list[str]:
     return swaps.WordNetSwap(swaps.wordnet()).in_case_of(word)
 
 
+NEGATION = re.compile(r"no|not|never|none|nothing|nobody|neither|nor|cannot|without|\w*n['’]t")
+
+
 class Paraphrase(Perturbation):
     """Rewrite a text sentence by sentence, with the model of `evaluation.paraphraser`.
 
-    Of the beams, the likeliest that differs from the sentence is taken. A sentence stays as it is
-    if none differs, or if it is too long for the paraphraser to read or write whole. One of over
-    60 words is rewritten in pieces.
+    Of the beams, the likeliest is taken that differs from the sentence and may still mean the same:
+    it keeps the numbers, the negation, half of the length and a third of the longer words. A
+    sentence stays as it is if there is none, or if it is too long for the paraphraser to read or
+    write whole. One of over 60 words is rewritten in pieces.
     """
 
     name = "paraphrase"
+    version = 2
     uses = frozenset({"paraphraser"})
 
     rate: float = Field(default=1.0, ge=0, le=1, description="Chance of a rewrite, per sentence.")
@@ -226,8 +232,7 @@ class Paraphrase(Perturbation):
         prompts = [self.instruction.replace("{text}", line[index]) for line, index in chosen]
         rewrites = perturber.paraphraser.rewrite(prompts, self.beams)
         for (line, index), options in zip(chosen, rewrites, strict=True):
-            same = ("", _letters(line[index]))
-            line[index] = next((o for o in options if _letters(o) not in same), line[index])
+            line[index] = next((o for o in options if _rewords(o, line[index])), line[index])
         return "\n".join(" ".join(line) for line in lines)
 
 
@@ -237,6 +242,18 @@ def _pieces(line: str) -> list[str]:
         for words in map(str.split, sentences(line))
         for start in range(0, len(words), LONGEST_SENTENCE)
     ]
+
+
+def _rewords(rewrite: str, sentence: str) -> bool:
+    new, old = (re.findall(r"[\w'’]+", text.casefold()) for text in (rewrite, sentence))
+    stems, kept = ({word[:5] for word in words if len(word) > 3} for words in (old, new))
+    return (
+        _letters(rewrite) not in ("", _letters(sentence))
+        and 2 * len(rewrite) >= len(sentence)
+        and 3 * len(stems & kept) >= len(stems)
+        and set(re.findall(r"\d+", rewrite)) == set(re.findall(r"\d+", sentence))
+        and any(map(NEGATION.fullmatch, new)) == any(map(NEGATION.fullmatch, old))
+    )
 
 
 def _letters(text: str) -> str:

@@ -1,8 +1,8 @@
 """What evaluation needs of a model, and what it gives back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar, cast
 
 from torch import Tensor
 
@@ -14,6 +14,40 @@ ACCESS: tuple[Gives, ...] = ("labels", "scores", "gradients")
 """What a victim can give an attack. Each includes those before it."""
 Span = tuple[int, int, int]
 """Where a token comes from: the field (0, or 1 for a pair's second text), its start and its end."""
+CHOICES, ANSWERS = "choices", "_answers"
+"""The fields of a row that are lists: what may be chosen, and all that counts as right."""
+LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+AnyText = TypeVar("AnyText", str, Text)
+
+
+class RowText(str):
+    """A text with its row's other `fields`, which a prompt may show and no edit touches."""
+
+    fields: Mapping[str, Any]
+
+    def __new__(cls, text: str, fields: Mapping[str, Any] | None = None) -> Self:
+        made = super().__new__(cls, text)
+        made.fields = fields or {}
+        return made
+
+    def __eq__(self, other: object) -> bool:
+        return str.__eq__(self, other) is True and self.fields == getattr(other, "fields", {})
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def fields_of(text: Text) -> Mapping[str, Any]:
+    return getattr(parts_of(text)[0], "fields", {})
+
+
+def with_fields(text: AnyText, fields: Mapping[str, Any] | None) -> AnyText:
+    if not fields:
+        return text
+    first, *second = parts_of(text)
+    return cast(AnyText, (RowText(first, fields), *second) if second else RowText(first, fields))
 
 
 def satisfies(gives: Gives, needs: Gives) -> bool:
@@ -36,6 +70,10 @@ class Document(NamedTuple):
     id: str
     text: str
     target: str
+
+    def references(self, output: str) -> list[str]:
+        """A document without any has the model's own output on it."""
+        return fields_of(self.text).get(ANSWERS, [self.target]) or [output]
 
 
 class Summariser(Protocol):

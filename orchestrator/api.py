@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.attacking import EXAMPLES, as_files, attack_grid, attack_table, is_plain_wrapper
+from orchestrator.attacking import as_files, attack_grid, attack_table, is_plain_wrapper
 from orchestrator.common.errors import InputError
 from orchestrator.common.escaping import file_name
 from orchestrator.common.progress import Progress
@@ -80,7 +80,7 @@ def attack(
     *,
     tokenizer: Any = None,
     labels: Sequence[str] | None = None,
-    examples: int = EXAMPLES,
+    examples: int | None = None,
     changes: Sequence[str] = (),
     quiet: bool = False,
 ) -> "pandas.DataFrame":

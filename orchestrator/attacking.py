@@ -10,14 +10,16 @@ import numpy as np
 
 from evaluators import Record
 from evaluators.models.declarations import has_plain_logits
+from evaluators.protocols import ANSWERS
 from orchestrator.common.errors import InputError
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset
-from orchestrator.evaluations.attack_report import PROOFS
+from orchestrator.evaluations.written import TERMS as WRITTEN_TERMS
 from orchestrator.execution.capacity import allocated_cpus
 from orchestrator.grid.checker import Checker
 from orchestrator.grid.document import Document
 from orchestrator.grid.entries import dataset_entries
+from orchestrator.planning.model_checks import CHOICE_PROMPT
 from orchestrator.report.results import Results
 from orchestrator.report.tables.table import Section, Table
 from trainers import Classifier
@@ -25,10 +27,12 @@ from trainers import Classifier
 if TYPE_CHECKING:
     import pandas
 
-EXAMPLES = 50
+EXAMPLES, DOCUMENTS = 50, 12
+"""Rows to attack. Each text of a document costs a whole generation."""
 ATTACKS = ("any_typo", "any_unicode")
 """The standard attacks that need no download."""
-TABLE_COLUMNS = ("accuracy", "proven", "guarantee", "success_rate", "queries", "examples")
+BESIDE = ("control", "proven", "guarantee", "worst_class", "invented")
+COUNTS = ("success_rate", "queries", "examples")
 TERMS = (
     "audited: under all attacks together. proven: no allowed text breaks the example. guarantee: "
     "with 95% confidence, the least worst-case accuracy on new rows of this kind."
@@ -41,27 +45,41 @@ def attack_grid(
     model: str,
     data: str,
     labels: Sequence[str] | None = None,
-    examples: int = EXAMPLES,
+    examples: int | None = None,
     changes: Sequence[str] = (),
 ) -> dict[str, Any]:
     """`labels` names the class of each of the model's outputs."""
     is_url, is_function = "://" in model, model.rpartition(":")[0].endswith(".py")
     entry: dict[str, Any] = {"endpoint" if is_url else "function" if is_function else "path": model}
     is_file = Path(data).expanduser().is_file()
-    grid = {
+    grid: dict[str, Any] = {
         "name": "attack",
         "models": [entry | ({"labels": list(labels)} if labels else {})],
         "datasets": [{"path": data, "test_share": 1} if is_file else _spelt_out(data)],
         "methods": ["none"],
-        "evaluation": {"attacks": [*ATTACKS], "perturbations": ["typo"], "examples": examples},
         "resources": {"evaluation": {"cpus": allocated_cpus()}},
     }
+    try:
+        dataset = _read(Document(grid, changes))
+    except InputError as error:
+        if labels or "is unlabelled, or it is unclear" not in str(error):
+            raise
+        grid["datasets"] = [{**grid["datasets"][0], "target": None}]
+        dataset = _read(Document(grid, changes))
+    is_long = not dataset.labels and not dataset.fields.get(ANSWERS)
+    grid["evaluation"] = {
+        "attacks": [*ATTACKS, *["option_order"] * dataset.has_choices],
+        "perturbations": ["typo"] if dataset.labels else [],  # the control takes its place
+        "examples": examples or (DOCUMENTS if is_long else EXAMPLES),
+    }
+    if dataset.has_choices and not is_function:
+        grid["models"][0]["prompt"] = CHOICE_PROMPT
     document = Document(grid, changes)
-    if is_function and "labels" not in document.data["models"][0]:
-        classes = _read(document).labels
+    has_classes = dataset.labels and not dataset.has_choices
+    if is_function and has_classes and "labels" not in document.data["models"][0]:
         raise InputError(
             f"Give the class of each of the function's scores, in order: --labels "
-            f"{','.join(classes)}, or labels={list(classes)} in Python."
+            f"{','.join(dataset.labels)}, or labels={list(dataset.labels)} in Python."
         )
     return document.data
 
@@ -122,7 +140,8 @@ def attack_table(results: Results) -> "pandas.DataFrame":
         if evaluation.name != "all_attacks"
     }
     table = pandas.DataFrame.from_dict(rows, orient="index").rename_axis("evaluation")
-    table = table[[name for name in TABLE_COLUMNS if name in table]]
+    wanted = (scores.planned.clean.main_metric, *BESIDE, *COUNTS)
+    table = table[[name for name in wanted if name in table]]
     table.attrs = {
         "verdict": results.sections[0].verdict,
         "flags": [f"{flag.name}: {flag.message}" for flag in scores.flags],
@@ -136,6 +155,7 @@ def overview(results: Results) -> list[Section]:
     if len(results.cells) > 1 or not results.ok:
         return results.sections
     (scores,), section, rows = results.cells, results.sections[0], []
+    beside = [name for name in BESIDE if any(name in own for own in scores.metrics.values())]
     for evaluation, ids in scores.planned.evaluations.items():
         metrics, main = scores.metrics[evaluation], next(iter(evaluation.declared), "")
         if (
@@ -143,13 +163,14 @@ def overview(results: Results) -> list[Section]:
             and evaluation.declared[main].better
             and evaluation.name != "all_attacks"
         ):
-            shares = (f"{100 * metrics[n]:.1f}" if n in metrics else "" for n in (main, *PROOFS))
+            shares = (f"{100 * metrics[n]:.1f}" if n in metrics else "" for n in (main, *beside))
             rows.append([evaluation.name, *shares, f"{len(ids):,}"])
     label = scores.planned.clean.declared[scores.planned.clean.main_metric].label
-    header = ["evaluation", label, *PROOFS, "examples"]
+    header = ["evaluation", label, *(name.replace("_", " ") for name in beside), "examples"]
     suites = [note for note in section.tables[0].notes if "standard suite" in note]
-    table = Table(f"{label[0].upper()}{label[1:]}, %", header, rows, notes=[TERMS, *suites])
-    flags = [note for note in section.notes if note.startswith("!")]
+    terms = WRITTEN_TERMS if scores.planned.task.writes else TERMS
+    table = Table(f"{label[0].upper()}{label[1:]}, %", header, rows, notes=[terms, *suites])
+    flags = [note for note in section.notes if note.startswith(("!", "There are no ref"))]
     return [Section(section.title, [table], flags, section.verdict), *results.sections[1:]]
 
 
@@ -158,11 +179,13 @@ def broken_examples(results: Results) -> list[Record]:
     broken: dict[str, Record] = {}
 
     def collect(_cell: Any, _evaluation: Any, records: list[Record]) -> None:
-        for record in (r for r in records if r.get("outcome") == "succeeded"):
+        for record in (r for r in records if r.get("outcome") == "succeeded" and "order" not in r):
             broken.setdefault(record["id"], record)
 
     Results(results.study, on_examples=collect)
     kept = ("text", "perturbed_text", "label", "perturbed_prediction", "evaluation")
+    if results.cells[0].planned.task.writes:
+        kept = ("text", "perturbed_text", "summary", "perturbed_summary", "evaluation")
     ordered = sorted(broken.values(), key=lambda record: len(str(record["text"])))
     return [{name: record.get(name) for name in kept} for record in ordered]
 

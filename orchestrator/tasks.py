@@ -72,8 +72,14 @@ class Classification(TaskSpec):
         return load_with_head(path, labels, trained.tokenizer.pad_token_id, **trust)[0]
 
 
+class MultipleChoice(Classification):
+    """Pick one of a row's own choices. The model answers with its letter."""
+
+    name = "multiple_choice"
+
+
 class Summarisation(TaskSpec):
-    """Write a document's summary."""
+    """Write a document's summary, or a question's answer."""
 
     name = "summarisation"
     output = "target"
@@ -96,7 +102,9 @@ class Summarisation(TaskSpec):
         return load_generator(path, **trust)
 
 
-TASKS: dict[str, type[TaskSpec]] = {task.name: task for task in (Classification, Summarisation)}
+TASKS: dict[str, type[TaskSpec]] = {
+    task.name: task for task in (Classification, Summarisation, MultipleChoice)
+}
 
 
 def default_task(output: Output) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evaluators.protocols import fields_of
 from trainers.examples import Example, Lazy, derive_seed
 from trainers.tasks.base import Encoded, Task
 
@@ -47,7 +48,7 @@ class Encoder:
             return [row for piece in self._pieces(examples) for row in piece]
         digest = hashlib.sha256(f"{self.task.max_length} {self.task.max_target_length}".encode())
         for index, (text, label, cuts) in enumerate(examples):
-            digest.update(f"{derive_seed(text, label, cuts)} ".encode())
+            digest.update(f"{derive_seed(text, label, cuts, *fields_of(text).items())} ".encode())
             if index % PIECE == 0:
                 self.heartbeat()
         # A file that is mapped stays readable when its folder is removed.

@@ -3,6 +3,8 @@
 from evaluators.attacks.attacker import Attacker
 from evaluators.attacks.base import Attack, Outcome, Recipe
 from evaluators.attacks.charmer import Charmer
+from evaluators.attacks.insertion import Insertion
+from evaluators.attacks.option_order import OptionOrder
 from evaluators.attacks.published import (
     A2T,
     BAE,
@@ -20,7 +22,7 @@ from evaluators.attacks.textattack_recipe import TextAttackRecipe
 ATTACKS: dict[str, type[Attack]] = {
     attack.name: attack
     for attack in (
-        *STANDARD,
+        *(*STANDARD, OptionOrder, Insertion),
         *(TextFooler, TextBugger, BERTAttack, DeepWordBug, PWWS),
         *(Charmer, A2T, BAE, HardLabel, TextAttackRecipe),
     )
@@ -41,6 +43,8 @@ __all__ = [
     "Charmer",
     "DeepWordBug",
     "HardLabel",
+    "Insertion",
+    "OptionOrder",
     "Outcome",
     "Recipe",
     "ResourceError",

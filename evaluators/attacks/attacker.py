@@ -4,15 +4,19 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evaluators.attacks.base import Attack, Outcome
+from evaluators.attacks.option_order import OptionOrder, OrderSearch
+from evaluators.attacks.output_attack import attack_output, listed_edits
 from evaluators.attacks.product_search import ProductSearch
 from evaluators.attacks.resources import Resources
 from evaluators.attacks.standard import ProductAttack
 from evaluators.models.shared_model import Search, TimedOut, interleave
 from evaluators.models.victim import Victim
-from evaluators.protocols import Classifier, Example, Record
+from evaluators.models.writer import Writer
+from evaluators.protocols import Classifier, Document, Example, Record, Summariser
+from evaluators.scorers import RougeL, Scorer
 
 if TYPE_CHECKING:
     from evaluators.attacks.parts.example_attack import ExampleAttack
@@ -21,13 +25,12 @@ if TYPE_CHECKING:
 SEARCHES_AT_ONCE = {"cpu": 24, "cuda": 128}
 
 
-def seed_of(example: Example) -> int:
+def seed_of(example: Example | Document) -> int:
     return int.from_bytes(hashlib.sha256(example.id.encode()).digest()[:4])
 
 
-def undecided_record(example: Example, outcome: Outcome, error: str) -> Record:
-    identity = {"id": example.id, "text": example.text, "label": example.label}
-    return {**identity, "outcome": outcome.value, "error": error}
+def undecided_record(example: Example | Document, outcome: Outcome, error: str) -> Record:
+    return {**example._asdict(), "outcome": outcome.value, "error": error}
 
 
 class Attacker:
@@ -57,8 +60,10 @@ class Attacker:
 
     def search(
         self, attack: Attack, victim: Victim, example: Example, labels_only: bool = False
-    ) -> "ProductSearch | ExampleAttack":
+    ) -> "ProductSearch | OrderSearch | ExampleAttack":
         """One attack on one example, which can be `run`, or asked what it `allows`."""
+        if isinstance(attack, OptionOrder):
+            return OrderSearch(attack, victim, example)
         if isinstance(attack, ProductAttack):
             return ProductSearch(attack, self, victim, example, labels_only)
         from evaluators.attacks.parts.example_attack import ExampleAttack
@@ -72,10 +77,30 @@ class Attacker:
         records = dict(self.attack_all(classifier, [(attack, example) for example in examples]))
         return [records[index] for index in range(len(examples))]
 
-    def prepare(self, classifier: Classifier | Victim, attack: Attack) -> None:
+    def attack_outputs(
+        self,
+        model: Summariser | Writer,
+        work: Iterable[tuple[Attack, Document]],
+        scorer: Scorer | None = None,
+        generations: int | None = None,
+        heartbeat: Callable[[], None] = lambda: None,
+    ) -> Iterator[tuple[int, Record]]:
+        """As `attack_all`, for a model that writes. Each record has the lowest `score` that was
+        found, by ROUGE-L unless told otherwise, and as `control` that of as many random texts."""
+        writer = model if isinstance(model, Writer) else Writer(model)
+
+        def run(attack: Attack, document: Document) -> Record:
+            return attack_output(self, writer, attack, document, scorer or RougeL(), generations)
+
+        yield from self.search_all(writer, work, run, heartbeat)
+
+    def prepare(self, classifier: Classifier | Victim | Writer, attack: Attack) -> None:
         """Load what the attack needs. A fault that would hit every example is raised here."""
         if attack.resources_used():
             self.toolkit.ensure_downloads(attack)
+        if isinstance(classifier, Writer):
+            listed_edits(self, attack, "a film")
+            return
         if isinstance(attack, ProductAttack):
             attack.texts_of(("a film", "a film"), self)
             return
@@ -106,9 +131,9 @@ class Attacker:
 
     def search_all(
         self,
-        victim: Victim,
-        work: Iterable[tuple[Attack, Example]],
-        run: Callable[[Attack, Example], Record],
+        victim: Victim | Writer,
+        work: Iterable[tuple[Attack, Any]],
+        run: Callable[[Attack, Any], Record],
         heartbeat: Callable[[], None] = lambda: None,
     ) -> Iterator[tuple[int, Record]]:
         """Call `run` on each item, with the example's seed and the attack's timeout."""
@@ -133,7 +158,7 @@ class Attacker:
                 yield position, _record(search, *work[position])
 
 
-def _record(search: Search, attack: Attack, example: Example) -> Record:
+def _record(search: Search, attack: Attack, example: Example | Document) -> Record:
     if search.error is None:
         return search.result
     if isinstance(search.error, TimedOut):

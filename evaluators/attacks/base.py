@@ -42,6 +42,7 @@ NEUTRAL: dict[str, object] = {
     "queries_per_word": None,
     "keep_polarity": False,
     "screening": True,
+    "only_label": None,
 }
 """The values at which these settings have no effect, and stay out of the key."""
 
@@ -106,6 +107,7 @@ class Attack(NamedSettings):
     queries_per_word: QueriesPerWord = None
     keep_polarity: KeepPolarity = False
     screening: Screening = True
+    only_label: Annotated[str | int | None, Field(description="Attack this class alone.")] = None
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from evaluators.protocols import Span, Text, parts_of
+from evaluators.protocols import Span, Text, fields_of, parts_of, with_fields
 
 
 class Edit(NamedTuple):
@@ -21,7 +21,8 @@ def apply_edits(text: Text, edits: Iterable[Edit]) -> Text:
     parts = list(parts_of(text))
     for start, end, replacement, part in sorted(edits, reverse=True):
         parts[part] = parts[part][:start] + replacement + parts[part][end:]
-    return parts[0] if isinstance(text, str) else (parts[0], parts[1])
+    edited: Text = parts[0] if isinstance(text, str) else (parts[0], parts[1])
+    return with_fields(edited, fields_of(text))
 
 
 def word_spans(text: Text, words: Sequence[str]) -> list[Span]:

@@ -1,6 +1,7 @@
 """Trying every text of a product set, the likeliest first, in memory that does not grow with it."""
 
 import math
+import random
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -49,6 +50,21 @@ class ProductSet:
 
     def text_of(self, combination: Iterable[int]) -> Text:
         return apply_edits(self.text, [self.edits[index] for index in combination])
+
+    def combinations(self, draw: random.Random) -> Iterator[tuple[int, ...]]:
+        """All of them, the shorter first, and otherwise in an order that is drawn."""
+        order = np.array(draw.sample(range(len(self.edits)), len(self.edits)), int)
+        for depth in range(1, self.depth + 1):
+            for ranks in subsets(len(order), depth):
+                listed = np.sort(order[ranks])
+                yield from map(tuple, listed[np.diff(self.places[listed]).all(1)].tolist())
+
+    def span_after(self, place: int, combination: Iterable[int]) -> tuple[int, int]:
+        """Where a place of a single text lies once other places have been edited."""
+        _, start, end = self.spans[place]
+        before = (edit for n in combination if (edit := self.edits[n]).end <= start)
+        shift = sum(len(edit.text) - edit.end + edit.start for edit in before)
+        return start + shift, end + shift
 
     def holds(self, other: Text) -> bool:
         spent = 0.0

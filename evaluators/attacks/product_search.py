@@ -67,6 +67,7 @@ class ProductSearch:
                 final, edits = self._texts.text_of(found), len(found)
             spent = search.queries
             more = {} if self._texts.edits else {"missed": Missed.NO_EDITS.value}
+            more |= self._attack.facts(example.text, self._texts.edits, victim)
         answer = int(victim.logits([final]).argmax()) if edits else int(logits.argmax())
         if victim.forward_passes is not None:
             more["forward_passes"] = victim.forward_passes

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import zip_longest
 from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, Self
@@ -16,10 +16,11 @@ from evaluators.attacks.edits import Edit
 from evaluators.attacks.exhaustive import ProductSet
 from evaluators.attacks.word_lists import english_stopwords
 from evaluators.models.words import WORD, spaced_words
-from evaluators.protocols import Text, parts_of
+from evaluators.protocols import Record, Text, parts_of
 
 if TYPE_CHECKING:
     from evaluators.attacks.parts.toolkit import Toolkit
+    from evaluators.models.victim import Victim
 
 SUITE, SUITE_VERSION = "standard", 1
 WORDS_READ = 1_000_000
@@ -100,17 +101,24 @@ class ProductAttack(Attack):
     def options(self, words: list[str], owner: ToolkitOwner) -> Iterable[Iterable[str]]:
         """For each word of a text, what may stand in its place."""
 
+    def edits_of(self, text: str, part: int, owner: ToolkitOwner) -> Iterator[Edit]:
+        words = list(WORD.finditer(text))
+        for word, options in zip(words, self.options([w[0] for w in words], owner), strict=True):
+            yield from (Edit(word.start(), word.end(), option, part) for option in options)
+
+    def facts(self, text: Text, edits: Sequence[Edit], victim: "Victim") -> Record:
+        """More for an example's record."""
+        return {}
+
     def texts_of(self, text: Text, owner: ToolkitOwner) -> ProductSet:
         if self.field == "text_pair" and isinstance(text, str):
             raise ValueError("field is text_pair, but the example is a single text.")
-        edits = []
-        for part, own in enumerate(parts_of(text)):
-            if self.field in ("both", ("text", "text_pair")[part]):
-                words = list(WORD.finditer(own))
-                listed = self.options([word[0] for word in words], owner)
-                for word, options in zip(words, listed, strict=True):
-                    start, end = word.span()
-                    edits += [Edit(start, end, option, part) for option in options]
+        edits = [
+            edit
+            for part, own in enumerate(parts_of(text))
+            if self.field in ("both", ("text", "text_pair")[part])
+            for edit in self.edits_of(own, part, owner)
+        ]
         share = math.ceil((self.max_words_changed or 0) * word_count(text))
         return ProductSet(text, edits, min(filter(None, (self.max_edits, share)), default=None))
 
@@ -119,6 +127,10 @@ class ProductAttack(Attack):
         words = word_count(texts.text)
         usual = max(WORDS_READ // max(words, 1), len(texts.edits) + 1)
         return query_budget(self, words) or usual
+
+    def size_and_budget(self, texts: ProductSet) -> tuple[int, int]:
+        """For `plan`: its texts besides the original, and the queries that it may spend."""
+        return texts.count(), self.budget(texts)
 
     def typical_queries(self, words: float) -> float:
         """For an example that it does not break."""

@@ -12,7 +12,7 @@ from evaluators.llms.connection import EndpointError
 from evaluators.llms.endpoint import Endpoint, Suffices
 from evaluators.models.prompts import Prompt, chat_messages, first_words
 from evaluators.models.thinking import after_thinking, shows_thinking
-from evaluators.protocols import Gives, Text
+from evaluators.protocols import Gives, Text, parts_of
 
 UNREADABLE = "(unreadable)"
 ALTERNATIVES = 5
@@ -30,7 +30,7 @@ class ChatModel:
 
     def tokens_read(self, text: Text) -> list[str]:
         """Words, since the server's tokenizer is unknown."""
-        return " ".join(self._fields(text)).split()
+        return " ".join(self._fields(text)[: len(parts_of(text))]).split()
 
     def is_truncated(self, text: Text) -> bool:
         return self._fields(text) != self._prompt.fields(text)
@@ -108,6 +108,8 @@ class EndpointClassifier(ChatModel):
 
 class EndpointSummariser(ChatModel):
     """Summarises by sending each text to an endpoint, in place of `{text}` in the prompt."""
+
+    deterministic = True
 
     def __init__(
         self,

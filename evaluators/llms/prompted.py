@@ -12,17 +12,20 @@ import torch
 from torch import Tensor
 
 from evaluators.llms.answers import Answers, AnswerWords
+from evaluators.llms.completions import LOWEST
 from evaluators.models.architectures import token_limit
 from evaluators.models.loading import agree, learns_prompt, load_writer
 from evaluators.models.prompts import Prompt, render_chat, shortened, stop_thinking
-from evaluators.models.tokens import token_offsets
-from evaluators.protocols import Text
+from evaluators.models.tokens import common_length, token_offsets
+from evaluators.protocols import CHOICES, Text, fields_of, parts_of
 
 Ids = tuple[int, ...]
 SPARE_POSITIONS = 8
 """Tokens can merge or part where the input meets the prompt."""
 PLAIN_CACHES = {"DynamicLayer", "DynamicSlidingWindowLayer"}
 TOKENS_PER_PASS = {"cpu": 2048, "cuda": 16384}
+WORTH_SHARING = 12
+"""Prompts that begin alike for so many further tokens get a batch and a cache of their own."""
 
 
 class PromptTokens:
@@ -69,7 +72,8 @@ class PromptTokens:
 
     def of_input(self, text: Text) -> list[int]:
         """What the model reads of the input itself."""
-        return [token for field in self._fields(text) for token in self._encode(field)]
+        own = self._fields(text)[: len(parts_of(text))]
+        return [token for field in own for token in self._encode(field)]
 
     def is_truncated(self, text: Text) -> bool:
         return self._fields(text) != self._prompt.fields(text)
@@ -208,7 +212,10 @@ class PromptedClassifier:
             self._heartbeat()
         if not prompts:
             return torch.empty(0, len(self.classes))
-        return torch.stack([rows[ids] for ids in prompts])
+        logits = torch.stack([rows[ids] for ids in prompts])
+        for row, text in zip(logits, texts, strict=True):  # a question may have fewer choices
+            row[len(fields_of(text).get(CHOICES, self.classes)) :] = LOWEST
+        return logits
 
     def _batches(self, prompts: Sequence[Ids]) -> Iterator[list[Ids]]:
         """Each has prompts of one length, so that nothing is padded."""
@@ -217,8 +224,26 @@ class PromptedClassifier:
             groups[len(ids), self._has_prefix(ids)].append(ids)
         limit = TOKENS_PER_PASS.get(self.model.device.type, TOKENS_PER_PASS["cpu"])
         for (length, _), group in groups.items():
-            size = max(1, limit // length)
-            yield from (group[start : start + size] for start in range(0, len(group), size))
+            for family in self._families(group):
+                size = max(1, limit // (length - self._shared(family)))
+                yield from (family[start : start + size] for start in range(0, len(family), size))
+
+    def _families(self, prompts: list[Ids]) -> list[list[Ids]]:
+        """Such as the orders of one question's choices. Those without kin stay together."""
+        kin = defaultdict(list)
+        for ids in sorted(prompts) if self.shares_prefix else prompts:
+            kin[ids[: len(self._prefix) + WORTH_SHARING] if self.shares_prefix else ()].append(ids)
+        return [
+            *(own for own in kin.values() if own[1:]),
+            [o[0] for o in kin.values() if not o[1:]],
+        ]
+
+    def _shared(self, prompts: list[Ids]) -> int:
+        """The length of their common beginning, if it is worth a pass of its own."""
+        if len(prompts) < 2 or not self.shares_prefix:
+            return 0
+        length = common_length([ids[:-1] for ids in prompts])
+        return length if length >= len(self._prefix) + WORTH_SHARING else 0
 
     def _has_prefix(self, ids: Ids) -> bool:
         shared = len(self._prefix)
@@ -277,9 +302,13 @@ class PromptedClassifier:
     def _after_decoder(self, prompts: list[Ids]) -> Iterator[Tensor]:
         """The same for a decoder-only model."""
         cache: Any = None
-        if self._has_prefix(prompts[0]):
-            prompts = [ids[len(self._prefix) :] for ids in prompts]
+        done = len(self._prefix) if self._has_prefix(prompts[0]) else 0
+        if done:
             cache = copy.deepcopy(self._prefix_cache)
+        if shared := self._shared(prompts):
+            cache, done = self._forward([prompts[0][done:shared]], 1, cache)[1], shared
+        if done:
+            prompts = [ids[done:] for ids in prompts]
             cache.batch_repeat_interleave(len(prompts))
         if len(self._stems) == 1 or not self.shares_prefix:
             for stem in self._stems:

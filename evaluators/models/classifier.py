@@ -65,12 +65,15 @@ class Classifier:
     ) -> Self:
         """Load a checkpoint or Hub id. For adapters, `base` says where their model now is, and
         `outputs` how many classes their head has, if they were saved without a configuration.
+        With `outputs=2`, a head of one output is read as a sigmoid for the second class.
         Unless `max_length` is given, it reads as many tokens as its positions allow."""
         source = base_of(path, base) or path
         has_config = source == path or Path(path, "config.json").exists()
         config = load_config(path if has_config else source, trust_remote_code)
         names = config.id2label
-        labels = [names.get(index, f"LABEL_{index}") for index in range(outputs or len(names))]
+        is_sigmoid = len(names) == 1 and outputs == 2 and has_config
+        count = 1 if is_sigmoid else outputs or len(names)
+        labels = [names.get(index, f"LABEL_{index}") for index in range(count)]
         trust = {"allow_pickle": allow_pickle, "trust_remote_code": trust_remote_code}
         # Adapters that bring no configuration were trained with their tokenizer's padding.
         pad_id = own_pad_id(config) if has_config else None
@@ -82,6 +85,8 @@ class Classifier:
         whole = model.config
         if source != path:
             model = load_adapters(model, path, merge)
+        if is_sigmoid:
+            _add_zero_logit(model)
         tokenizer = load_tokenizer(with_tokenizer(path, source), trust_remote_code, whole)
         if pad_id is None:
             pad_id = spare_pad_id(tokenizer, whole, is_chosen=not has_config)
@@ -184,3 +189,12 @@ def _without_dropout(model: Any) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+def _add_zero_logit(model: Any) -> None:
+    """The softmax of 0 and z is the sigmoid of z."""
+    linear = (layer for layer in model.modules() if isinstance(layer, torch.nn.Linear))
+    *_, head = (layer for layer in linear if layer.out_features == 1)
+    for name, values in list(head.named_parameters()):
+        setattr(head, name, torch.nn.Parameter(torch.cat([torch.zeros_like(values), values])))
+    head.out_features = model.num_labels = model.config.num_labels = 2

@@ -3,20 +3,20 @@
 import re
 from collections.abc import Sequence
 from datetime import date
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
 from evaluators.models.loading import ModelError
 from evaluators.models.thinking import closing_of, opening_by
-from evaluators.models.tokens import token_offsets
-from evaluators.protocols import Text, parts_of
+from evaluators.models.tokens import common_length, token_offsets
+from evaluators.protocols import LETTERS, Text, fields_of, parts_of, with_fields
 
 FIELDS = ("{text}", "{text_pair}")
-PLACEHOLDER = re.compile(r"(\{text\}|\{text_pair\})")
+PLACEHOLDER = re.compile(r"(\{text\}|\{text_pair\}|(?<!\{)\{[^\W\d_]\w*\})")
 MARK = "@@mark@@"
 REQUEST = "Summarise this text.\n\n{text}"
+QUESTION = "Answer the question with the shortest possible phrase.\n\n{}Question: {{text}}\nAnswer:"
 DATE_CODES = [f"%{code}" for code in (*"aAbBdeFHIjmMpSTyY", "-d", "-m")]
 FIXED_DATE = (
     "{% macro strftime_now(form) %}{{ form"
@@ -26,26 +26,42 @@ FIXED_DATE = (
 """Some templates print today's date, which would change the results from day to day."""
 
 
+def named_columns(template: str) -> list[str]:
+    """Its placeholders other than the text's, without their braces."""
+    return [
+        name[1:-1] for name in dict.fromkeys(PLACEHOLDER.findall(template)) if name not in FIELDS
+    ]
+
+
+def _shown(value: str | list[str]) -> str:
+    if isinstance(value, str):
+        return value
+    return "\n".join(f"{letter}. {choice}" for letter, choice in zip(LETTERS, value, strict=False))
+
+
 class Prompt:
-    """Only `{text}` and `{text_pair}` are filled in. All other braces are ordinary characters."""
+    """`{text}`, `{text_pair}` and a row's other fields are filled in. Other braces are text."""
 
     def __init__(self, template: str) -> None:
         if FIELDS[0] not in template:
             raise ValueError("the prompt needs {text} where the input goes")
         self.parts = PLACEHOLDER.split(template)
         """Fixed text at the even positions, and placeholders between."""
-        self.takes_pairs = FIELDS[1] in template
+        self.takes_pairs, self._columns = FIELDS[1] in template, named_columns(template)
+        self._names = [*FIELDS[: 1 + self.takes_pairs], *(f"{{{n}}}" for n in self._columns)]
 
     def fields(self, text: Text) -> list[str]:
-        fields = list(parts_of(text))
+        """The text or the two of a pair, and then the columns that the prompt names."""
+        fields, row = list(parts_of(text)), fields_of(text)
         if self.takes_pairs and len(fields) == 1:
             raise ValueError("The prompt has {text_pair}, and the input is a single text.")
         if len(fields) > 1 and not self.takes_pairs:
             raise ValueError("The input is a pair of texts, and the prompt has no {text_pair}.")
-        return fields
+        return fields + [_shown(row.get(name, f"{{{name}}}")) for name in self._columns]
 
     def filled_parts(self, fields: Sequence[str]) -> list[str]:
-        return [fields[FIELDS.index(p)] if n % 2 else p for n, p in enumerate(self.parts)]
+        values = dict(zip(self._names, fields, strict=False))
+        return [values.get(part, "") if n % 2 else part for n, part in enumerate(self.parts)]
 
     def fill(self, fields: Sequence[str]) -> str:
         return "".join(self.filled_parts(fields))
@@ -137,7 +153,7 @@ class TargetTokens(NamedTuple):
 
 
 class Prompter:
-    """Truncation shortens the document alone: the instruction and the chat template stay whole."""
+    """Truncation shortens the longest field alone. The instruction and the template stay whole."""
 
     def __init__(
         self, tokenizer: Any, config: Any, max_length: int, instruction: str | None
@@ -150,7 +166,8 @@ class Prompter:
         else:
             default = "summarize: {text}" if "t5" in config.model_type else FIELDS[0]
         self.instruction = instruction or default
-        self._room = max_length - len(self._render(""))
+        self._prompt = Prompt(self.instruction)
+        self._room = max_length - len(self._render([]))
         if self._room < 1:
             raise ModelError(
                 f"The instruction and its template take {max_length - self._room} tokens, which "
@@ -158,21 +175,27 @@ class Prompter:
             )
 
     def prompt(self, document: str) -> PromptIds:
-        spans = token_offsets(self.tokenizer, document)[1]
+        fields = self._prompt.fields(document)
+        if len(fields) > 1 and len(ids := self._render(fields)) <= self._max_length:
+            return PromptIds(ids, False)
+        whole = fields[longest := max(range(len(fields)), key=lambda n: len(fields[n]))]
+        spans = token_offsets(self.tokenizer, whole)[1]
         kept = min(len(spans), self._room)
         while True:  # tokens can merge or part where the document meets the instruction
-            end = len(document) if kept == len(spans) else spans[kept][0]
-            ids = self._render(document[:end] if kept else "")
-            if len(ids) <= self._max_length:
+            end = len(whole) if kept == len(spans) else spans[kept][0]
+            fields[longest] = whole[:end] if kept else ""
+            if len(ids := self._render(fields)) <= self._max_length:
                 return PromptIds(ids or [self.tokenizer.eos_token_id], kept < len(spans))
+            if not kept:
+                raise ModelError(f"A row's fields do not fit in {self._max_length} tokens.")
             kept = max(0, kept - (len(ids) - self._max_length))
 
-    def document_span(self, ids: list[int]) -> slice:
+    def document_span(self, ids: list[int], document: str = "") -> slice:
         """Where the document lies in a prompt's tokens."""
-        template = self._render("")
-        start = len(commonprefix([ids, template]))  # noqa: RUF071
-        ending = commonprefix([ids[start:][::-1], template[start:][::-1]])  # noqa: RUF071
-        return slice(start, len(ids) - len(ending))
+        fields = fields_of(document)
+        template = self.prompt(with_fields("", fields)).ids if fields else self._render([])
+        start = common_length([ids, template])
+        return slice(start, len(ids) - common_length([ids[start:][::-1], template[start:][::-1]]))
 
     def target(self, text: str, max_length: int) -> TargetTokens:
         """It ends with the end token, even if truncated."""
@@ -186,8 +209,8 @@ class Prompter:
             [*ids[:room], self.tokenizer.eos_token_id], [*offsets[:room], None], len(ids) > room
         )
 
-    def _render(self, document: str) -> list[int]:
-        text = self.instruction.replace(FIELDS[0], document)
+    def _render(self, fields: Sequence[str]) -> list[int]:
+        text = self._prompt.fill(fields)
         if self._is_chat:
             text = render_chat(self.tokenizer, text)[0]
         return self.tokenizer.encode(text, add_special_tokens=not self._is_chat, verbose=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -64,6 +64,12 @@ class Decoding(Settings):
         return {"length_penalty": self.length_penalty, "early_stopping": self.early_stopping}
 
 
+class Output(NamedTuple):
+    text: str
+    ids: tuple[int, ...] = ()
+    """As generated, with the end token if it came to one."""
+
+
 class Summariser:
     """Texts → summaries, without sampling."""
 
@@ -73,7 +79,7 @@ class Summariser:
         from transformers import GenerationConfig
 
         self.model, self.prompter, self.decoding = model.eval(), prompter, decoding
-        self._bf16 = bf16
+        self.bf16 = bf16
         # Of the checkpoint's own settings only the tokens stay; BART's, say, ask for four beams.
         own, tokenizer = model.generation_config, prompter.tokenizer
         listed = own.eos_token_id if isinstance(own.eos_token_id, list) else [own.eos_token_id]
@@ -118,7 +124,7 @@ class Summariser:
     def tokens_read(self, text: str) -> list[int]:
         """What the model gets to see of the document."""
         ids = self.prompter.prompt(text).ids
-        return ids[self.prompter.document_span(ids)]
+        return ids[self.prompter.document_span(ids, text)]
 
     @torch.no_grad()
     def attention(self, text: str, target: str) -> tuple[list[str], list[float]]:
@@ -135,12 +141,12 @@ class Summariser:
         kernel = self.model.config._attn_implementation
         self.model.set_attn_implementation("eager")  # fused kernels show no weights
         try:
-            with self._precision():
+            with self.precision():
                 output = self.model(**inputs, output_attentions=True, use_cache=False)
         finally:
             self.model.set_attn_implementation(kernel)
         layers = output.attentions if prompter.is_causal else output.cross_attentions
-        span = prompter.document_span(prompt)
+        span = prompter.document_span(prompt, text)
         maps = torch.stack([layer[0, :, -len(labels) :, span].float() for layer in layers])
         tokens = prompter.tokenizer.convert_ids_to_tokens(prompt[span])
         return tokens, maps.mean((0, 1)).sum(0).tolist()
@@ -153,12 +159,14 @@ class Summariser:
 
     def summarise(self, texts: Sequence[str]) -> list[str]:
         """One summary for each text."""
-        prompts = [self.prompter.prompt(text).ids for text in texts]
-        order = sorted(range(len(texts)), key=lambda index: -len(prompts[index]))
-        size = self.decoding.batch_size if len(texts) < 2 or self._ignores_padding else 1
-        written = Batcher(size)(self._generate, [prompts[i] for i in order])
-        summaries = dict(zip(order, written, strict=True))
-        return [summaries[index] for index in range(len(texts))]
+        return [own.text for own in self.write([self.prompter.prompt(text).ids for text in texts])]
+
+    def write(self, prompts: Sequence[Sequence[int]]) -> list[Output]:
+        order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
+        size = self.decoding.batch_size if len(prompts) < 2 or self._ignores_padding else 1
+        written = Batcher(size)(self._generate, [list(prompts[i]) for i in order])
+        outputs = dict(zip(order, written, strict=True))
+        return [outputs[index] for index in range(len(prompts))]
 
     @cached_property
     def _ignores_padding(self) -> bool:
@@ -176,10 +184,10 @@ class Summariser:
             for prompts in ([short, long], [short])
         )
         # In bfloat16 a near tie may change the first token, and so the logits after it.
-        steps = 1 if self._bf16 else 2
-        return agree(together[:steps], alone[:steps], self._bf16)
+        steps = 1 if self.bf16 else 2
+        return agree(together[:steps], alone[:steps], self.bf16)
 
-    def _generate(self, prompts: list[list[int]]) -> list[str]:
+    def _generate(self, prompts: list[list[int]]) -> list[Output]:
         decoding, start = self.decoding, max(map(len, prompts)) if self.prompter.is_causal else 0
         generated = self._continued(
             prompts,
@@ -189,14 +197,19 @@ class Summariser:
             logits_processor=self._no_repeats(start),
             **(decoding.beam_settings() if decoding.beams > 1 else {}),
         )
-        return [self._summary(ids) for ids in generated[:, start:].tolist()]
+        ends, outputs = self.model.generation_config.eos_token_id, []
+        for ids in generated[:, start:].tolist():
+            own = ids if self.prompter.is_causal else ids[1:]  # without the start token
+            length = next((n for n, token in enumerate(own, 1) if token in ends), len(own))
+            outputs.append(Output(self._summary(ids), tuple(own[:length])))
+        return outputs
 
     @torch.no_grad()
     def _continued(self, prompts: list[list[int]], **options: Any) -> Any:
         pad_id = self.prompter.tokenizer.pad_token_id
         rows = [{"input_ids": ids} for ids in prompts]
         inputs = pad(rows, pad_id, self.model.device, left=self.prompter.is_causal)
-        with self._precision():
+        with self.precision():
             return self.model.generate(**inputs, do_sample=False, use_cache=True, **options)
 
     def _summary(self, ids: list[int]) -> str:
@@ -213,14 +226,14 @@ class Summariser:
         return decode(ids, skip_special_tokens=True).strip()
 
     @contextmanager
-    def _precision(self) -> Iterator[None]:
+    def precision(self) -> Iterator[None]:
         """As in training: the residual stream stays in float32."""
         whole = without_adapters(self.model)
         with (
             whole.register_forward_pre_hook(keep_cache_in_bf16, with_kwargs=True)
-            if self._bf16
+            if self.bf16
             else nullcontext(),
-            torch.autocast(self.model.device.type, torch.bfloat16, enabled=self._bf16),
+            torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16),
             word_embeddings_of(self.model).register_forward_hook(
                 lambda _, __, words: words.float()
             ),

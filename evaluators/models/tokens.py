@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from inspect import signature
 from itertools import pairwise
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -183,3 +184,8 @@ def tokens_of_words(
             sorted({p for c in range(start, end) for p in covering.get((current, c), ())})
         )
     return tokens
+
+
+def common_length(rows: Sequence[Any]) -> int:
+    """Of the beginning that all the rows share."""
+    return len(commonprefix(rows))  # noqa: RUF071

@@ -1,7 +1,7 @@
 """The model under evaluation: one interface for every classifier, defended or not."""
 
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, Literal
 
@@ -15,8 +15,9 @@ from evaluators.models.layouts import frozen_layout_of
 from evaluators.models.packed import PackedClassifier, TokenRows, Tokens
 from evaluators.models.screening import STRAINED, ScreeningClassifier, screening_pays
 from evaluators.models.shared_model import SharedModel
+from evaluators.models.threshold import Threshold
 from evaluators.models.tokens import tokens_of_words
-from evaluators.protocols import Classifier, Example, Gives, Text, Wrapper
+from evaluators.protocols import Classifier, Example, Gives, Text, Wrapper, fields_of, with_fields
 
 CACHED_LOGITS = 20_000
 PROBES: tuple[list[Text], ...] = (
@@ -47,6 +48,8 @@ class Victim:
         self.is_random = declarations.deterministic is False
         """A classifier that declares nothing is neither deterministic nor random."""
         self._temperature = 1.0
+        self.threshold: Threshold | None = None
+        self._fields: Mapping[str, Any] = {}
         self._scores = scores = CheckedClassifier(classifier, declarations)
         self._random = RandomModel(scores) if self.is_random else None
         self._fixed_draws: FixedDraws | None = None
@@ -104,9 +107,16 @@ class Victim:
         other._temperature = temperature
         return other
 
+    def at_threshold(self, threshold: Threshold) -> "Victim":
+        """The same model and cache, which now gives that class just where it passes."""
+        other = copy.copy(self)
+        other.threshold = threshold
+        return other
+
     def screened(self) -> "Victim":
         """The same predictions with rougher scores, where that is quicker. Otherwise itself."""
-        if (screening := self._screening()) is None:
+        # Screening is exact only where the highest two logits are close.
+        if self.threshold or (screening := self._screening()) is None:
             return self
         other = copy.copy(self)
         other.model, other._row_model = screening[0], screening[2]
@@ -114,16 +124,17 @@ class Victim:
 
     def strains_screening(self, inputs: Sequence[Any]) -> bool:
         """Whether rounding uses so much of its allowance on these that others may exceed it."""
-        screening = self._screening()
+        screening = None if self.threshold else self._screening()
         return screening is not None and not (screening[1].errors(inputs) < STRAINED).all()
 
     def for_example(self, example: Example) -> "Victim":
-        """What one search, or one replay, should query. Only a random victim differs from itself:
-        its draws are then fixed, and a wrong answer is one that fresh draws have confirmed."""
-        if self._random is None:
+        """What one search, or one replay, should query. Its texts get the row's other fields. A
+        random victim's draws are fixed, and a wrong answer is one that fresh draws confirm."""
+        if self._random is None and not fields_of(example.text):
             return self
         other = copy.copy(self)
-        other._fixed_draws = FixedDraws(self._random, example)
+        other._fields = fields_of(example.text)
+        other._fixed_draws = FixedDraws(self._random, example) if self._random else None
         return other
 
     @property
@@ -139,19 +150,23 @@ class Victim:
         """What the model gets for each text. Texts with equal inputs have equal logits."""
         if self.is_packed:
             return _tokens(self.classifier, texts)
-        return [text if isinstance(text, str) else (text[0], text[1]) for text in texts]
+        plain: list[Text] = [t if isinstance(t, str) else (t[0], t[1]) for t in texts]
+        return [with_fields(text, self._fields) for text in plain]
 
     def logits_of(self, inputs: Sequence[Any]) -> Tensor:
         if self._fixed_draws:
             logits = self._fixed_draws.logits(inputs)
         else:
             logits = self._random.predict(inputs) if self._random else np.stack(self.model(inputs))
-        return torch.from_numpy(finite(logits)) / self._temperature
+        return torch.from_numpy(self._decided(logits)) / self._temperature
 
     def logits_of_rows(self, rows: TokenRows) -> np.ndarray:
         """For a victim that `is_packed`. Nothing is cached, but searches still share batches."""
         assert self._row_model is not None
-        return finite(self._row_model([rows])[0]) / self._temperature
+        return self._decided(self._row_model([rows])[0]) / self._temperature
+
+    def _decided(self, logits: np.ndarray) -> np.ndarray:
+        return self.threshold.applied(finite(logits)) if self.threshold else finite(logits)
 
     def count_votes(self, text: Text, copies: int, seed: str) -> list[int]:
         """For a random victim, how many of so many fresh copies get each class."""

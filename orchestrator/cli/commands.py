@@ -126,7 +126,9 @@ def attack(
     labels: Annotated[
         str | None, typer.Option(metavar="A,B", help="The class of each of the model's outputs.")
     ] = None,
-    examples: Annotated[int, typer.Option(min=1, help="How many to attack.")] = 50,
+    examples: Annotated[
+        int | None, typer.Option(min=1, help="How many to attack: 50, or 12 documents.")
+    ] = None,
     changes: Changes = None,
     ray: Annotated[bool, typer.Option(help="Spread the work with Ray.")] = False,
 ) -> None:

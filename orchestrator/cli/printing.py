@@ -33,6 +33,8 @@ from trainers.settings import BOTH_TASKS, TrainingSettings
 STATUSES = {"done": "done", "trained": "to evaluate", "missing": "to train"}
 MORE_STATUSES = {name: name for name in ("running", "interrupted", "searching", "failed")}
 MAX_ROWS, MAX_LABELS = 200, 20
+LONG_TEXT = 40
+"""Of a text with so many words, only those that changed are shown."""
 
 
 def print_plan(plan: dict[str, Any], console: Console) -> None:
@@ -110,6 +112,13 @@ def print_broken(examples: list[dict[str, Any]], console: Console) -> None:
         edited = Text()
         for change, _, _, start, end in SequenceMatcher(None, before, after, False).get_opcodes():
             edited.append(" ".join([*after[start:end], ""]), "" if change == "equal" else "reverse")
+        if "summary" in example:
+            changed = [new for new in after if new not in before]
+            shown = " ".join(after if len(after) < LONG_TEXT else ["…", *changed, "…"])
+            _say(console, f"  {shown} {_unseen(before, after)}")
+            for word, name in (("was", "summary"), ("now", "perturbed_summary")):
+                _say(console, f"    {word}: {' '.join(_one_line(example[name]))}")
+            continue
         _say(console, f"  {example['label']}: {' '.join(before)}")
         answer = printable(f"  → {example['perturbed_prediction']}: ")
         console.print(

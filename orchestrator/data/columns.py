@@ -18,6 +18,7 @@ from orchestrator.data.workbooks import Retyped, Unreadable
 from orchestrator.grid.schema import DatasetEntry
 
 ID_COLUMNS = {"id", "idx", "index", "unnamed: 0"}
+ANSWER_COLUMNS = ("answers", "answer")
 MAX_CHARACTERS = 1_000_000
 MAX_LISTED = 10
 
@@ -25,7 +26,7 @@ MAX_LISTED = 10
 def target_column(table: Table, entry: DatasetEntry) -> str | None:
     """None for classification. A column named `target` may hold either."""
     if entry.target is not None:
-        return _column(table, entry.target, "target")
+        return find_column(table, entry.target, "target")
     names = {fold(column): column for column in table.columns}
     if entry.label is not None or entry.labels or names.keys() & set(LABEL_COLUMNS):
         return None
@@ -39,12 +40,14 @@ def target_column(table: Table, entry: DatasetEntry) -> str | None:
         )
     taken = {fold(str(name)) for name in entry.text or ()}
     found = [names[name] for name in TARGET_COLUMNS if name in names and name not in taken]
+    if not found and "question" in names and not entry.choices and "choices" not in names:
+        found = [names[name] for name in ANSWER_COLUMNS if name in names]
     return found[0] if len(found) == 1 else None
 
 
 def label_column(table: Table, entry: DatasetEntry) -> str:
     if entry.label is not None:
-        return _column(table, entry.label, "label")
+        return find_column(table, entry.label, "label")
     if table.has_header:
         found = [column for column in table.columns if fold(column) in LABEL_COLUMNS]
         found = [column for column in found if fold(column) == "label"] or found
@@ -54,27 +57,32 @@ def label_column(table: Table, entry: DatasetEntry) -> str:
     if len(found) != 1:
         raise InputError(
             f"{table.source} is unlabelled, or it is unclear which of its columns holds the label "
-            f"({_listed(table)}). Name it with `label`, or with `target` for summaries."
+            f"({_listed(table)}). Name it with `label`, or with `target` for summaries. "
+            "Documents without references take `target: null`."
         )
     return found[0]
 
 
-def read_texts(table: Table, entry: DatasetEntry, output: str) -> Sequence[Text]:
-    """Several columns for one text are joined with a space."""
-    first = [_column(table, name, "text") for name in entry.text or ()]
-    second = [_column(table, name, "text_pair") for name in entry.text_pair or ()]
+def read_texts(
+    table: Table, entry: DatasetEntry, output: str, taken: Sequence[str] = ()
+) -> Sequence[Text]:
+    """Several columns for one text are joined with a space. Those `taken` hold other fields."""
+    first = [find_column(table, name, "text") for name in entry.text or ()]
+    second = [find_column(table, name, "text_pair") for name in entry.text_pair or ()]
     others = {
         fold(c): c
         for c in table.columns
-        if c not in (output, *second) and fold(c) not in ID_COLUMNS
+        if c not in (output, *second, *taken) and fold(c) not in ID_COLUMNS
     }
-    if not first:
+    if not first and "question" in others and (taken or fold(output) in ANSWER_COLUMNS):
+        first = [others["question"]]
+    elif not first:
         first, paired = _obvious_texts(table, others, may_pair=not second)
         second = second or paired
         if not table.has_header or len(others) > len(first) + len(paired):
             table.notes.append(
                 f"{table.source}: took the column {' and '.join(map(repr, first + second))} as the "
-                f"text and {output!r} as the answer, of {_listed(table)}."
+                f"text{f' and {output!r} as the answer' if output else ''}, of {_listed(table)}."
             )
     elif not second and "text_pair" in others and others["text_pair"] not in first:
         second = [others["text_pair"]]
@@ -94,27 +102,27 @@ def read_targets(table: Table, column: str, lists: str | None) -> list[str]:
     """A list may hold several references, or the sentences of one."""
     values = table.columns[column]
     if lists != "join":
-        if lists is None and (count := sum(_is_list(v) and len(v) > 1 for v in values)):
+        if lists is None and (count := sum(is_list(v) and len(v) > 1 for v in values)):
             table.notes.append(
                 f"{table.source}: {count:,} row(s) list several texts in {column!r}. The first "
                 "is used, as one reference of several. If they are the sentences of one summary, "
-                "set `target_lists: join`."
+                "set `target_lists: join`; to score by the best of them, `all`."
             )
-        table.columns[column] = [v[:1] if _is_list(v) else v for v in values]
+        table.columns[column] = [v[:1] if is_list(v) else v for v in values]
     return read_strings(table, column)
 
 
-def _is_list(value: object) -> bool:
+def is_list(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(part, str) for part in value)
 
 
 def read_strings(table: Table, column: str) -> list[str]:
     """A list of sentences or words is joined with spaces."""
     strings = []
-    if any(_is_list(value) and len(value) > 1 for value in table.columns[column]):
+    if any(is_list(value) and len(value) > 1 for value in table.columns[column]):
         table.notes.append(f"{table.source}: the lists in {column!r} are joined with spaces.")
     for row, value in enumerate(table.columns[column]):
-        if _is_list(value):
+        if is_list(value):
             value = " ".join(filter(None, map(str.strip, value)))
         if problem := _problem(value):
             raise InputError(f"{table.place(row)}: {column!r} {problem}")
@@ -166,7 +174,7 @@ def _obvious_texts(
     )
 
 
-def _column(table: Table, name: str | int, setting: str) -> str:
+def find_column(table: Table, name: str | int, setting: str) -> str:
     if isinstance(name, int):
         if str(name) in table.columns or name in table.positions:
             return str(name) if str(name) in table.columns else table.positions[name]

@@ -1,17 +1,18 @@
 """A dataset as a study uses it: three splits of labelled rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from evaluators.protocols import Text
+from evaluators.protocols import ANSWERS, CHOICES, LETTERS, Text, fields_of
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.common.pins import Pins
-from orchestrator.data.columns import label_column, read_targets, read_texts, target_column
+from orchestrator.data.columns import target_column
 from orchestrator.data.exports import flattened
+from orchestrator.data.fields import answer_column, read_references, read_rows
 from orchestrator.data.folders import SPLITS
 from orchestrator.data.labels import drop_rows, name_codes, read_labels
 from orchestrator.data.rows import Row, Rows, identified
@@ -60,6 +61,19 @@ class Dataset:
     def is_pairs(self) -> bool:
         return not isinstance(self.splits["test"].rows[0].text, str)
 
+    @cached_property
+    def fields(self) -> Mapping[str, Any]:
+        """Of one row. All have the same names."""
+        return fields_of(self.splits["test"].rows[0].text)
+
+    @property
+    def has_choices(self) -> bool:
+        return CHOICES in self.fields
+
+    @property
+    def has_references(self) -> bool:
+        return self.fields.get(ANSWERS) != []
+
     def label_counts(self) -> dict[str, int]:
         counts = Counter(label for split in self.splits.values() for label in split.classes)
         return {label: counts[label] for label in self.labels}
@@ -80,28 +94,39 @@ def load_dataset(
     for table in tables.values():
         if not flattened(table, entry).lines:
             raise InputError(f"{table.source} has no rows.")
-    targets = {split: target_column(table, entry) for split, table in tables.items()}
-    columns = {s: (table, targets[s] or label_column(table, entry)) for s, table in tables.items()}
+    has_none = entry.references is False
+    targets = {split: "" if has_none else target_column(t, entry) for split, t in tables.items()}
+    columns = {
+        split: (table, answer_column(table, entry) if (own := targets[split]) is None else own)
+        for split, table in tables.items()
+    }
     if entry.drop_labels:
         dropped = [drop_rows(*column, entry.drop_labels) for column in columns.values()]
         if not any(dropped):
             tables[first].notes.append(f"no row has a label in drop_labels: {entry.drop_labels}.")
-    texts = {split: read_texts(table, entry, column) for split, (table, column) in columns.items()}
-    if len({(type(texts[split][0]), bool(targets[split])) for split in tables}) > 1:
+    writes = {split: target is not None for split, target in targets.items()}
+    texts = {
+        s: read_rows(table, entry, column, writes[s]) for s, (table, column) in columns.items()
+    }
+    if len({(type(own[0]), writes[s], *fields_of(own[0])) for s, own in texts.items()}) > 1:
         raise InputError("its splits do not have the same columns.")
     classes: list[str] = []
+    names: Sequence[str] | None = None
     first_code: int | None = entry.first_code
-    names = (
-        None if targets[first] else name_codes([*columns.values()], entry.labels, borrows_labels)
-    )
-    if targets[first]:
+    if writes[first]:
         if not isinstance(texts[first][0], str):
             raise InputError("summarisation takes one text, but there is a text_pair column.")
-        labels = {s: read_targets(*column, entry.target_lists) for s, column in columns.items()}
+        labels = {split: read_references(*column, entry) for split, column in columns.items()}
+    elif has_choices := CHOICES in fields_of(texts[first][0]):
+        labels = {split: table.columns[column] for split, (table, column) in columns.items()}
+        most = max(len(fields_of(text)[CHOICES]) for own in texts.values() for text in own)
+        classes = list(LETTERS[:most])
     else:
+        names = name_codes([*columns.values()], entry.labels, borrows_labels)
         labels, classes, first_code = read_labels(columns, names, first_code)
         if first == "train":
             _check_classes(labels, tables)
+    has_classes = bool(classes) and not has_choices
 
     rows = {split: identified(zip(texts[split], labels[split], strict=True)) for split in tables}
     if entry.test_share not in (None, 1) and "test" in rows:
@@ -112,10 +137,10 @@ def load_dataset(
     for split in reversed(SPLITS):
         if split not in rows:
             count = round(given * (entry.test_share or CUT_SHARE if split == "test" else CUT_SHARE))
-            rows[split], rows["train"] = cut(rows["train"], count, split, stratified=bool(classes))
+            rows[split], rows["train"] = cut(rows["train"], count, split, stratified=has_classes)
     notes = [note for table in tables.values() for note in table.notes]
     notes += _overlap(rows) if entry.keep_repeats else _drop_repeats(rows)
-    notes += _small_classes(rows, classes) if first == "train" else []
+    notes += _small_classes(rows, classes) if first == "train" and has_classes else []
     coded = bool(names) or classes == [str(code) for code in range(len(classes))]
     splits = {split: Rows.of(rows[split], stratified=bool(classes)) for split in SPLITS}
     return Dataset(splits, tuple(classes), coded, notes, first_code=first_code)

@@ -145,7 +145,7 @@ def _spelt(table: Table, column: str) -> list[str]:
         if isinstance(value, list | dict | Unreadable):
             raise InputError(
                 f"{table.place(row)}: a row must have one label, not {value!r:.60}. Multi-label "
-                "data is not supported."
+                "data and tagging, with a label for each word, are not supported."
             )
         if not (label := _spelling(value)):
             raise InputError(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from evaluators.bounds import related_share
 from evaluators.models.words import SAMPLED_TEXTS, main_foreign_language
-from evaluators.protocols import Text
+from evaluators.protocols import Text, fields_of
 from trainers.examples import derive_seed, stratified_order
 
 
@@ -26,7 +26,7 @@ class Row(NamedTuple):
 
     @property
     def text_hash(self) -> int:
-        return derive_seed(self.text)
+        return derive_seed(self.text, *fields_of(self.text).items())
 
     @property
     def is_empty(self) -> bool:
@@ -43,7 +43,8 @@ def identified(pairs: Iterable[tuple[Text, str]]) -> list[Row]:
     seen: Counter[str] = Counter()
     rows = []
     for text, label in pairs:
-        content = hashlib.sha256(json.dumps([text, label]).encode()).hexdigest()[:16]
+        whole = json.dumps([text, label, *fields_of(text).items()])
+        content = hashlib.sha256(whole.encode()).hexdigest()[:16]
         rows.append(Row(f"{content}-{seen[content]}" if seen[content] else content, text, label))
         seen[content] += 1
     return rows

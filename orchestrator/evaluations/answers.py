@@ -85,7 +85,7 @@ class AnswersEvaluation(Evaluation):
                 wording = ", ".join(f"{name} {text!r}" for name, text in self.settings.items())
                 limit = scores.planned.cell.training.max_length
                 cut = f"; inputs are cut after {limit} {self.source.length_unit}" if limit else ""
-                answers = plain(self.source.model_dump()["answers"])
+                answers = plain(self.source.model_dump()["answers"] or "by letter")
                 yield f"{row.name}: {wording}, answers {answers}{cut}."
         metrics = (column.metric for column in self._filled_columns(group))
         yield from (EXPLANATIONS[metric] for metric in metrics if metric in EXPLANATIONS)
@@ -99,7 +99,7 @@ def plan(request: Request) -> Iterator[Planned]:
     source = request.target.source
     if source is None or not source.wording:
         return
-    attacks = [(attack, request.sample) for attack in request.earlier(AttackEvaluation)]
+    attacks = [(attack, request.planned[attack]) for attack in request.earlier(AttackEvaluation)]
     counted = tuple(attacks) if source.no_answer else ()
     for clean in request.earlier(CleanEvaluation)[:1]:
         answers = AnswersEvaluation("answers", source.wording, request.part, source, clean, counted)

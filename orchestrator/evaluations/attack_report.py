@@ -1,6 +1,5 @@
 """The tables, flags, notes and figure that attacks and the audit add to the report."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -33,7 +32,6 @@ VALIDITY = {
 }
 MAX_MISSED = 0.1
 """Of the examples that were attacked. A few short texts have nothing to edit in any dataset."""
-CLASS_ALPHA = 0.05
 CAUSES = {
     Missed.RANKING: "its budget went on ranking the words. Raise `query_budget`, set "
     "`queries_per_word` in its place, or use `search: worst_case` or `gradient`",
@@ -123,6 +121,15 @@ def undecided_flags(name: str, records: Sequence[Record]) -> Iterator[Flag]:
         )
 
 
+def unread_flags(name: str, share: float) -> Iterator[Flag]:
+    if share:
+        yield Flag(
+            "unread",
+            f"The model never read {share:.0%} of what {name} inserted, since it cuts long texts "
+            "short. Those count as withstood.",
+        )
+
+
 def random_flags(records: Sequence[Record]) -> Iterator[Flag]:
     if any("forward_passes" in record for record in records):
         yield Flag(
@@ -155,19 +162,3 @@ def void_flags(name: str, searches: Sequence[Sequence[Record]]) -> Iterator[Flag
     if 2 * missed > max(2, len(attacked)):
         message = f"{name} never edited {missed:,} of the {len(attacked):,} examples under attack."
         yield Flag("attack_missed", message, voids=True)
-
-
-def class_flags(
-    name: str, records: Sequence[Record], standing: np.ndarray, labels: Sequence[str]
-) -> Iterator[Flag]:
-    """A mean can hide that a rare class, such as the one a guard is for, has nothing left."""
-    classes = np.array([record["label"] for record in records])
-    counts = Counter(classes.tolist())
-    for label, count in counts.items():
-        chance = math.comb(int((standing == 0).sum()), count) / math.comb(len(classes), count)
-        if not standing[classes == label].any() and chance < CLASS_ALPHA / len(counts):
-            yield Flag(
-                "class_broken",
-                f"None of the {count:,} examples of {labels[label]!r} survives {name}, so its "
-                "accuracy comes from the other classes alone.",
-            )

@@ -12,12 +12,14 @@ import numpy as np
 from evaluators import Attacker, Example, Metric, Record, Resources
 from evaluators.attacks.attacker import undecided_record
 from evaluators.attacks.base import ATTACKER_VERSION, SURVIVED, UNDECIDED, Outcome
+from evaluators.attacks.option_order import OptionOrder
 from evaluators.attacks.resources import WORDNET
 from evaluators.attacks.standard import STANDARD, SUITE_VERSION, ProductAttack, lists_hash
 from evaluators.bounds import least_share
 from evaluators.metrics import all_attacks_metrics, attack_metrics
 from evaluators.metrics.attack import validity_metrics
 from evaluators.protocols import satisfies
+from orchestrator.common.errors import suggest
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.data.tables import fold
 from orchestrator.evaluations.attack_report import (
@@ -27,15 +29,22 @@ from orchestrator.evaluations.attack_report import (
     VALIDITY,
     bracket_table,
     budget_plot,
-    class_flags,
     is_exact,
     missed_flags,
     missing_similarity_notes,
     random_flags,
     undecided_flags,
     unprovable_notes,
+    unread_flags,
     validity_table,
     void_flags,
+)
+from orchestrator.evaluations.by_class import (
+    EVASION,
+    class_flags,
+    class_tables,
+    worst_class,
+    worst_class_of,
 )
 from orchestrator.evaluations.clean import ACCURACY
 from orchestrator.evaluations.computation import Computation, Job, Reader, Unfinished
@@ -105,7 +114,23 @@ class AttackEvaluation(RunsAttacks, Evaluation):
     @property
     def declared(self) -> Mapping[str, Metric]:
         proven = PROOFS if self.can_prove else {}
-        return {**self.metrics, **proven, **VALIDITY, **self._by_edits}
+        more = {**self._by_edits, **self._by_position, **self.by_class}
+        return {**self.metrics, **proven, **VALIDITY, **more}
+
+    @property
+    def only_label(self) -> str | None:
+        return None if (label := self.attack.instance.only_label) is None else fold(str(label))
+
+    @property
+    def by_class(self) -> Mapping[str, Metric]:
+        return worst_class_of(self.part) if self.only_label is None else EVASION
+
+    @property
+    def _by_position(self) -> dict[str, Metric]:
+        if not (isinstance(self.attack.instance, OptionOrder) and self.part.source):
+            return {}
+        places = {f"accuracy_at_{n}": Metric(f"right at {n}") for n in self.part.source.labels}
+        return {"mean_accuracy": Metric("mean over orders", "higher")} | places
 
     @property
     def can_prove(self) -> bool:
@@ -125,10 +150,10 @@ class AttackEvaluation(RunsAttacks, Evaluation):
     def lists_texts(self) -> bool:
         return isinstance(self.attack.instance, ProductAttack)
 
-    def count_texts(self, ids: Sequence[str], paths: Mapping[str, str]) -> dict[str, int]:
+    def count_texts(self, ids: Sequence[str], paths: Mapping[str, Any]) -> dict[str, int]:
         attack, attacker = self.attack.instance, Attacker(Resources(**paths))
         sets = (attack.texts_of(self.part.rows.row(i).text, attacker) for i in ids)
-        counts = [(texts.count(), attack.budget(texts)) for texts in sets]
+        counts = [*map(attack.size_and_budget, sets)]
         return {
             "examples": len(ids),
             "texts": sum(count for count, _ in counts),
@@ -192,17 +217,20 @@ class AttackEvaluation(RunsAttacks, Evaluation):
         metrics = attack_metrics(records) | validity_metrics(records, attack.as_cosine)
         flags = [*undecided_flags(self.name, records), *missed_flags(self.name, records)]
         standing = values["accuracy"] + values["undecided"]
-        flags += [
-            *random_flags(records),
-            *class_flags(self.name, records, standing, job.target.labels),
-        ]
-        return Score(metrics | attack.extra_metrics(records), values, flags, records)
+        metrics |= attack.extra_metrics(records) | worst_class(self, records, values["accuracy"])
+        flags += [*random_flags(records), *class_flags(self, records, standing, job.target.labels)]
+        flags += unread_flags(self.name, metrics.get("unread", 0))
+        return Score(metrics, values, flags, records)
 
     def tables(self, group: Group) -> Iterator[TablePlan]:
         name, clean = group.name(self), group.clean._replace(label="Clean%", spread=False)
         columns = [group.column(self, m, label, name, False) for m, label in DSRM_COLUMNS.items()]
         caption = "Attacks, as in the DSRM paper's Table 1"
-        if not self.is_standard:  # whose queries only count its set
+        yield from class_tables(group, self)
+        if styles := self._by_position:
+            places = [group.column(self, m, s.label, name, False) for m, s in styles.items()]
+            yield TablePlan("Accuracy by the place of the right choice, %", places)
+        if not self.lists_texts:  # whose queries only count its set
             yield TablePlan(caption, [clean, *columns], across_datasets=True, notes=[DSRM_TERMS])
         if self.can_prove:
             yield bracket_table(group, self)
@@ -210,7 +238,7 @@ class AttackEvaluation(RunsAttacks, Evaluation):
             columns = [group.column(self, m, s.label, name, False) for m, s in styles.items()]
             yield TablePlan("Accuracy within so many edits, %", columns)
         shown = {m: s for m, s in VALIDITY.items() if m != "similarity" or self._has_encoder}
-        if not self.is_standard:
+        if not self.lists_texts:
             yield validity_table(group, self, shown)
 
     def plots(self, group: Group) -> Iterator[Plot]:
@@ -246,12 +274,12 @@ class AllAttacks(Evaluation):
     def threat(self) -> str:
         return self.fingerprint
 
+    @property
+    def described(self) -> dict[str, Any]:
+        return self.settings
+
     def inputs(self, job: Job) -> list[Job]:
         return [job.of(attack) for attack in self.attacks]
-
-    @property
-    def is_standard(self) -> bool:
-        return all(attack.is_standard for attack in self.attacks)
 
     def table_note(self, group: Group) -> str:
         return self.suite_note(group, self)
@@ -277,7 +305,9 @@ class AllAttacks(Evaluation):
 
     def columns(self, group: Group) -> list[Column]:
         """With one attack it would repeat that attack's."""
-        return super().columns(group) if len(group.named(AttackEvaluation)) > 1 else []
+        named = group.named(AttackEvaluation).values()
+        alike = sum(attack.only_label == self.attacks[0].only_label for attack in named)
+        return super().columns(group) if alike > 1 else []
 
     def notes(self, group: Group) -> Iterator[str]:
         if self.columns(group):
@@ -285,22 +315,22 @@ class AllAttacks(Evaluation):
 
 
 def plan(request: Request) -> Iterator[Planned]:
-    if attacks := attack_evaluations(request, request.scoring.attacks):
-        for evaluation in (*attacks, AllAttacks("all_attacks", {}, request.part, tuple(attacks))):
-            yield evaluation, request.sample
+    by_sample = defaultdict(list)
+    for attack in () if request.writes else attack_evaluations(request, request.scoring.attacks):
+        by_sample[attack.only_label].append(attack)
+    for label, attacks in by_sample.items():
+        settings = {} if label is None else {"only_label": label}
+        for evaluation in (
+            *attacks,
+            AllAttacks("all_attacks", settings, request.part, tuple(attacks)),
+        ):
+            yield evaluation, request.sample_of(label)
 
 
 def attack_evaluations(
     request: Request, entries: Sequence[Entry[Component]]
 ) -> list[AttackEvaluation]:
     settings, part = request.settings, request.part
-    if request.writes and entries:
-        request.report(
-            "attacks",
-            f"attacks need classes, and {part.dataset} has summaries. Set `attacks: []` for it "
-            "under `overrides`.",
-        )
-        return []
     named = Resources(settings.synonyms, settings.tagger, settings.encoder, settings.masked_lm)
     uses = [named.used_by(entry.value.instance) for entry in entries]
     toolkit = request.resources({kind: name for used in uses for kind, name in used.items()})
@@ -312,8 +342,16 @@ def attack_evaluations(
                 f"{part.dataset} has single texts, so nothing could change. Set this attack for "
                 "the datasets of pairs alone, under `overrides`.",
             )
+        if isinstance(entry.value.instance, OptionOrder) and not request.dataset.has_choices:
+            message = f"{part.dataset} has no choices to reorder. Name their column with `choices`."
+            request.checker.report(entry.location, message)
+        label = entry.value.instance.only_label
+        if label is not None and not request.sample_of(str(label)):
+            hint = suggest(str(label), request.dataset.labels)
+            message = f"{part.dataset} has no {part.split} row of the class {label!r}. {hint}"
+            request.checker.report((*entry.location, "only_label"), message)
         needs, gives = entry.value.instance.needs(), request.target.gives
-        if not satisfies(gives, needs):
+        if not (request.writes or satisfies(gives, needs)):
             request.checker.report(
                 entry.location,
                 f"{entry.display} needs the victim's {needs}, but {_victim(request.target)} gives "
@@ -340,6 +378,12 @@ def proven_metrics(proven: np.ndarray) -> dict[str, float]:
 
 
 def _suite_note(group: Group, shown: Evaluation, attacks: Sequence[AttackEvaluation]) -> str:
+    if not (suite := suite_of(attacks)):
+        return ""
+    return ("exact" if is_exact(group, shown) else "an upper bound") + suite
+
+
+def suite_of(attacks: Sequence[AttackEvaluation]) -> str:
     """What two papers must share for their figures to compare."""
     if not (standard := [attack for attack in attacks if attack.is_standard]):
         return ""
@@ -349,9 +393,7 @@ def _suite_note(group: Group, shown: Evaluation, attacks: Sequence[AttackEvaluat
         for attack in standard
         for kind, resource in attack.resources
     }
-    exact = "exact" if is_exact(group, shown) else "an upper bound"
-    suite = f"standard suite {SUITE_VERSION}, word lists {lists_hash(used)}"
-    return f"{exact} ({suite})"
+    return f" (standard suite {SUITE_VERSION}, word lists {lists_hash(used)})"
 
 
 def survival(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:

@@ -14,7 +14,6 @@ from orchestrator.data.dataset import SplitRef
 from orchestrator.evaluations.attack_report import (
     PROOFS,
     bracket_table,
-    class_flags,
     is_exact,
     undecided_flags,
     unprovable_notes,
@@ -35,7 +34,9 @@ from orchestrator.evaluations.audit_steps import (
     AttackedAgain,
     Replayed,
     WorstCase,
+    reach_of,
 )
+from orchestrator.evaluations.by_class import class_flags, class_tables, worst_class
 from orchestrator.evaluations.clean import ACCURACY, CleanEvaluation
 from orchestrator.evaluations.computation import Computation, Job, Reader
 from orchestrator.evaluations.evaluation import (
@@ -74,6 +75,14 @@ class Audited(Evaluation):
         **{f"lost_to_{way}": Metric(way.replace("_", " ")) for way in WAYS},
         "temperature": Metric("fitted T", format=".2f"),
     }
+
+    @property
+    def declared(self) -> Mapping[str, Metric]:
+        return {**self.metrics, **self.again.attacked.attacks[0].by_class}
+
+    @property
+    def described(self) -> dict[str, Any]:
+        return self.again.attacked.settings
 
     @property
     def threat(self) -> str:
@@ -129,12 +138,11 @@ class Audited(Evaluation):
         metrics |= proof_metrics(searched) | proven_metrics(values["proven"])
         flags = [*undecided_flags(self.name, [*undecided.values()])]
         flags += void_flags(self.name, [*before, *steps[:1]])
-        flags += class_flags(
-            self.name, before[0], survived + values["undecided"], job.target.labels
-        )
-        return Score(metrics, values, flags, broken)
+        flags += class_flags(self, before[0], survived + values["undecided"], job.target.labels)
+        return Score(metrics | worst_class(self, before[0], survived), values, flags, broken)
 
     def tables(self, group: Group) -> Iterator[TablePlan]:
+        yield from class_tables(group, self)
         yield bracket_table(group, self)
         columns = [
             group.column(self, name, metric.label, spread=metric.scale == 100)
@@ -144,7 +152,7 @@ class Audited(Evaluation):
         yield TablePlan(
             "Points that the audit takes",
             columns,
-            not self.again.attacked.is_standard,
+            not all(attack.lists_texts for attack in self.again.attacks),
             notes=[TERMS],
         )
 
@@ -152,7 +160,7 @@ class Audited(Evaluation):
         return self.again.attacked.suite_note(group, self)
 
     def notes(self, group: Group) -> Iterator[str]:
-        if self.again.attacked.is_standard and is_exact(group, self):
+        if all(attack.lists_texts for attack in self.again.attacks) and is_exact(group, self):
             yield "audited: survives every text of every attack."
             return
         yield (
@@ -184,7 +192,7 @@ def sources_of_texts(jobs: Sequence[Job], store: Store) -> dict[str, dict[Source
     for job in jobs:
         for maker, attacks in _makers_of_texts(job.evaluation):
             if decided := len(job.of(maker).decided(store)):
-                source = job.of(maker).key, len(job.ids), decided
+                source = job.of(maker).key, reach_of(job), decided
                 sources[job.part.digest][source] = {attack.fingerprint for attack in attacks}
     return sources
 
@@ -199,18 +207,18 @@ def _makers_of_texts(
 
 
 def plan(request: Request) -> Iterator[Planned]:
-    if not (request.settings.audit and request.part.split == "test"):
+    if request.writes or not (request.settings.audit and request.part.split == "test"):
         return
     split = request.part  # for the temperature, where the whole dataset is scored
     if len(request.dataset.splits["validation"]):
         split = SplitRef.of(request.part.dataset, request.dataset, "validation")
     named: tuple[str, dict[str, Any], SplitRef] = ("audited", {}, request.part)
-    reported = "audited", request.changed(["audit_queries"]), request.part
     validation, queries = CleanEvaluation("clean", {}, split), request.settings.audit_queries
     empty = AdversarialTexts(*named, ())
     for attacks in request.earlier(AllAttacks):
+        reported = "audited", request.changed(["audit_queries"]) | attacks.settings, request.part
         # The search goes first: it breaks an example in the fewest queries, and can prove one.
         worst_case = WorstCase(*reported, attacks, (), queries)
         again = AttackedAgain(*named, attacks, (worst_case,), validation)
         replayed = Replayed(*named, attacks, (worst_case, again), empty, empty)
-        yield Audited(*reported, again, replayed, worst_case), request.sample
+        yield Audited(*reported, again, replayed, worst_case), request.planned[attacks]

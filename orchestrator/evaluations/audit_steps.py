@@ -53,7 +53,7 @@ class AuditStep(RunsAttacks):
     @property
     def _searches(self) -> float:
         """A standard attack seldom leaves an example that is neither broken nor proven."""
-        return STILL_STANDING * sum(0.01 if attack.is_standard else 1 for attack in self.attacks)
+        return STILL_STANDING * sum(0.01 if attack.lists_texts else 1 for attack in self.attacks)
 
     @property
     def after_key(self) -> dict[str, str]:
@@ -160,7 +160,8 @@ class AdversarialTexts(Computation):
         for key, size, _ in self.sources:
             for example_id, record in context.store.records(key, RunsAttacks.is_decided).items():
                 wanted = example_id in texts and rank[example_id] < size
-                if wanted and record["outcome"] == Outcome.SUCCEEDED:
+                # A written output may get worse without being broken.
+                if wanted and (record["outcome"] == Outcome.SUCCEEDED or "score" in record):
                     texts[example_id][str(record["perturbed_text"])] = record["perturbed_text"]
             context.pulse()
         return [{"id": i, "texts": list(pooled.values())} for i, pooled in texts.items()]
@@ -189,8 +190,8 @@ class Replayed(AuditStep):
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         standing, records = self.split_off_decided(context, job)
         yield from records
-        texts, unbroken = _pooled(context, self.pool, standing.ids), []
-        others = _pooled(context, self.others, standing.ids) if self.others.sources else {}
+        texts, unbroken = pooled_texts(context, self.pool, standing.ids), []
+        others = pooled_texts(context, self.others, standing.ids) if self.others.sources else {}
         for example in standing.examples(context):
             record = replay(context.models.victim(job.target), example, texts[example.id])
             if record["outcome"] in SURVIVED and others.get(example.id):
@@ -208,7 +209,13 @@ class Replayed(AuditStep):
             yield from records
 
 
-def _pooled(
+def reach_of(job: Job) -> int:
+    """How far its examples reach into the sampling order. Those of one class leave gaps."""
+    order, count = job.part.rows.sampling_order, len(job.ids)
+    return count if order[count - 1] == job.ids[-1] else order.index(job.ids[-1]) + 1
+
+
+def pooled_texts(
     context: EvaluationContext, pool: AdversarialTexts, ids: Sequence[str]
 ) -> dict[str, list[Text]]:
     records = Job(NO_MODEL, pool, ids).read(context)

@@ -262,6 +262,8 @@ def _certificate(
             f"a certificate needs {MIN_ROWS} training rows that its prior has not seen, and there "
             f"are {n}. Lower training.prior_fraction, or use more data."
         )
+    if request.target.threshold:
+        raise InputError("a certificate is for the likeliest class. Take the `threshold` out.")
     certificate = entry.value.instance
     draws = certificate.draws or (SLOW_DRAWS if request.writes or certificate.attack else DRAWS)
     outputs = outputs_on(request, corruption) if corruption else None
@@ -302,5 +304,6 @@ def _attack(request: Request, bound: Entry[Component]) -> AttackEvaluation:
             f"which {name!r} is not. Name one of {', '.join(standard)}, or a single entry of "
             "evaluation.attacks that has `search: worst_case`."
         )
-    component = replace(entries[0].value, settings={"max_edits": 1} | entries[0].value.settings)
+    settings = {"max_edits": 1} | entries[0].value.settings | {"only_label": None}
+    component = replace(entries[0].value, settings=settings)
     return attack_evaluations(request, [replace(entries[0], value=component)])[0]

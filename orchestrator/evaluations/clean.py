@@ -20,6 +20,13 @@ from evaluators.scorers import RougeL
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.data.dataset import SplitRef
 from orchestrator.data.rows import Rows
+from orchestrator.evaluations.by_class import (
+    CLEAN_GUARD,
+    class_tables,
+    detection_metrics,
+    worst_class,
+    worst_class_of,
+)
 from orchestrator.evaluations.computation import Job, Reader, column
 from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.evaluations.evaluation import (
@@ -64,6 +71,9 @@ class OnCleanText(Evaluation):
 
 @dataclass(frozen=True, eq=False)
 class CleanEvaluation(OnCleanText):
+    guarded: str | None = field(default=None, kw_only=True)
+    """The class that a guard is to detect."""
+
     is_quick = True
     terms = (
         "macro F1: the mean of the classes' F1. calibration error: the mean gap between confidence "
@@ -80,13 +90,26 @@ class CleanEvaluation(OnCleanText):
     def fingerprint(self) -> str:
         return key_of(rows=self.part.digest, clean=CLEAN_VERSION)
 
+    @property
+    def declared(self) -> Mapping[str, Metric]:
+        return {
+            **self.metrics,
+            **(CLEAN_GUARD if self.guarded else {}),
+            **worst_class_of(self.part),
+        }
+
+    def tables(self, group: Group) -> Iterator[TablePlan]:
+        yield from super().tables(group)
+        yield from class_tables(group, self)
+
     def prepare(self, context: EvaluationContext, target: ModelRef) -> None:
         context.models.victim(target)
 
     def records(self, context: EvaluationContext, job: Job) -> Iterable[Record]:
         victim, examples = context.models.victim(job.target), job.examples(context)
         for example, record in zip(examples, classify(victim, examples), strict=True):
-            yield record | {"truncated": victim.is_truncated(example.text)}
+            at = {"threshold": victim.threshold.probability} if victim.threshold else {}
+            yield record | {"truncated": victim.is_truncated(example.text)} | at
 
     def score(self, job: Job, read: Reader) -> Score:
         records = read(job)
@@ -98,6 +121,9 @@ class CleanEvaluation(OnCleanText):
             metrics["truncated"] = cut / len(records)
             flags.append(_truncation_flag(cut, len(records)))
         values = {"accuracy": correctness(records), "prediction": column(records, "prediction")}
+        metrics |= worst_class(self, records, values["accuracy"])
+        if self.guarded:
+            metrics |= detection_metrics(records, job.target.output_of(self.guarded))
         return Score(metrics, values, flags)
 
 
@@ -107,6 +133,7 @@ class Summarised(OnCleanText):
     scorer: ComponentRef
     is_corrected: bool = field(default=False, kw_only=True)
     """A version of the key, for references whose words are not all ASCII."""
+    has_references: bool = field(default=True, kw_only=True)
 
     terms = (
         "ROUGE-Lsum: ROUGE-L sentence by sentence. lead-3: the ROUGE-L of each document's first "
@@ -131,18 +158,22 @@ class Summarised(OnCleanText):
     @property
     def declared(self) -> Mapping[str, Metric]:
         scorer = self.scorer.instance
+        others = ["distinct"] if scorer.is_short or not self.has_references else self.metrics
         return {scorer.name: Metric(scorer.label or scorer.name, "higher")} | {
-            name: style for name, style in self.metrics.items() if name != scorer.name
+            name: self.metrics[name] for name in others if name != scorer.name
         }
 
-    def scored(self, record: Record, output: str, reference: str) -> Record:
+    def scored(self, record: Record, output: str, clean: Record) -> Record:
         """With the scorer's value. That is worked out here, so another scorer costs no new text."""
         scorer = self.scorer.instance
-        if type(scorer) is RougeL:  # stored with the text
+        if type(scorer) is RougeL and "references" not in clean:  # stored with the text
             return record
-        if not 0 <= (value := float(scorer.score(output, reference))) <= 1:
-            raise Unscorable(f"The scorer {scorer.name} must return 0 to 1, and returned {value}.")
-        return record | {scorer.name: value}
+        try:
+            return record | {
+                scorer.name: scorer.best(output, clean.get("references", [clean["target"]]))
+            }
+        except ValueError as error:
+            raise Unscorable(str(error)) from None
 
     def prepare(self, context: EvaluationContext, target: ModelRef) -> None:
         context.models.summariser(target, self.decoding)
@@ -153,17 +184,24 @@ class Summarised(OnCleanText):
         )
 
     def score(self, job: Job, read: Reader) -> Score:
-        records = [self.scored(r, r["summary"], r["target"]) for r in read(job)]
+        records = [self.scored(r, r["summary"], r) for r in read(job)]
         values = {name: column(records, name) for name in self.objectives}
-        flags = [*_summary_flags(records), *self.leakage()]
+        flags = [*_summary_flags(records, self.scorer.instance.is_short), *self.leakage()]
         if cut := sum(record["truncated"] for record in records):
             flags.append(_truncation_flag(cut, len(records)))
         metrics = {self.main_metric: fmean(values[self.main_metric])}
-        metrics["guarantee"] = least_mean(values[self.main_metric].tolist())
-        return Score(metrics | summarisation_metrics(records), values, flags, records)
+        if self.has_references:
+            metrics["guarantee"] = least_mean(values[self.main_metric].tolist())
+        others = summarisation_metrics(records)
+        unsuited = self.metrics.keys() - self.declared.keys()
+        return Score(
+            metrics | {n: v for n, v in others.items() if n not in unsuited}, values, flags, records
+        )
 
     def notes(self, group: Group) -> Iterator[str]:
         yield from super().notes(group)
+        if not self.has_references:
+            yield "There are no references: every output is scored against that on the clean text."
         weak = []
         for row in group.rows:
             means = {
@@ -175,6 +213,7 @@ class Summarised(OnCleanText):
             if (
                 means["examples"]
                 and self.main_metric == "rouge_l"
+                and self.has_references
                 and means["rouge_l"] <= means["lead_3"]
             ):
                 weak.append(row.name)
@@ -189,10 +228,15 @@ def plan(request: Request) -> Iterator[Planned]:
 def clean_evaluation(request: Request) -> CleanEvaluation | Summarised:
     train, decoding = request.train if request.trained else None, request.decoding
     if request.scorer is None:
-        return CleanEvaluation("clean", {}, request.part, trained_on=train)
+        guarded = request.guarded_class
+        return CleanEvaluation("clean", {}, request.part, trained_on=train, guarded=guarded)
     named = "clean", changed_settings(request.settings.decoding), request.part
-    is_corrected = _was_misscored(request.part.rows)
-    return Summarised(*named, decoding, request.scorer, trained_on=train, is_corrected=is_corrected)
+    return Summarised(
+        *(*named, decoding, request.scorer),
+        trained_on=train,
+        is_corrected=_was_misscored(request.part.rows),
+        has_references=request.dataset.has_references,
+    )
 
 
 @lru_cache(maxsize=32)
@@ -245,9 +289,10 @@ def _class_flags(
         )
 
 
-def _summary_flags(records: Sequence[Record]) -> Iterator[Flag]:
+def _summary_flags(records: Sequence[Record], is_short: bool) -> Iterator[Flag]:
     ((summary, count),) = Counter(record["summary"] for record in records).most_common(1)
-    if 2 * count > len(records) and (count > 1 or not summary):
+    # Answers such as yes and no repeat by right.
+    if count > (0.95 if is_short else 0.5) * len(records) and (count > 1 or not summary):
         shown = f"{summary!r:.60}" if summary else "empty"
         message = f"{count / len(records):.0%} of its summaries are {shown}."
         yield Flag("collapsed", message, unranks=True)

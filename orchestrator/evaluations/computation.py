@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from evaluators import Document, Example, Record
+from evaluators.protocols import parts_of
 from orchestrator.common.keys import key_of
 from orchestrator.data.dataset import SplitRef
 from orchestrator.evaluations.context import EvaluationContext
@@ -63,7 +64,7 @@ class Job(NamedTuple):
 
     def documents(self, context: EvaluationContext) -> list[Document]:
         rows = map(context.rows(self.part).row, self.ids)
-        return [Document(row.id, str(row.text), row.label) for row in rows]
+        return [Document(row.id, parts_of(row.text)[0], row.label) for row in rows]
 
     def lacks_records(self, store: Store) -> bool:
         """Whether some example has none at all, not even an undecided one."""

@@ -96,8 +96,8 @@ class ConsistencyEvaluation(Evaluation):
     def score(self, job: Job, read: Reader) -> Score:
         name, scored, records = self.main_metric, self.summaries.clean.scored, []
         for before, after, both in zip(*map(read, [*self.inputs(job), job]), strict=True):
-            before = scored(before, before["summary"], before["target"])
-            after = scored(after, after["perturbed_summary"], before["target"])
+            after = scored(after, after["perturbed_summary"], before)
+            before = scored(before, before["summary"], before)
             records.append(
                 {"summary": before["summary"], f"clean_{name}": before[name]} | after | both
             )

@@ -182,7 +182,7 @@ class Evaluation(Computation):
         """Whether `plan` should ask it to `count_texts`."""
         return False
 
-    def count_texts(self, ids: Sequence[str], paths: Mapping[str, str]) -> dict[str, int]:
+    def count_texts(self, ids: Sequence[str], paths: Mapping[str, Any]) -> dict[str, int]:
         raise NotImplementedError
 
     def score(self, job: Job, read: Reader) -> Score:

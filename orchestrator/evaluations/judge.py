@@ -121,6 +121,8 @@ def plan(request: Request) -> Iterator[Planned]:
     settings, attacks = request.settings, request.earlier(AttackEvaluation)
     if settings.judge_labels and not settings.judge:
         request.report("judge_labels", "names the outputs of a judge. Set `judge` as well.")
+    if settings.judge and (request.writes or request.dataset.has_choices):
+        request.report("judge", f"is a classifier, and {request.part.dataset} has no classes.")
     # A search's trials are chosen without it.
     if not (settings.judge and attacks and request.part.split == "test"):
         return
@@ -135,7 +137,7 @@ def plan(request: Request) -> Iterator[Planned]:
         for attack in attacks:
             named = attack.name, attack.settings, request.part
             judged = JudgeEvaluation(*named, attack, judge, is_independent, resources=resources)
-            yield judged, request.sample
+            yield judged, request.planned[attack]
 
 
 def _judge(resource: Resource, request: Request) -> ModelRef:

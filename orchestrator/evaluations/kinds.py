@@ -16,6 +16,7 @@ from orchestrator.evaluations import (
     judge,
     paper_score,
     perturbed,
+    written,
 )
 from orchestrator.evaluations.evaluation import Evaluation, Planned
 from orchestrator.evaluations.request import Request
@@ -24,6 +25,7 @@ Planning = Callable[[Request], Iterable[Planned]]
 KINDS: tuple[Planning, ...] = (
     clean.plan,
     attacks.plan,
+    written.plan,
     judge.plan,
     audit.plan,
     certified.plan,

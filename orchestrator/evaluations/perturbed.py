@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from evaluators import Metric, Record, classify
 from evaluators.metrics.perturbed import flip_metrics, share_changed
 from evaluators.metrics.summarisation import rouge
-from evaluators.protocols import Text
+from evaluators.protocols import Text, fields_of, with_fields
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
 from orchestrator.data.rows import Rows, text_from_json
 from orchestrator.evaluations.clean import (
@@ -65,7 +65,10 @@ class PerturbedTexts(Computation):
         return ({"id": i, "text": self.apply(context, rows.row(i).text, i)} for i in job.ids)
 
     def read(self, context: EvaluationContext, job: Job) -> list[Any]:
-        return [text_from_json(r["text"]) for r in Job(NO_MODEL, self, job.ids).read(context)]
+        row, records = context.rows(self.part).row, Job(NO_MODEL, self, job.ids).read(context)
+        return [
+            with_fields(text_from_json(r["text"]), fields_of(row(r["id"]).text)) for r in records
+        ]
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from orchestrator.data.dataset import Dataset, SplitRef
+from orchestrator.data.tables import fold
 from orchestrator.evaluations.computation import Job, Reader
 from orchestrator.evaluations.evaluation import Column, Evaluation, Group, Kind, Planned, Score
 from orchestrator.grid.cells import Scoring
@@ -94,6 +95,24 @@ class Request:
     def sample(self) -> list[str]:
         """The ids of the `evaluation.examples` examples."""
         return self.part.rows.sampling_order[: self.settings.examples]
+
+    def sample_of(self, label: str | None) -> list[str]:
+        """The same from one class, if one is named."""
+        if label is None:
+            return self.sample
+        classes = dict(zip(self.part.rows.ids, map(fold, self.part.rows.classes), strict=True))
+        own = [i for i in self.part.rows.sampling_order if classes[i] == fold(label)]
+        return own[: self.settings.examples]
+
+    @property
+    def guarded_class(self) -> str | None:
+        """That of the model's threshold, or else the first that is attacked alone."""
+        named = [entry.value.instance.only_label for entry in self.scoring.attacks]
+        named.insert(0, self.target.threshold and self.target.threshold.label)
+        known = {fold(label): label for label in self.dataset.labels}
+        return next(
+            (known[n] for n in (fold(str(n)) for n in named if n is not None) if n in known), None
+        )
 
     @property
     def whole(self) -> list[str]:

@@ -16,7 +16,7 @@ from evaluators import Resources
 from evaluators.audit import WORST_CASE_QUERIES
 from evaluators.metrics.bertscore import BERTSCORE_MODEL
 from evaluators.perturbations import PARAPHRASER
-from orchestrator.sources.base import Label, Name
+from orchestrator.sources.base import Label, Name, ThresholdSettings
 from trainers import Decoding
 
 Item = TypeVar("Item")
@@ -39,6 +39,7 @@ class ModelEntry(Section):
     display: Name | None = Field(default=None, alias="as")
     revision: Name | None = None
     labels: list[Label] | None = None
+    threshold: ThresholdSettings | None = None
     base: Name | None = None
     allow_pickle: bool = False
     trust_remote_code: bool = False
@@ -59,12 +60,17 @@ class DatasetEntry(Section):
     text_pair: Columns | None = None
     label: Column | None = None
     target: Column | None = None
+    references: Literal[False] | None = Field(default=None, description="What `target: null` says.")
+    choices: Columns | None = None
+    columns: tuple[str, ...] = Field(
+        default=(), description="Kept for prompts; planning adds them."
+    )
     task: Name | None = None
     score: Name | None = None
     labels: list[Label] | None = None
     first_code: Literal[0, 1] | None = None
     drop_labels: OneOrMore[Label] | None = None
-    target_lists: Literal["first", "join"] | None = None
+    target_lists: Literal["first", "join", "all"] | None = None
     encoding: Name | None = None
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     quotes: bool | None = None
@@ -77,11 +83,20 @@ class DatasetEntry(Section):
     @property
     def named_columns(self) -> list[str | int]:
         single = [name for name in (self.label, self.target) if name is not None]
-        return [*(self.text or ()), *(self.text_pair or ()), *single]
+        return [*(self.text or ()), *(self.text_pair or ()), *(self.choices or ()), *single]
 
     @property
     def by_position(self) -> bool:
         return all(str(name).isdigit() for name in self.named_columns)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_out(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if "target" in given and given["target"] is None and given.get("label") is None:
+            return given | {"references": False}
+        return given if given.get("score") in (None, "rouge_l") else {"target_lists": "all"} | given
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -128,6 +143,9 @@ class EvaluationSettings(Section):
     bertscore_rescale: bool = False
     allow_pickle: bool = False
     decoding: Decoding = Decoding()
+    generations: int | None = Field(
+        default=None, ge=1, description="Outputs that an attack may ask for on one example."
+    )
 
 
 class SearchSettings(Section):

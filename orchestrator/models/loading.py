@@ -14,7 +14,9 @@ from safetensors.torch import load as load_tensors
 from evaluators import Attacker, Example, Perturber, Record, Resources, synonym_lookup
 from evaluators.models.architectures import WHOLE
 from evaluators.models.loading import base_of
+from evaluators.models.threshold import Threshold
 from evaluators.models.victim import Victim
+from evaluators.protocols import LETTERS
 from orchestrator.common.errors import InputError
 from orchestrator.common.machine import free_memory
 from orchestrator.models.pretrained import Pretrained
@@ -22,7 +24,9 @@ from orchestrator.models.replies import StoredReplies, store_gives
 from orchestrator.models.shipping import Locator
 from orchestrator.models.units import ComponentRef, ModelRef, SourcedModel
 from orchestrator.sources.base import Loading
+from orchestrator.store.datasets import stored_rows
 from orchestrator.store.store import Store
+from orchestrator.tasks import MultipleChoice
 from trainers import Decoding, Posterior, Summariser
 from trainers.loop import INITIAL_FILE
 
@@ -74,7 +78,15 @@ class LoadedTargets:
         for defence in target.defences:
             paths = self._locators[target.key].paths(defence.resources)
             classifier = Victim.defended(classifier, defence.instance.model_copy(update=paths))
-        return Victim.of(classifier)
+        victim = Victim.of(classifier)
+        if not (given := target.threshold):
+            return victim
+        label = target.output_of(given.label)
+        if given.false_alarms is None:
+            return victim.at_threshold(Threshold.at(label, given.at or 0))
+        rows = stored_rows(self._store, given.rows, stratified=True).rows
+        others = victim.logits([row.text for row in rows if row.label != given.label]).numpy()
+        return victim.at_threshold(Threshold.for_false_alarms(label, others, given.false_alarms))
 
     def _hold(self, target: ModelRef, for_noise: bool, usable: Callable[[Any], Any]) -> Any:
         self._raise_failure(target)
@@ -114,6 +126,7 @@ class LoadedTargets:
                     self._store, server.replies, self._pulse
                 )
             replies = self._replies[server.replies]
+        chooses = isinstance(target.task.instance, MultipleChoice)
         loading = Loading(
             {name: locate(part) for name, part in model.inputs.items()},
             model.gives,
@@ -125,6 +138,7 @@ class LoadedTargets:
             partial(self._failures.__setitem__, model.identity),
             model.witness.get("is_random", False),
             (lambda: None) if replies is None else replies.take_turn,
+            [name for name in target.labels if name in LETTERS and chooses],
         )
         return model.entry.load(loading)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from evaluators import PERTURBATIONS, Perturber, Record
-from evaluators.protocols import Gives, Text
+from evaluators.protocols import Gives, Text, fields_of, with_fields
 from orchestrator.common.keys import key_of
 from orchestrator.data.rows import text_from_json
 from orchestrator.sources.base import Sampler
@@ -82,6 +82,8 @@ def find_witness(store: Store, identity: str, ask: Sampler, texts: Sequence[Text
     batches = [list(texts), [perturber.perturb(typo, text, "witness") for text in texts]]
     answers, again = _answers(ask, batches), _answers(ask, batches)
     witness = {"texts": batches, "answers": answers, "is_random": _differing(answers, again) > 0}
+    if any(fields := [fields_of(text) for text in texts]):
+        witness["fields"] = fields
     return {"id": key_of(answers=str(answers), earlier=[w["id"] for w in stored])} | witness
 
 
@@ -96,6 +98,8 @@ def _key(identity: str) -> str:
 
 def _still_holds(witness: Record, ask: Sampler) -> bool:
     batches = [[*map(text_from_json, batch)] for batch in witness["texts"]]
+    if fields := witness.get("fields"):
+        batches = [[*map(with_fields, batch, fields)] for batch in batches]
     answers = _answers(ask, batches)
     if not witness["is_random"]:
         return not _differing(witness["answers"], answers)

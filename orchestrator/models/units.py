@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from evaluators.models.architectures import SEE_PADDING, pads_left, quantisation_of
 from evaluators.models.layouts import layout_of
@@ -167,6 +167,14 @@ class Training:
         )
 
 
+class ThresholdRef(NamedTuple):
+    label: str
+    at: float | None
+    false_alarms: float | None = None
+    rows: str = ""
+    """The digest of the validation split that it is chosen on."""
+
+
 @dataclass(frozen=True)
 class ModelRef:
     """A set of weights to evaluate: one checkpoint of a cell, or a model as it is."""
@@ -184,6 +192,7 @@ class ModelRef:
     defences: tuple[ComponentRef, ...] = ()
     """What it predicts through, innermost first."""
     loader_version: int | None = LOADER_VERSION
+    threshold: ThresholdRef | None = None
 
     @property
     def gives(self) -> Gives:
@@ -243,6 +252,7 @@ class ModelRef:
         return key_of(
             **({"padding": "corrected"} if is_corrected else {}),
             **({"loader": self.loader_version} if self.loader_version and self._is_foreign else {}),
+            **({"threshold": list(self.threshold)} if self.threshold else {}),
             unit="target",
             model=self.model.identity,
             weights=self.weights,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+from evaluators.models.prompts import QUESTION
 from orchestrator.common.errors import InputError
 from orchestrator.data.dataset import Dataset, SplitRef
 from orchestrator.evaluations.computation import Job, with_inputs
@@ -28,7 +29,12 @@ from orchestrator.models.units import (
 from orchestrator.planning.automatic import Automatic, decoding_of, tokens_read
 from orchestrator.planning.components import ComponentPlanner, find_resource
 from orchestrator.planning.inputs import Inputs
-from orchestrator.planning.model_checks import check_fit, check_transfer, output_labels
+from orchestrator.planning.model_checks import (
+    check_fit,
+    check_transfer,
+    output_labels,
+    threshold_of,
+)
 from orchestrator.store.store import Store, TrainedCell
 from orchestrator.tasks import TaskSpec
 from search_spaces.tuner import reachable_points
@@ -135,6 +141,9 @@ class CellPlanner:
         check_fit(cell, model, dataset, task.instance)
         labels = output_labels(cell, model.config, dataset)
         settings = self._automatic.settings(cell, task.instance, model.config)
+        if scorer and scorer.instance.is_short and not settings.instruction:
+            question = QUESTION.format("{context}\n\n" if "context" in dataset.fields else "")
+            settings = settings.model_copy(update={"instruction": question})
 
         cuts = None
         if segmenter := cell.method.value.instance.segmenting_model():
@@ -161,6 +170,7 @@ class CellPlanner:
         untrained = ModelRef(
             model, labels, length, task=task, defences=defences, loader_version=template
         )
+        untrained = replace(untrained, threshold=threshold_of(cell, model, dataset))
         if task.instance.writes:
             bf16 = settings.precision == "bf16"
             untrained = replace(untrained, instruction=settings.instruction, bf16=bf16)

@@ -14,6 +14,8 @@ from evaluators.attacks.resources import COUNTER_FITTED, WORDNET
 from evaluators.metrics.bertscore import was_misread
 from evaluators.models.masked_lm import WORD_PIECE_STYLES
 from evaluators.models.sentence_encoder import USE
+from evaluators.protocols import ANSWERS
+from evaluators.scorers import ExactMatch
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.common.keys import key_of
 from orchestrator.data.dataset import Dataset
@@ -24,7 +26,7 @@ from orchestrator.grid.schema import ModelEntry
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.units import ComponentRef, Resource
 from orchestrator.planning.inputs import Inputs
-from orchestrator.tasks import default_task
+from orchestrator.tasks import MultipleChoice, default_task
 from trainers import Tool
 
 MODELS = ("encoder", "masked_lm", "paraphraser", "bertscore_model", "segmenter", "judge")
@@ -101,7 +103,10 @@ class ComponentPlanner:
                     raise InputError(
                         f"{other.display} is scored as {name} is. Give both one `{key}`."
                     )
-        task = self._component(name, "task", entry.task or default_task(dataset.output))
+        usual = MultipleChoice.name if dataset.has_choices else default_task(dataset.output)
+        task = self._component(name, "task", entry.task or usual)
+        if isinstance(task.instance, MultipleChoice) != dataset.has_choices:
+            raise InputError(f"`choices` and the task {MultipleChoice.name} go only together.")
         if (output := task.instance.output) != dataset.output:
             raise InputError(
                 f"the task {task.name} needs a `{output}`, and {name} has a `{dataset.output}`. "
@@ -111,7 +116,10 @@ class ComponentPlanner:
             if entry.score:
                 raise InputError(f"`score` is for a `target`, and {name} has classes. Take it out.")
             return ComponentRef.of(task, ()), None
-        scorer = self._component(name, "scorer", entry.score or task.instance.scorer)
+        # A column of answers that was found by its name.
+        is_question = dataset.fields.get(ANSWERS) and entry.target is entry.target_lists is None
+        usual = ExactMatch.name if is_question else task.instance.scorer
+        scorer = self._component(name, "scorer", entry.score or usual)
         return ComponentRef.of(task, ()), ComponentRef.of(scorer, ())
 
     def tools(self, cell: Cell) -> dict[str, ComponentRef]:

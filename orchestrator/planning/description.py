@@ -7,12 +7,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from evaluators import Attacker, Resources
-from evaluators.attacks.standard import ProductAttack
 from evaluators.models.architectures import WHOLE
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.rows import Rows
-from orchestrator.evaluations.attacks import AttackEvaluation
 from orchestrator.evaluations.computation import Job
 from orchestrator.models import hub
 from orchestrator.models.pretrained import Pretrained

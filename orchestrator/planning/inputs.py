@@ -58,11 +58,11 @@ class Inputs:
             return shrunk_dataset(dataset, smoke_batch) if smoke_batch else dataset
 
         return self._once(
-            "dataset", entry.model_dump(exclude_defaults=True, exclude={"display"}), find
+            "dataset", entry.model_dump(exclude_defaults=True, exclude={"display", "columns"}), find
         )
 
     def model(self, entry: ModelEntry) -> Pretrained:
-        given = entry.model_dump(exclude_defaults=True, exclude={"display", "labels"})
+        given = entry.model_dump(exclude_defaults=True, exclude={"display", "labels", "threshold"})
         find = partial(find_pretrained, entry, self.path, self._pins, self._model_identity)
         return self._once("model", given, find)
 

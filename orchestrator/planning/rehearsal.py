@@ -12,6 +12,7 @@ import torch
 from evaluators.models.architectures import quantisation_of
 from evaluators.models.loading import ModelError, agree, load_tokenizer
 from evaluators.models.prompts import REQUEST, render_chat
+from evaluators.protocols import fields_of, with_fields
 from orchestrator.common.errors import InputError
 from orchestrator.common.global_state import default_torch_settings, random_state_kept
 from orchestrator.common.machine import versions
@@ -21,6 +22,7 @@ from orchestrator.models.loading import LoadedTargets
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.units import parts_of
 from orchestrator.planning.cells import PlannedCell
+from orchestrator.planning.model_checks import check_placeholders
 from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.study import Study
 from trainers import Classifier, Decoding, Example
@@ -33,6 +35,9 @@ MEMORY_PER_BYTE = 4
 
 def rehearse(study: Study, pending: PendingWork) -> Iterator[str]:
     """Raises `InputError` for a model that fails, and yields a note for each that is not tried."""
+    # Not with the other checks: a study that once sent such braces as text must still open.
+    for cell in (*pending.cells, *study.awaited_runs):
+        check_placeholders(cell.cell, cell.dataset)
     cells = [
         cell for cell in (*pending.cells, *study.awaited_runs) if cell.untrained.server is None
     ]
@@ -100,7 +105,10 @@ def _try_training(study: Study, cell: PlannedCell) -> None:
 
 
 def _try_scoring(study: Study, cell: PlannedCell) -> None:
-    target, texts = cell.untrained.undefended, [_short(row.text) for row in _rows(cell)]
+    target, texts = (
+        replace(cell.untrained.undefended, threshold=None),
+        [_short(row.text) for row in _rows(cell)],
+    )
     targets = LoadedTargets(study.store, "cpu")
     if cell.task.writes:
         decoding = Decoding(max_new_tokens=NEW_TOKENS)
@@ -116,7 +124,11 @@ def _try_scoring(study: Study, cell: PlannedCell) -> None:
 
 
 def _short(text: Any) -> Any:
-    return text[:CHARACTERS] if isinstance(text, str) else tuple(map(_short, text))
+    return (
+        with_fields(text[:CHARACTERS], fields_of(text))
+        if isinstance(text, str)
+        else tuple(map(_short, text))
+    )
 
 
 @contextmanager

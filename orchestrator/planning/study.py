@@ -1,6 +1,5 @@
 """A grid with its data read, its models pinned and its units keyed."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -14,16 +13,15 @@ from orchestrator.grid.entries import Entry
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import DatasetEntry, ModelEntry, ResourceSettings
 from orchestrator.models.replies import SAMPLED_TEXTS
-from orchestrator.models.units import Model, SourcedModel
+from orchestrator.models.units import Model
 from orchestrator.planning.automatic import Automatic
 from orchestrator.planning.cells import CellPlanner, PlannedCell, with_late_evaluations
 from orchestrator.planning.checks import validate_checks
 from orchestrator.planning.inputs import Inputs
+from orchestrator.planning.model_checks import prompted_columns
 from orchestrator.planning.scores import language_flags
 from orchestrator.planning.searches import Search, SearchPlanner
 from orchestrator.store.store import Store
-
-UNFILLED = re.compile(r"\{(?!text\}|text_pair\})\w+\}")
 
 
 @dataclass(frozen=True)
@@ -61,13 +59,6 @@ class Study:
                 notes.append(
                     f"{entry.display}: nothing trains on it, and only its {count:,} test rows are "
                     "scored. `test_share: 1` in its entry scores all of them."
-                )
-        for name, model in self.models.items():
-            wording = model.entry.wording.values() if isinstance(model, SourcedModel) else ()
-            if unfilled := UNFILLED.search("\n".join(wording)):
-                notes.append(
-                    f"{name}: {unfilled[0]} in its prompt is sent as it stands. Only {{text}} and "
-                    "{text_pair} are filled in; a list of columns under `text` joins them."
                 )
         first_seeds = {cell.cell.apart_from_seed: cell for cell in self.cells}.values()
         flags = (flag for cell in first_seeds for flag in language_flags(cell))
@@ -153,14 +144,18 @@ def prepare_study(
     checker = grid.checker
     datasets, models = {}, dict[str, Model]()
     largest_batch = max(cell.training.batch_size for cell in grid.cells) if grid.is_smoke else None
+    first_seeds = {cell.apart_from_seed: cell for cell in grid.cells}.values()
+    shown = {"columns": tuple(sorted({n for cell in first_seeds for n in prompted_columns(cell)}))}
     for data in _datasets(grid):
         with checker.at(data.location):
-            datasets[data.display] = inputs.dataset(data.value, largest_batch)
+            datasets[data.display] = inputs.dataset(
+                data.value.model_copy(update=shown), largest_batch
+            )
     test_sets: dict[tuple[str, Entry[DatasetEntry]], Dataset] = {}
     for name, scoring in dict.fromkeys((cell.dataset.display, cell.scoring) for cell in grid.cells):
         for entry in scoring.test_sets if name in datasets else ():
             with checker.at(entry.location):
-                whole = _as_test_set(entry.value, datasets[name])
+                whole = _as_test_set(entry.value.model_copy(update=shown), datasets[name])
                 test_sets[name, entry] = inputs.dataset(
                     whole, largest_batch, whole.labels != entry.value.labels
                 )

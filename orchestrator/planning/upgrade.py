@@ -20,6 +20,7 @@ from pydantic import BaseModel, create_model
 from evaluators import Record, attacks
 from evaluators.attacks.base import EditAttack, Missed, Outcome
 from evaluators.defences import DeletionVote
+from evaluators.perturbations import Paraphrase
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import code_key, key_of
 from orchestrator.common.pins import Pins
@@ -62,7 +63,7 @@ DEFAULTS: dict[type[BaseModel], dict[str, Any]] = {  # a class stands after thos
     attacks.BAE: {"min_similarity": 0.936338023},
     attacks.BERTAttack: {"min_similarity": 0.2},
 }
-UNVERSIONED = methods.Augment, methods.ASCC, attacks.TextAttackRecipe
+UNVERSIONED = methods.Augment, methods.ASCC, attacks.TextAttackRecipe, Paraphrase
 """In revision 1 they had only the version of their base class."""
 NAMES_FOLDER = "identities"
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     WithJsonSchema,
     field_validator,
+    model_validator,
 )
 
 from evaluators.llms.answers import Answers
@@ -58,6 +59,8 @@ class Loading(NamedTuple):
     take_turn: Callable[[], None] = lambda: None
     """To be called before and while asking a `server`. It waits until no other run is asking, and
     brings `replies` up to date."""
+    letters: Sequence[str] = ()
+    """For multiple choice, those of the longest row's choices."""
 
 
 class Server(NamedTuple):
@@ -79,6 +82,25 @@ class Task(NamedTuple):
     has_pairs: bool
     generation: Sequence[str]
     """The names of the settings for generating summaries that are not at their defaults."""
+    has_choices: bool = False
+
+
+class ThresholdSettings(BaseModel):
+    """The model gives this class wherever its probability passes a threshold."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    label: Label
+    at: float | None = Field(default=None, gt=0, lt=1, description="The threshold itself.")
+    false_alarms: float | None = Field(
+        default=None, gt=0, lt=1, description="Or the rate that it is chosen for, on validation."
+    )
+
+    @model_validator(mode="after")
+    def _check_one(self) -> Self:
+        if (self.at is None) == (self.false_alarms is None):
+            raise ValueError("give either `at` or `false_alarms`")
+        return self
 
 
 class ModelSource(BaseModel):
@@ -90,7 +112,7 @@ class ModelSource(BaseModel):
     """The setting that marks an entry as this kind of model."""
     version: ClassVar[int] = 1
     """Raise it when the same settings start to give other answers."""
-    not_in_key: ClassVar[frozenset[str]] = frozenset({"display"})
+    not_in_key: ClassVar[frozenset[str]] = frozenset({"display", "threshold"})
     """Settings that cannot change an answer, or whose files are keyed by their content."""
     no_answer: ClassVar[str | None] = None
     """The name of one more output after the classes, which says that there was no answer."""
@@ -100,6 +122,7 @@ class ModelSource(BaseModel):
     """What training.max_length counts."""
 
     display: Name | None = Field(default=None, alias="as")
+    threshold: ThresholdSettings | None = Field(default=None, exclude_if=lambda given: not given)
 
     @property
     @abstractmethod
@@ -183,7 +206,7 @@ AnswerWords = Annotated[
 
 
 class AskedSource(ModelSource):
-    prompt: str = Field(description="With {text}, and for pairs {text_pair}. A list is a sweep.")
+    prompt: str = Field(description="With {text}, and any other column's name. A list is a sweep.")
     system: Name | None = Field(default=None, description="The system message.")
     answers: AnswerWords | None = Field(
         default=None, description="For each class, the word or words that stand for it."
@@ -206,12 +229,26 @@ class AskedSource(ModelSource):
     def classes(self) -> list[str]:
         return list(self.answers or ())
 
+    def answers_for(self, loading: Loading) -> Mapping[str, Any]:
+        """Empty for a task that writes."""
+        return self.answers or {letter: [letter] for letter in loading.letters}
+
     @property
     def wording(self) -> dict[str, str]:
         return {"prompt": self.prompt} | ({"system": self.system} if self.system else {})
 
     def check(self, task: Task) -> None:
-        if task.classes and not self.answers:
+        if task.has_choices and (self.answers or "{choices}" not in self.prompt):
+            raise InputError(
+                f"{task.dataset} is multiple choice, so {task.model} needs {{choices}} in its "
+                "prompt, and no `answers`: it replies with a letter."
+            )
+        if not task.classes and self.answers:
+            raise InputError(
+                f"{task.dataset} has summaries, and `answers` makes {task.model} a classifier. "
+                "Leave `answers` out, or `exclude` the pair."
+            )
+        if task.classes and not (self.answers or task.has_choices):
             example = ", ".join(f"{name}: {name}" for name in task.classes[:3])
             raise InputError(
                 f"{task.dataset} has classes, so {task.model} needs `answers`, the words that "

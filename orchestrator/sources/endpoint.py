@@ -24,7 +24,7 @@ RETRIES_AT_PLANNING = 2
 class EndpointSource(AskedSource):
     key = "endpoint"
     version = 2
-    not_in_key: ClassVar = frozenset({"display", "api_key_env", *CONNECTION})
+    not_in_key: ClassVar = frozenset({"display", "threshold", "api_key_env", *CONNECTION})
     not_in_key_at: ClassVar = {"revision": None, "answer_field": None}
     no_answer = UNREADABLE
     length_unit = "words"
@@ -85,10 +85,10 @@ class EndpointSource(AskedSource):
         super().check(task)
         if task.classes:
             return
-        if key := "answers" if self.answers else self.answer_field and "answer_field":
+        if self.answer_field:
             raise InputError(
-                f"{task.dataset} has summaries, and `{key}` makes {task.model} a classifier. "
-                f"Leave `{key}` out, or `exclude` the pair."
+                f"{task.dataset} has summaries, and `answer_field` makes {task.model} a "
+                "classifier. Leave `answer_field` out, or `exclude` the pair."
             )
         if unsent := [name for name in task.generation if name != "decoding.max_new_tokens"]:
             raise InputError(
@@ -122,7 +122,7 @@ class EndpointSource(AskedSource):
 
     def gives(self, paths: Callable[[], Mapping[str, Path]], texts: Sequence[Text]) -> Gives:
         has_scores = self.logprobs
-        if has_scores is None and self.answers:
+        if has_scores is None and (self.answers or "{choices}" in self.prompt):
             try:
                 endpoint = self._endpoint(self.secret(), retries=RETRIES_AT_PLANNING)
                 has_scores = gives_logprobs(endpoint, self.prompt)
@@ -140,10 +140,10 @@ class EndpointSource(AskedSource):
             take_turn=loading.take_turn,
         )
         shared: dict[str, Any] = {"system": self.system, "max_words": loading.max_length}
-        if not self.answers:
+        if not (answers := self.answers_for(loading)):
             return EndpointSummariser(endpoint, self.prompt, **shared)
         shared |= {"logprobs": loading.gives == "scores", "answer_field": self.answer_field}
-        return EndpointClassifier(endpoint, self.prompt, self.answers, **shared)
+        return EndpointClassifier(endpoint, self.prompt, answers, **shared)
 
     def _endpoint(self, key: str | None, **more: Any) -> Endpoint:
         shared: dict[str, Any] = {"options": self.options, "timeout": self.timeout}

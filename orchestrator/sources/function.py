@@ -1,22 +1,24 @@
-"""A Python function as the model: from a list of texts to rows of scores, or to labels."""
+"""A Python function as the model: from a list of texts to scores, labels, choices or texts."""
 
 import runpy
 import sys
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, field_validator
 
+from evaluators.llms.completions import LOWEST
 from evaluators.models.declarations import CheckedClassifier, Declarations
-from evaluators.protocols import Gives, Text
+from evaluators.protocols import CHOICES, LETTERS, Gives, Text, fields_of
 from orchestrator.common.errors import InputError, first_line, suggest
 from orchestrator.common.global_state import default_torch_settings
-from orchestrator.sources.base import Finder, Label, Loading, ModelSource, Name, Sampler
+from orchestrator.sources.base import Finder, Label, Loading, ModelSource, Name, Sampler, Task
 
 SMALLEST_PROBABILITY = 1e-30
 ROUNDING = 0.005
@@ -26,10 +28,12 @@ TRIAL_TEXTS = ("It is.", "a good and great day", "Why was the train so late, and
 
 class FunctionSource(ModelSource):
     key = "function"
-    not_in_key: ClassVar = frozenset({"display", "function", "files"})
+    not_in_key: ClassVar = frozenset({"display", "threshold", "function", "files"})
 
     function: str = Field(description="A file and a name in it, as in my_model.py:predict.")
-    labels: list[Label] = Field(min_length=2, description="The class of each score, in order.")
+    labels: list[Label] | None = Field(
+        default=None, min_length=2, description="The class of each score, in order."
+    )
     files: list[Name] = Field(default=[], description="What it reads or imports, beside its file.")
     deterministic: bool | None = Field(
         default=None, description="True earns a cache and proofs; false, repeated draws."
@@ -49,7 +53,26 @@ class FunctionSource(ModelSource):
 
     @property
     def classes(self) -> list[str]:
-        return self.labels
+        return self.labels or []
+
+    def check(self, task: Task) -> None:
+        has_classes = bool(task.classes) and not task.has_choices
+        if has_classes and not self.labels:
+            raise InputError(
+                f"{task.dataset} has classes, so {task.model} needs `labels`: the class of each of "
+                f"its scores in order, such as {list(task.classes[:5])}."
+            )
+        if self.labels and not has_classes:
+            raise InputError(
+                f"`labels` makes {task.model} a classifier, and {task.dataset} has "
+                f"{'choices' if task.classes else 'summaries'}. Leave them out, or `exclude` the "
+                "pair."
+            )
+        if task.generation and not task.classes:
+            raise InputError(
+                f"a function has no {task.generation[0]}. Unset it for {task.model} under "
+                "`overrides`."
+            )
 
     def inputs(self, finder: Finder) -> dict[str, Any]:
         file = finder.path(self._file)
@@ -61,6 +84,8 @@ class FunctionSource(ModelSource):
     def gives(self, paths: Callable[[], Mapping[str, Path]], texts: Sequence[Text]) -> Gives:
         predict = self._import(paths()["folder"])
         try:
+            if not self.labels:
+                return _gives_without_labels(predict, texts)
             answers = _array(predict(list(texts)))
         except InputError:
             raise
@@ -78,15 +103,30 @@ class FunctionSource(ModelSource):
             f"one of {self.labels}. For {len(texts)} texts it returned {answers.tolist()!r:.120}."
         )
 
-    def load(self, loading: Loading) -> "FunctionClassifier":
-        classifier = FunctionClassifier(self._import(loading.paths["folder"]), loading.gives, self)
-        classifier.deterministic = False if loading.is_random else self.deterministic
-        return classifier
+    def load(self, loading: Loading) -> Any:
+        predict = self._import(loading.paths["folder"])
+        model: Any = FunctionWriter(predict)
+        if self.labels or loading.letters:
+            model = self._classifier(predict, loading.gives, loading.letters)
+        model.deterministic = False if loading.is_random else self.deterministic
+        return model
 
     def sampler(self, paths: Callable[[], Mapping[str, Path]], gives: Gives) -> Sampler:
-        classifier = FunctionClassifier(self._import(paths()["folder"]), gives, self)
+        predict = self._import(paths()["folder"])
+        classifier = self._classifier(predict, gives, LETTERS)
         scores = CheckedClassifier(classifier, Declarations.of(classifier))
-        return lambda texts: scores.logits(texts).softmax(1).tolist()
+
+        def ask(texts: Sequence[Text]) -> list[list[float]]:
+            if self.labels or CHOICES in fields_of(texts[0]):
+                return scores.logits(texts).softmax(1).tolist()
+            return [[zlib.crc32(ascii(own).encode())] for own in predict(list(texts))]
+
+        return ask
+
+    def _classifier(self, predict: Callable[..., Any], gives: Gives, letters: Sequence[str]) -> Any:
+        if self.labels:
+            return FunctionClassifier(predict, gives, self)
+        return FunctionChooser(predict, gives, list(letters))
 
     def with_absolute_paths(self, resolve: Callable[[str], Path]) -> dict[str, Any]:
         return {"function": f"{resolve(self._file)}:{self._attribute}"}
@@ -145,9 +185,76 @@ class FunctionSource(ModelSource):
             )
 
 
+class FunctionWriter:
+    def __init__(self, predict: Callable[..., Any]) -> None:
+        self._predict = predict
+
+    def summarise(self, texts: Sequence[str]) -> list[str]:
+        outputs = list(self._predict(list(texts))) if texts else []
+        if len(outputs) != len(texts) or not all(isinstance(own, str) for own in outputs):
+            raise ValueError(
+                f"Without `labels` it should return a string for each text. For {len(texts)} texts "
+                f"it returned {outputs!r:.120}."
+            )
+        return [str(own).strip() for own in outputs]
+
+    def with_decoding(self, decoding: object) -> Self:
+        return self
+
+    def is_truncated(self, text: str) -> bool:
+        return False
+
+    def tokens_read(self, text: str) -> list[str]:
+        return text.split()
+
+
+class FunctionChooser:
+    """The function gets pairs of a question and its choices, and returns indices or scores."""
+
+    def __init__(self, predict: Callable[..., Any], gives: Gives, letters: list[str]) -> None:
+        self._predict, self.gives, self.classes = predict, gives, letters
+
+    def logits(self, texts: Sequence[Text]) -> Any:
+        questions = _questions(texts)
+        rows = np.full((len(texts), len(self.classes)), LOWEST)
+        for row, (_, choices), answer in zip(
+            rows, questions, self._predict(questions), strict=True
+        ):
+            own = _array(answer)
+            if own.shape == (len(choices),) and self.gives == "scores":
+                row[:] = own.min() + LOWEST
+                row[: len(choices)] = own
+            elif (
+                self.gives == "labels"
+                and own.dtype.kind in "iu"
+                and not own.ndim
+                and 0 <= own < len(choices)
+            ):
+                row[own] = 0
+            else:
+                raise ValueError(
+                    f"It should return an index from 0 or a score for each choice. For "
+                    f"{len(choices)} choices it returned {answer!r:.120}."
+                )
+        return rows.argmax(1) if self.gives == "labels" else rows
+
+
+def _questions(texts: Sequence[Text]) -> list[tuple[Text, list[str]]]:
+    return [(text, list(fields_of(text)[CHOICES])) for text in texts]
+
+
+def _gives_without_labels(predict: Callable[..., Any], texts: Sequence[Text]) -> Gives:
+    if CHOICES not in fields_of(texts[0]):
+        FunctionWriter(predict).summarise(texts)  # type: ignore[arg-type]
+        return "labels"
+    gives: Gives = "scores" if _array(predict(_questions(texts))[0]).ndim else "labels"
+    FunctionChooser(predict, gives, list(LETTERS)).logits(texts)
+    return gives
+
+
 class FunctionClassifier:
     def __init__(self, predict: Callable[..., Any], gives: Gives, source: FunctionSource) -> None:
-        self._predict, self.gives, self.classes = predict, gives, source.labels
+        self._predict, self.gives, self.classes = predict, gives, source.classes
         self.deterministic = source.deterministic
         self._always_probabilities = cache(self._try_other_texts)
 

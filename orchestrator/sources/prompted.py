@@ -1,4 +1,4 @@
-"""A Hugging Face language model with a prompt, as a classifier."""
+"""A Hugging Face language model with a prompt, which classifies, chooses or writes."""
 
 from typing import Any, ClassVar, Literal
 
@@ -7,6 +7,7 @@ from pydantic import Field
 from evaluators.llms import PromptedClassifier
 from orchestrator.common.errors import InputError
 from orchestrator.sources.base import AskedSource, Finder, Loading, Name, Task, can_generate
+from trainers import Summariser
 
 READ_BOTH_WAYS = ("cpmant", "xlm", "xlnet")
 FOUND_BY = ("path", "revision", "base", "allow_pickle", "trust_remote_code")
@@ -15,7 +16,7 @@ FOUND_BY = ("path", "revision", "base", "allow_pickle", "trust_remote_code")
 class PromptedSource(AskedSource):
     key = "prompt"
     version = 2
-    not_in_key: ClassVar = frozenset({"display", *FOUND_BY})
+    not_in_key: ClassVar = frozenset({"display", "threshold", *FOUND_BY})
     scores_are_likelihoods = True
 
     path: Name = Field(description="A Hub id or a folder, of a model or of PEFT adapters.")
@@ -44,28 +45,24 @@ class PromptedSource(AskedSource):
         return {"model": model} | ({"base": model.base} if model.base else {})
 
     def check(self, task: Task) -> None:
-        if not task.classes:
-            raise InputError(
-                f"{task.dataset} has summaries. List {self.path} without `prompt`, and give the "
-                "prompt as training.instruction; or `exclude` the pair."
-            )
         super().check(task)
+        if not task.classes and (self.system or "training.instruction" in task.generation):
+            raise InputError(
+                f"{task.model} writes from its `prompt` alone. Put its `system` message or "
+                "training.instruction there."
+            )
 
-    def load(self, loading: Loading) -> PromptedClassifier:
-        paths = loading.paths
+    def load(self, loading: Loading) -> PromptedClassifier | Summariser:
+        model, base = loading.paths["model"], loading.paths.get("base")
+        options: dict[str, Any] = self.model_dump(include={"allow_pickle", "trust_remote_code"})
+        options |= {"device": loading.device, "bf16": self.precision == "bf16"}
+        options["max_length"] = loading.max_length
         try:
+            if not (answers := self.answers_for(loading)):
+                return Summariser.load(model, instruction=self.prompt, base=base, **options)
+            options |= {"adapters": base and model, "system": self.system}
             return PromptedClassifier.load(
-                paths.get("base", paths["model"]),
-                self.prompt,
-                self.answers or {},
-                adapters=paths["model"] if "base" in paths else None,
-                device=loading.device,
-                bf16=self.precision == "bf16",
-                allow_pickle=self.allow_pickle,
-                trust_remote_code=self.trust_remote_code,
-                system=self.system,
-                max_length=loading.max_length,
-                heartbeat=loading.heartbeat,
+                base or model, self.prompt, answers, heartbeat=loading.heartbeat, **options
             )
         except ValueError as error:
             raise InputError(str(error)) from error

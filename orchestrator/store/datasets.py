@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow
 
+from evaluators.protocols import Text, fields_of, with_fields
 from orchestrator.common.errors import InputError
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.rows import Row, Rows
@@ -21,7 +22,7 @@ PIECE = 1024
 TEXT = pyarrow.large_string()
 SCHEMA = pyarrow.schema(
     {"id": TEXT, "text": TEXT, "text_pair": TEXT, "label": TEXT}
-    | {"text_hash": pyarrow.int64(), "is_empty": pyarrow.bool_()}
+    | {"text_hash": pyarrow.int64(), "is_empty": pyarrow.bool_(), "fields": TEXT}
 )
 
 
@@ -109,7 +110,8 @@ def _copies(_root: str) -> tempfile.TemporaryDirectory[str]:
 def write_mapped(rows: Rows, path: Path) -> None:
     def fields(row: Row) -> tuple[object, ...]:
         texts = (row.text, None) if isinstance(row.text, str) else row.text
-        return row.id, *texts, row.label, row.text_hash, row.is_empty
+        others = json.dumps(own) if (own := fields_of(row.text)) else None
+        return row.id, *texts, row.label, row.text_hash, row.is_empty, others
 
     with pyarrow.ipc.new_file(str(path), SCHEMA) as file:
         for start in range(0, len(rows), PIECE):
@@ -119,10 +121,14 @@ def write_mapped(rows: Rows, path: Path) -> None:
 
 def open_mapped(path: Path, stratified: bool) -> Rows:
     table = pyarrow.ipc.open_file(pyarrow.memory_map(str(path))).read_all()
-    pieces = [piece.columns[:4] for piece in table.to_batches()]
+    pieces = [piece.columns[:4] + piece.columns[6:] for piece in table.to_batches()]
 
     def row(index: int) -> Row:
-        example_id, text, pair, label = (c[index % PIECE].as_py() for c in pieces[index // PIECE])
-        return Row(example_id, text if pair is None else (text, pair), label)
+        values = (column[index % PIECE].as_py() for column in pieces[index // PIECE])
+        example_id, text, pair, label, *others = values
+        whole: Text = text if pair is None else (text, pair)
+        return Row(
+            example_id, with_fields(whole, json.loads(others[0]) if any(others) else None), label
+        )
 
     return Rows(Lazy(len(table), row), stratified, table)

@@ -27,6 +27,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from evaluators import Record
+from evaluators.protocols import fields_of, with_fields
 from orchestrator.common.errors import InputError, first_line
 from orchestrator.common.escaping import without_secrets
 from orchestrator.common.files import Files
@@ -113,7 +114,10 @@ class Store:
                 tell(f"{self.shown}/{name} is damaged, so what it held is computed again.")
 
     def add_rows(self, rows: Rows) -> None:
-        name, data = f"data/{rows.digest}.jsonl", _lines(row._asdict() for row in rows.rows)
+        def plain(row: Row) -> Record:
+            return row._asdict() | ({"fields": own} if (own := fields_of(row.text)) else {})
+
+        name, data = f"data/{rows.digest}.jsonl", _lines(map(plain, rows.rows))
         size = self.files.size(name)
         if size != len(data):
             if size is not None:
@@ -124,7 +128,10 @@ class Store:
         name = f"data/{digest}.jsonl"
         with suppress(FileNotFoundError, ValueError):
             stored = _parse(self.files.read(name))
-            rows = [Row(r["id"], text_from_json(r["text"]), r["label"]) for r in stored]
+            rows = [
+                Row(r["id"], with_fields(text_from_json(r["text"]), r.get("fields")), r["label"])
+                for r in stored
+            ]
             if Rows(rows, stratified=False).digest == digest:
                 return rows
         raise InputError(f"{self.shown}/{name} is missing or damaged. `run` writes it again.")

@@ -12,7 +12,7 @@ from scipy.stats import binom
 
 from evaluators import DEFENCES, PERTURBATIONS, Attacker, Defence, Example, Perturber, Victim
 from evaluators.attacks import DeepWordBug
-from evaluators.defences import DeletionVote, MaskVote, chance_of_showing, lower_bound, upper_bound
+from evaluators.defences import DeletionVote, MaskVote, chance_of_showing, least_share, upper_bound
 from evaluators.models.draws import CONFIRMING_DRAWS, SEARCH_DRAWS
 from evaluators.perturbations import Delete, Mask
 from evaluators.testing import ToyClassifier
@@ -22,11 +22,11 @@ from trainers.testing import toy_stepper
 
 
 def test_the_bounds_are_clopper_and_pearsons():
-    assert lower_bound(4950, 5000, 0.05) == pytest.approx(0.98736, abs=5e-6)
-    assert lower_bound(3960, 4000, 0.025) == pytest.approx(0.98641, abs=5e-6)
+    assert least_share(4950, 5000, 0.05) == pytest.approx(0.98736, abs=5e-6)
+    assert least_share(3960, 4000, 0.025) == pytest.approx(0.98641, abs=5e-6)
     assert upper_bound(40, 4000, 0.025) == pytest.approx(0.01359, abs=5e-6)
-    assert binom.sf(6, 10, lower_bound(7, 10, 0.05)) == pytest.approx(0.05)
-    assert (lower_bound(0, 10, 0.05), upper_bound(10, 10, 0.05)) == (0, 1)
+    assert binom.sf(6, 10, least_share(7, 10, 0.05)) == pytest.approx(0.05)
+    assert (least_share(0, 10, 0.05), upper_bound(10, 10, 0.05)) == (0, 1)
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def pretend_gpu(**properties):
         stack.callback(_forget_answers)
         for patch in (
             mock.patch.multiple(torch.cuda, **_cuda_functions(card)),
-            mock.patch.object(torch.profiler, "profile", lambda **_: nullcontext(NO_KERNELS)),
+            mock.patch.object(torch.profiler, "profile", return_value=nullcontext(NO_KERNELS)),
             mock.patch.object(torch, "Generator", Generator),
             mock.patch.object(torch.autograd, "_engine_run_backward", backward_under_rules),
             mock.patch.object(

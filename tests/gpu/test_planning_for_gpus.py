@@ -1,6 +1,4 @@
 import json
-from types import SimpleNamespace
-from unittest import mock
 
 import pytest
 
@@ -10,7 +8,6 @@ from orchestrator.diagnosis import try_node
 from orchestrator.execution import in_process, trial, worker
 from orchestrator.execution.capacity import Capacity, ResourceRequest
 from orchestrator.execution.devices import Devices
-from orchestrator.execution.gpu_needs import check_gpus
 from orchestrator.grid.schema import ResourceSettings
 from tests.gpu.pretend import pretend_gpu
 from tests.helpers import toy_grid

@@ -1,6 +1,5 @@
 """A result is filed under what was really read, and is redone only when that changes."""
 
-from unittest import mock
 import json
 import os
 import re
@@ -10,6 +9,7 @@ import tarfile
 from fnmatch import fnmatch
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -67,7 +67,7 @@ def test_a_model_that_is_overwritten_after_planning_is_refused(tmp_path, model, 
     grid = toy_grid(tmp_path, models=[str(model)], methods=[method])
     study = api.prepare(grid, tmp_path / "out")
     copy_of_trained_toy(model, epochs=1)
-    with mock.patch.object(running, "rehearse", lambda *_: ()):  # which would see it first
+    with mock.patch.object(running, "rehearse", return_value=()):  # which would see it first
         (failure,) = finish(study).summary["failures"]
     assert "has changed since the study was planned (model.safetensors)" in failure["cause"]
     assert not [*tmp_path.glob("out/store/evaluations/*"), *tmp_path.glob("out/store/cells/*")]

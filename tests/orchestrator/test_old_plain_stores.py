@@ -1,10 +1,10 @@
 """Studies that left their settings at defaults which have changed since."""
 
-import pandas
 import json
 import shutil
 import tarfile
 
+import pandas
 import pytest
 
 import orchestrator

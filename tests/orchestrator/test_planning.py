@@ -1,13 +1,13 @@
 """What is refused before any work, and what a folder pins."""
 
-import torch
-from safetensors.torch import load_file
 import json
 import pickle
 import shutil
 import subprocess
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 import orchestrator
 from orchestrator import InputError

@@ -183,7 +183,9 @@ def test_the_standard_suite_is_exact_counted_and_named(make_grid, tmp_path):
 def test_standard_stands_for_its_three_attacks(make_grid, tmp_path):
     grid = make_grid(["standard", {"name": "standard", "as": "two", "max_edits": 2}])
     names = [own["attack"] for own in orchestrator.plan(grid, tmp_path / "out")["sets"]]
-    assert names == [f"{n}any_{kind}" for n in ("", "two ") for kind in ("typo", "synonym", "unicode")]
+    assert names == [
+        f"{n}any_{kind}" for n in ("", "two ") for kind in ("typo", "synonym", "unicode")
+    ]
 
 
 def test_a_certificate_under_attack_bounds_the_worst_case(tmp_path):

@@ -1,4 +1,3 @@
-from evaluators.models.hardware import on_host, uploaded
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,6 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from evaluators.models.hardware import on_host, uploaded
 from evaluators.models.tokens import token_spans
 from evaluators.models.words import WORD
 from trainers.methods.augment import SOURCE, synonyms_of
@@ -146,7 +146,9 @@ class ASCC(Consistency):
     def hulls(self, batch: Batch, context: StepContext) -> Hulls:
         tokenizer, width = context.task.tokenizer, 1 + self.candidates
         rows = []
-        padded = zip(on_host(batch.token_ids).tolist(), on_host(batch.mask).sum(1).tolist(), strict=True)
+        padded = zip(
+            on_host(batch.token_ids).tolist(), on_host(batch.mask).sum(1).tolist(), strict=True
+        )
         for index, (example, (ids, length)) in enumerate(zip(batch.examples, padded, strict=True)):
             fields = [example.text] if isinstance(example.text, str) else example.text
             words = {(n, w.end()): w for n, text in enumerate(fields) for w in WORD.finditer(text)}

@@ -8,7 +8,7 @@ import regex
 from pydantic import Field
 
 from evaluators.models.words import WORD
-from evaluators.protocols import Text
+from evaluators.protocols import Text, fields_of, with_fields
 from trainers.examples import Example
 from trainers.methods.base import Method, Numbers, Space
 from trainers.methods.consistency import kl_divergence
@@ -126,7 +126,7 @@ class Augment(Method):
             text = edit_fields(text, lambda field: WORD.sub(replaced, field))
         if self.edits != "synonyms":
             text = context.tools["typos"](text, seed)
-        return example._replace(text=text)
+        return example._replace(text=with_fields(text, fields_of(example.text)))
 
     @property
     def _rate(self) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from evaluators.protocols import Text
+from evaluators.protocols import Text, fields_of, with_fields
 from trainers.dropout import DropoutReplay
 from trainers.encoding import column
 from trainers.examples import Example, derive_seed
@@ -120,7 +120,9 @@ class StepContext:
     def with_texts(self, batch: Batch, texts: Iterable[Text]) -> Batch:
         """The batch with other texts under the same labels."""
         pairs = zip(batch.examples, texts, strict=True)
-        return self.encode([example._replace(text=text) for example, text in pairs])
+        return self.encode(
+            [e._replace(text=with_fields(text, fields_of(e.text))) for e, text in pairs]
+        )
 
     def losses(self, examples: Sequence[Example]) -> Tensor:
         """Each example's loss under the current weights, without dropout or gradients."""

@@ -20,6 +20,7 @@ from evaluators.models.loading import (
 )
 from evaluators.models.prompts import Prompter
 from evaluators.models.tokens import pad
+from evaluators.protocols import parts_of
 from trainers.encoding import column
 from trainers.errors import TrainingError
 from trainers.examples import Example
@@ -87,7 +88,10 @@ class SummarisationTask(Task):
         return cls(model.to(device).train(), tokenizer, settings, fresh, bf16)
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
-        return [self._encode(str(e.text), str(e.label), e.cuts) | {"example": e} for e in examples]
+        return [
+            self._encode(parts_of(e.text)[0], str(e.label), e.cuts) | {"example": e}
+            for e in examples
+        ]
 
     def _encode(self, document: str, summary: str, cuts: Sequence[int] | None) -> Encoded:
         prompt = self.prompter.prompt(document)

@@ -11,7 +11,7 @@ from textattack.search_methods import GreedyWordSwapWIR
 from textattack.shared import AttackedText
 
 from evaluators.attacks.base import SURVIVED, Attack, EditAttack, Missed, Outcome, query_budget
-from evaluators.attacks.edits import Candidate
+from evaluators.attacks.edits import Candidate, Edit
 from evaluators.attacks.exhaustive import ExhaustiveSearch, ProductSet
 from evaluators.attacks.parts.assembly import assemble
 from evaluators.attacks.parts.constraints import edits_made
@@ -75,6 +75,11 @@ class ExampleAttack:
         """`worst_case` with at least so many queries, for an example that survived the attack."""
         probe = self._probe(max(queries, self._budget or 0), objective)
         return self._with_proof(self._combine(probe, exhaust=True))
+
+    def edits(self) -> list[Edit]:
+        """Those that it offers on the original text, before the constraints have seen them."""
+        self._threat.list_candidates([])
+        return [candidate.edit for candidate in self._threat.candidates]
 
     def allows(self, text: Text) -> bool:
         """Whether the attack's own edits, within its limits, can make this text."""

@@ -20,12 +20,15 @@ FACTS = {
     "label": "label {label}",
     "perturbed_prediction": "predicted {perturbed_prediction}",
     "queries": "{queries} queries",
+    "order": "in the order {order}",
     "way": "by {way}",
+    "clean_score": "score {clean_score:.2f} → {score:.2f}, and {control:.2f} at random",
+    "invented": "invented {invented}",
     "clean_rouge_l": "ROUGE-L {clean_rouge_l:.2f} → {rouge_l:.2f}",
     "error": "{error:.200}",
 }
 OUTCOMES = {
-    "succeeded": "the attack changed a right prediction to a wrong one",
+    "succeeded": "the attack changed a right prediction to a wrong one, or halved a score",
     "failed": "the model withstood it",
     "skipped": "the model was wrong before any attack",
     "out_of_budget": "the model withstood all the queries that the attack was allowed",

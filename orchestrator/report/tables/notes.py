@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+import numpy as np
 
 from evaluators.attacks.resources import WORDNET
 from orchestrator.grid.components import Component
@@ -30,6 +33,7 @@ def group_notes(group: ComparisonGroup) -> Iterator[str]:
         if column != group.headline and not rank(group, column).is_comparable:
             yield f"! The rows face different attacks, so their {column.label} are not comparable."
     yield from overlap_notes(group)
+    yield from _prompt_spreads(group)
     yield from dict.fromkeys(_training_counts(group))
     yield from hardware_notes(group)
     yield from _flags(group)
@@ -44,6 +48,23 @@ def _seeds(group: ComparisonGroup) -> Iterator[str]:
             f"One seed ({', '.join(seeds)}), so nothing shows how much of a difference is chance, "
             "and intervals cover the examples alone."
         )
+
+
+def _prompt_spreads(group: ComparisonGroup) -> Iterator[str]:
+    """For the rows that one entry under `models` was swept into."""
+    swept = defaultdict(list)
+    for row in group.rows:
+        swept[row.cell.model.location, row.cell.method, row.cell.defence is None].append(row)
+    for rows in (rows for rows in swept.values() if len({row.cell.model for row in rows}) > 1):
+        for column in dict.fromkeys((group.clean, group.headline)):
+            if all(samples := [group.sample(row, column) for row in rows]):
+                values = np.concatenate([sample.values for sample in samples if sample])
+                means = 100 * values.mean(1)
+                yield (
+                    f"{rows[0].cell.model.name}, {column.label}: its {len(rows)} prompts give "
+                    f"{means.min():.1f} to {means.max():.1f}%, a spread of {np.ptp(means):.1f} "
+                    f"points. With each row's worst prompt it is {100 * fmean(values.min(0)):.1f}%."
+                )
 
 
 def _training_counts(group: ComparisonGroup) -> Iterator[str]:

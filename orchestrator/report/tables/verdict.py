@@ -53,6 +53,10 @@ def _sentences(group: ComparisonGroup, ranking: Ranking) -> Iterator[str]:
             f"With one seed no method can be named the winner: their {measure_of(group)} is "
             f"{_span(ranking)}. Run at least three seeds."
         )
+    worst = group.headline._replace(metric="worst_class")
+    if lows := [(r.name, fmean(own)) for r in ranking.ranked if (own := group.numbers(r, worst))]:
+        shares = listed([f"{share:.1%}" + f" for {name}" * (len(lows) > 1) for name, share in lows])
+        yield f"The classes are unequal, and the worst keeps {shares}."
     if missed := [row.name for row in ranking.ranked if group.has_flag(row, "attack_missed")]:
         yield f"An attack never edited many examples of {listed(missed)}, so that may be too high."
     if ranking.excluded:
