@@ -5,7 +5,7 @@ import platform
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from rich.console import Console
@@ -31,8 +31,12 @@ def set_up() -> None:
     print(f"torch {torch.__version__}, one thread, {platform.machine()}")
 
 
+def read_entry(**entry: Any) -> Dataset:
+    return load_dataset(DatasetEntry(**entry), Path, Pins(Path("runs")))
+
+
 def preset(name: str) -> Dataset:
-    return load_dataset(DatasetEntry(name=name), Path, Pins(Path("runs")))
+    return read_entry(name=name)
 
 
 def preset_sample(name: str, split: Split, count: int | None = None) -> list[Example]:

@@ -27,8 +27,8 @@ from trainers import Classifier
 if TYPE_CHECKING:
     import pandas
 
-EXAMPLES, DOCUMENTS = 50, 12
-"""Rows to attack. Each text of a document costs a whole generation."""
+EXAMPLES, DOCUMENTS = 50, 16
+"""Rows to attack. A model that writes takes far longer over each text."""
 ATTACKS = ("any_typo", "any_unicode")
 """The standard attacks that need no download."""
 BESIDE = ("control", "proven", "guarantee", "worst_class", "invented")
@@ -66,11 +66,10 @@ def attack_grid(
             raise
         grid["datasets"] = [{**grid["datasets"][0], "target": None}]
         dataset = _read(Document(grid, changes))
-    is_long = not dataset.labels and not dataset.fields.get(ANSWERS)
     grid["evaluation"] = {
         "attacks": [*ATTACKS, *["option_order"] * dataset.has_choices],
         "perturbations": ["typo"] if dataset.labels else [],  # the control takes its place
-        "examples": examples or (DOCUMENTS if is_long else EXAMPLES),
+        "examples": examples or (EXAMPLES if dataset.labels else DOCUMENTS),
     }
     if dataset.has_choices and not is_function:
         grid["models"][0]["prompt"] = CHOICE_PROMPT

@@ -127,7 +127,7 @@ def attack(
         str | None, typer.Option(metavar="A,B", help="The class of each of the model's outputs.")
     ] = None,
     examples: Annotated[
-        int | None, typer.Option(min=1, help="How many to attack: 50, or 12 documents.")
+        int | None, typer.Option(min=1, help="How many to attack: 50, or 16 if the model writes.")
     ] = None,
     changes: Changes = None,
     ray: Annotated[bool, typer.Option(help="Spread the work with Ray.")] = False,

@@ -71,7 +71,7 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
         return values
 
     def source(entry: Any, **more: Any) -> dict[str, Any]:
-        given = entry.value.model_dump(by_alias=True, exclude_none=True, exclude={"columns"})
+        given = entry.value.model_dump(by_alias=True, exclude_none=True)
         if isinstance(entry.value, ModelSource):
             given |= entry.value.with_absolute_paths(grid.document.path)
         return (

@@ -145,17 +145,21 @@ def prepare_study(
     datasets, models = {}, dict[str, Model]()
     largest_batch = max(cell.training.batch_size for cell in grid.cells) if grid.is_smoke else None
     first_seeds = {cell.apart_from_seed: cell for cell in grid.cells}.values()
-    shown = {"columns": tuple(sorted({n for cell in first_seeds for n in prompted_columns(cell)}))}
+    shown = {name for cell in first_seeds for name in prompted_columns(cell)}
+
+    def with_columns(entry: DatasetEntry) -> DatasetEntry:
+        return entry.model_copy(update={"columns": sorted({*entry.columns, *shown})})
+
     for data in _datasets(grid):
         with checker.at(data.location):
             datasets[data.display] = inputs.dataset(
-                data.value.model_copy(update=shown), largest_batch
+                with_columns(data.value), largest_batch
             )
     test_sets: dict[tuple[str, Entry[DatasetEntry]], Dataset] = {}
     for name, scoring in dict.fromkeys((cell.dataset.display, cell.scoring) for cell in grid.cells):
         for entry in scoring.test_sets if name in datasets else ():
             with checker.at(entry.location):
-                whole = _as_test_set(entry.value.model_copy(update=shown), datasets[name])
+                whole = _as_test_set(with_columns(entry.value), datasets[name])
                 test_sets[name, entry] = inputs.dataset(
                     whole, largest_batch, whole.labels != entry.value.labels
                 )

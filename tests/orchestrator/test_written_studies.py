@@ -116,10 +116,11 @@ def test_short_answers_train_with_lora_and_a_search_aims_at_their_worst_case(tmp
     grid = toy_summaries_grid(
         tmp_path,
         datasets=[str(write_jsonl(tmp_path / "qa.jsonl", rows))],
-        methods=[{"name": "augment", "worst_of": 1, "rate": {"low": 0.1, "high": 0.5}}],
-        search={"objective": "any_typo/exact_match", "trials": 2},
+        methods=[{"name": "augment", "worst_of": 1}],
     )
     grid["evaluation"] |= {"attacks": ["any_typo"], "examples": 3}
+    search = {"search": {"objective": "any_typo/exact_match", "trials": 2}}
+    assert orchestrator.plan(grid | search, tmp_path / "searched")["trials"] == 2
     results = compute(grid, tmp_path / "out")
     assert results.ok, results.summary["failures"][0]["cause"]
     assert "{context}\n\nQuestion: {text}" in results.cells[0].planned.training.settings.instruction
