@@ -27,7 +27,9 @@ def by_harness(harness: Any, texts: Sequence[Text]) -> list[list[float]]:
         if harness.tokenizer.chat_template:  # as with its --apply_chat_template
             context, space = harness.apply_chat_template([{"role": "user", "content": context}]), ""
         sizes.append(len(fields_of(text)[CHOICES]))
-        requests += [Instance("loglikelihood", {}, (context, space + n), 0) for n in LETTERS[: sizes[-1]]]
+        requests += [
+            Instance("loglikelihood", {}, (context, space + n), 0) for n in LETTERS[: sizes[-1]]
+        ]
     scores = iter(harness.loglikelihood(requests, disable_tqdm=True))
     return [[next(scores)[0] for _ in range(size)] for size in sizes]
 
@@ -69,7 +71,11 @@ def main() -> None:
     split = read_entry(path=options.data, test_share=1).splits["test"]
     rows = [split.row(each) for each in split.sampling_order[: options.examples]]
     header = ["model", "accuracy", "the harness's", "largest gap", "orders a second", "speed"]
-    show(f"{len(rows)} questions", header, [compared(m, rows, options.reordered) for m in options.models])
+    show(
+        f"{len(rows)} questions",
+        header,
+        [compared(m, rows, options.reordered) for m in options.models],
+    )
 
 
 if __name__ == "__main__":

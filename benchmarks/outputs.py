@@ -78,7 +78,9 @@ def against_rivals(model: Summariser, documents: Sequence[Document], synonyms: s
         record, seconds = timed(partial(searched, attacker, model, attack, document, 32))
         options = [(texts.places == place).nonzero()[0] for place in range(len(texts.spans))]
 
-        def at_random(ask: Timed, texts: Any = texts, options: Any = options, draw: Any = draw) -> None:
+        def at_random(
+            ask: Timed, texts: Any = texts, options: Any = options, draw: Any = draw
+        ) -> None:
             while True:
                 chosen = (map(draw.choice, draw.sample(options, texts.depth)) for _ in range(16))
                 ask([texts.text_of(own) for own in chosen])
@@ -108,7 +110,9 @@ def main() -> None:
     model = Summariser.load(options.model, decoding=Decoding(max_new_tokens=24, batch_size=32))
     rows = preset("xsum").splits["test"]
     chosen = map(rows.row, rows.sampling_order[: options.examples])
-    documents = [Document(r.id, " ".join(r.joined.split()[: options.words]), r.label) for r in chosen]
+    documents = [
+        Document(r.id, " ".join(r.joined.split()[: options.words]), r.label) for r in chosen
+    ]
     header = ["clean", "search", "random", "Seq2Sick"]
     show("ROUGE-L at equal time", header, [against_rivals(model, documents, options.synonyms)])
     header = ["clean", "brute force", "search", "control", "search's share", "control's"]

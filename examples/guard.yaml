@@ -3,7 +3,7 @@
 models:
   - path: google/bert_uncased_L-2_H-128_A-2
     as: guard
-    threshold: {label: negative, false_alarms: 0.01}
+    threshold: {label: negative, false_alarms: 0.1}
 datasets: [movie_reviews]
 methods: [finetune, {name: finetune, as: normalised, defence: normalise}]
 training: {epochs: 2, learning_rate: 1e-3, batch_size: 32, group_by_length: true}
@@ -11,5 +11,5 @@ evaluation:
   examples: 200
   attacks: [{name: any_unicode, only_label: negative}]
 checks:
-  - {metric: clean/false_alarms, at_most: 0.02}
-  - {metric: audited/evasion, at_most: 0.9}
+  - {metric: clean/false_alarms, at_most: 0.15}
+  - {metric: audited/evasion, at_most: 0.75}

@@ -10,7 +10,6 @@ import numpy as np
 
 from evaluators import Record
 from evaluators.models.declarations import has_plain_logits
-from evaluators.protocols import ANSWERS
 from orchestrator.common.errors import InputError
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset, load_dataset

@@ -3,7 +3,8 @@
 import json
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,20 @@ EMBEDDING_WEIGHTS = ("weight", "base_layer.weight", "original_module.weight")
 
 class ModelError(RuntimeError):
     """A model cannot be loaded or trained. The message gives the reason in the user's terms."""
+
+
+@contextmanager
+def without_progress_bars() -> Iterator[None]:
+    """transformers 5 draws one for each model that it loads or saves."""
+    from transformers.utils import logging
+
+    had_bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if had_bars:
+            logging.enable_progress_bar()
 
 
 def load_config(path: str | Path, trust_remote_code: bool = False) -> Any:
@@ -77,6 +92,7 @@ def _as_saved(tokenizer: Any, path: str | Path) -> Any:
     )
 
 
+@without_progress_bars()
 def load_model(
     head: str, path: str | Path, allow_pickle: bool = False, bf16: bool = False, **options: Any
 ) -> tuple[Any, set[str]]:

@@ -114,7 +114,8 @@ class CleanEvaluation(OnCleanText):
     def score(self, job: Job, read: Reader) -> Score:
         records = read(job)
         metrics = classification_metrics(records, job.target.no_answer)
-        if job.target.gives != "labels":  # without scores there is no confidence to judge
+        # Labels have no confidence to judge, and a threshold moves it on purpose.
+        if job.target.gives != "labels" and not job.target.threshold:
             metrics |= calibration_metrics(records)
         flags = [*_class_flags(records, job.target.labels, metrics), *self.leakage()]
         if cut := sum(record.get("truncated", False) for record in records):

@@ -51,9 +51,10 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
         given = {"name": item} if isinstance(item, str) else item
         if kind == "method":
             given = method(given)
-        if kind == "method" and grid.search:  # a setting that is written out is not searched
+        cls = grid.catalogue.classes[kind].get(given["name"])  # a suite has no class
+        if not cls or (kind == "method" and grid.search):  # what is written out is not searched
             return given
-        return {"name": given["name"]} | filled(grid.catalogue.classes[kind][given["name"]], given)
+        return {"name": given["name"]} | filled(cls, given)
 
     def evaluation(values: dict[str, Any]) -> dict[str, Any]:
         values = absolute(values, "synonyms", *MODEL_SETTINGS)

@@ -62,8 +62,7 @@ class DatasetEntry(Section):
     target: Column | None = None
     references: Literal[False] | None = Field(default=None, description="What `target: null` says.")
     choices: Columns | None = None
-    columns: OneOrMore[Name] = Field(default=[], description="Kept besides those of prompts."
-    )
+    columns: OneOrMore[Name] = Field(default=[], description="Kept besides those of prompts.")
     task: Name | None = None
     score: Name | None = None
     labels: list[Label] | None = None

@@ -135,21 +135,21 @@ def _short(text: Any) -> Any:
 def _leaving_no_trace() -> Iterator[None]:
     from transformers.utils import logging
 
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    from evaluators.models.loading import without_progress_bars
+
+    verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:
         with (
             default_torch_settings(),
             random_state_kept(),
             quiet_downloads(True),
+            without_progress_bars(),
             warnings.catch_warnings(action="ignore"),
         ):
-            logging.disable_progress_bar()
             yield
     finally:
         logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
 
 
 @contextmanager

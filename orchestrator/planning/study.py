@@ -152,9 +152,7 @@ def prepare_study(
 
     for data in _datasets(grid):
         with checker.at(data.location):
-            datasets[data.display] = inputs.dataset(
-                with_columns(data.value), largest_batch
-            )
+            datasets[data.display] = inputs.dataset(with_columns(data.value), largest_batch)
     test_sets: dict[tuple[str, Entry[DatasetEntry]], Dataset] = {}
     for name, scoring in dict.fromkeys((cell.dataset.display, cell.scoring) for cell in grid.cells):
         for entry in scoring.test_sets if name in datasets else ():

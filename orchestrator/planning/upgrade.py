@@ -146,6 +146,13 @@ class _Component(Component):
 
 
 class _Document(Document):
+    def __init__(self, grid: Mapping[str, Any]) -> None:
+        super().__init__(grid)
+        datasets = self.data.get("datasets")
+        for entry in datasets if isinstance(datasets, list) else [datasets]:
+            if isinstance(entry, dict) and entry.get("target") is None:
+                entry.pop("target", None)  # it did not yet mean that there are no references
+
     def with_defaults(self, cls: type[Settings]) -> type[Settings]:
         return _with_old_defaults(cls)
 

@@ -162,6 +162,8 @@ def test_which_resources_bear_on_which_attack():
     assert used == {
         "any_typo": set(),
         "any_unicode": set(),
+        "option_order": set(),
+        "insertion": set(),
         "any_synonym": {"synonyms", "tagger", "wordnet"},
         "textfooler": {"synonyms", "tagger", "encoder"},
         "textbugger": {"synonyms", "encoder"},

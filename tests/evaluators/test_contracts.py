@@ -20,11 +20,16 @@ from examples.spell_corrector import SpellCorrector
 from tests.helpers import TINY_BERT
 from trainers.testing import toy_model
 
-SETTINGS = {"textattack": {"recipe": "Pruthi2019"}, "synonym": {"rate": 0.5}}
+SETTINGS = {
+    "textattack": {"recipe": "Pruthi2019"},
+    "synonym": {"rate": 0.5},
+    "insertion": {"texts": ["dull dull dull"]},
+}
 
 
 def built_in(registry):
-    return [kind.model_validate(SETTINGS.get(name, {})) for name, kind in registry.items()]
+    names = registry.keys() - {"option_order"}  # the toy examples have no choices
+    return [registry[name].model_validate(SETTINGS.get(name, {})) for name in sorted(names)]
 
 
 def skip_without_wordnet(component):
@@ -57,9 +62,12 @@ class TestPerturbations(PerturbationContract):
     @pytest.fixture(scope="class")
     def perturber(self):
         perturber = Perturber(str(toy_model("t5", "summarisation")))
-        # A model with random weights would never end a sentence, and so change none.
-        generation = perturber.paraphraser._model.generation_config
-        generation.forced_eos_token_id = generation.eos_token_id
+        rewrite = perturber.paraphraser.rewrite
+        # Random weights never keep a sentence's meaning, so one more rewrite does.
+        perturber.paraphraser.rewrite = lambda prompts, beams: [
+            [*found, " ".join(prompt.split()[:0:-1])]
+            for prompt, found in zip(prompts, rewrite(prompts, beams), strict=True)
+        ]
         return perturber
 
 

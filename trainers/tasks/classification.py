@@ -12,7 +12,13 @@ from evaluators.models.architectures import accepted, input_limit, pads_left
 from evaluators.models.classifier import Classifier
 from evaluators.models.hardware import on_host, uploaded
 from evaluators.models.layouts import layout_of
-from evaluators.models.loading import load_config, load_tokenizer, load_with_head, without_adapters
+from evaluators.models.loading import (
+    load_config,
+    load_tokenizer,
+    load_with_head,
+    without_adapters,
+    without_progress_bars,
+)
 from evaluators.models.tokens import ClassifierInputs, Tokens
 from evaluators.protocols import Text
 from trainers.encoding import column
@@ -143,6 +149,7 @@ class ClassificationTask(Task):
             return last_layer[:, 0]
         return last_layer[torch.arange(len(batch)), batch.mask.sum(1) - 1]
 
+    @without_progress_bars()
     def save(self, folder: Path) -> None:
         if hasattr(self.model, "peft_config"):
             save_adapters(self.model, folder)

@@ -17,6 +17,7 @@ from evaluators.models.loading import (
     load_generator,
     load_tokenizer,
     with_float32_norms,
+    without_progress_bars,
 )
 from evaluators.models.prompts import Prompter
 from evaluators.models.tokens import pad
@@ -168,6 +169,7 @@ class SummarisationTask(Task):
         head = self.model.get_output_embeddings()
         return [layer for layer in head.modules() if isinstance(layer, nn.Linear)]
 
+    @without_progress_bars()
     def save(self, folder: Path) -> None:
         if hasattr(self.model, "peft_config"):
             save_adapters(self.model, folder)

@@ -21,8 +21,9 @@ def print_sections(sections: Sequence[Section], console: Console) -> None:
     for section in sections:
         if not (tables := [table for table in section.tables if table.in_terminal]):
             continue
-        console.print()
-        console.print(Text(printable(section.title), style="bold"), soft_wrap=as_it_is)
+        if section.title != tables[0].caption:
+            console.print()
+            console.print(Text(printable(section.title), style="bold"), soft_wrap=as_it_is)
         for table in tables:
             print_table(table, console)
         console.print()
