@@ -5,20 +5,38 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.common.errors import InputError, StorageError
 
 if TYPE_CHECKING:
-    from orchestrator.api import attack, doctor, export, fetch, plan, prune, rebuild, run, status
+    from orchestrator.api import (
+        attack,
+        bundle,
+        doctor,
+        export,
+        fetch,
+        plan,
+        prune,
+        ratings,
+        rebuild,
+        run,
+        sample,
+        status,
+        verify,
+    )
 
 __all__ = [
     "InputError",
     "StorageError",
     "attack",
+    "bundle",
     "doctor",
     "export",
     "fetch",
     "plan",
     "prune",
+    "ratings",
     "rebuild",
     "run",
+    "sample",
     "status",
+    "verify",
 ]
 
 

@@ -9,6 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.attacking import as_files, attack_grid, attack_table, is_plain_wrapper
+from orchestrator.bundles.packing import write_bundle
+from orchestrator.bundles.verifying import verify_bundle
 from orchestrator.common.errors import InputError
 from orchestrator.common.escaping import file_name
 from orchestrator.common.progress import Progress
@@ -19,11 +21,13 @@ from orchestrator.models.hub import quiet_downloads
 from orchestrator.planning.changes import why_redone
 from orchestrator.planning.description import describe_plan
 from orchestrator.planning.estimates import rough_seconds
+from orchestrator.planning.joining import joined
 from orchestrator.planning.names import cell_names
 from orchestrator.planning.pending import PendingWork, downloads_of
 from orchestrator.planning.record import read_record, recorded_study
 from orchestrator.planning.rehearsal import rehearse
 from orchestrator.pruning import prune_study
+from orchestrator.rating import read_ratings, write_sample
 from orchestrator.report.description import describe_status, described_status
 from orchestrator.report.results import Results
 from orchestrator.running import (
@@ -52,6 +56,7 @@ def run(
     quiet: bool = False,
     ray: bool = True,
     restore_weights: bool = False,
+    also_stores: Sequence[str | Path] = (),
     on_results: Callable[[Results], None] | None = None,
 ) -> Results:
     """Compute what the store lacks, write the output folder and MLflow, and return the results.
@@ -60,6 +65,7 @@ def run(
     is joined at `address`, used if already started, or else started privately; `ray=False` computes
     the same numbers in this process. `smoke` takes the grid through a few steps, in `out`/smoke.
     `restore_weights` trains again the cells whose weights were removed, though they are scored.
+    Finished work is taken from `also_stores`, which are never written to.
     `on_results` is called with the results before a joined cluster is left. Bad input raises
     `InputError` before any work. A failed cell raises nothing: see `Results.ok` and `.summary`.
     """
@@ -68,6 +74,8 @@ def run(
     with executor:
         study = prepare(grid, out, store, changes, refresh, executor.auto_precision, smoke)
         study = replace(study, restores_weights=restore_weights)
+        with storage_errors():
+            study = joined(study, also_stores)
         results = complete(study, executor, Progress(quiet, bars_allowed=ray), is_local=is_local)
         if on_results:
             on_results(results)
@@ -232,3 +240,61 @@ def export(
         caveat = export_cell(results, scores, how, destination)
     Progress(quiet).note(f"Exported {name}. {how} {caveat}".strip())
     return destination
+
+
+def bundle(
+    out: str | Path, to: str | Path, *, weights: bool = False, store: str | Path | None = None
+) -> Path:
+    """Write a finished study as one zip file that names no folder, for `verify`.
+
+    It holds the data's rows and every record. `weights` adds those of the grid's cells.
+    """
+    target = Path(to).expanduser().resolve()
+    with storage_errors():
+        write_bundle(recorded_study(out, store), target, weights)
+    return target
+
+
+def verify(
+    file: str | Path, to: str | Path | None = None, *, run_plugins: bool = False
+) -> dict[str, Any]:
+    """Make a bundle's tables again from its records, and ask its weights about the stored texts.
+
+    The result's `differences` is empty if all agree. `to` keeps the study, with the report that
+    was made. A bundle's code runs only with `run_plugins`.
+    """
+    kept = Path(to).expanduser().resolve() if to else None
+    if kept and kept.exists() and (kept.is_file() or any(kept.iterdir())):
+        raise InputError(f"{kept} exists and is not empty. Choose another with --to.")
+    if kept:
+        kept.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=kept and kept.parent) as scratch, quiet_downloads(True):
+        folder = Path(scratch, "study").resolve()
+        found = verify_bundle(Path(file).expanduser(), folder, run_plugins)
+        if kept:
+            folder.replace(kept)
+    return found
+
+
+def sample(
+    out: str | Path,
+    to: str | Path,
+    *,
+    size: int = 150,
+    seed: int = 0,
+    store: str | Path | None = None,
+) -> int:
+    """Write a CSV file of texts that fooled a model, mixed with originals, for people to label.
+
+    It returns the number of texts. Which is which stays in `out`.
+    """
+    with storage_errors():
+        return write_sample(recorded_study(out, store), Path(to).expanduser(), size, seed)
+
+
+def ratings(out: str | Path, *files: str | Path) -> list[dict[str, Any]]:
+    """For each attack, the share of its texts that people gave the original's label.
+
+    Each file is one person's copy of a `sample`. The row `originals` is the control.
+    """
+    return read_ratings(Path(out).expanduser(), [Path(file).expanduser() for file in files])

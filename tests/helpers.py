@@ -83,6 +83,9 @@ OLD_DEFAULTS = {
 }
 
 
+OLD_SEARCH = {"training_seed": None, "learning_rate": False, "reference": None}
+
+
 def with_old_defaults(grid, summarises=False):
     """The grid after CHANGELOG.md's steps for finding what an earlier release has stored."""
 
@@ -98,7 +101,7 @@ def with_old_defaults(grid, summarises=False):
         "methods": [*map(spelt_out, grid["methods"])],
         "training": {"max_length": 128} | training | grid.get("training", {}),
         "evaluation": evaluation | {"attacks": [*map(spelt_out, evaluation.get("attacks", []))]},
-        **({"search": {"training_seed": None} | grid["search"]} if "search" in grid else {}),
+        **({"search": OLD_SEARCH | grid["search"]} if "search" in grid else {}),
     }
 
 

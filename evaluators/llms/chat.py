@@ -36,7 +36,11 @@ class ChatModel:
         return self._fields(text) != self._prompt.fields(text)
 
     def _fields(self, text: Text) -> list[str]:
-        return first_words(self._prompt.fields(text), self._max_words)
+        # Braces that name no column belong to the prompt, and use up none of the words.
+        whole, fixed = self._prompt.fields(text), self._prompt.unfilled(text)
+        counted = ["" if n in fixed else field for n, field in enumerate(whole)]
+        kept = first_words(counted, self._max_words)
+        return [whole[n] if n in fixed else field for n, field in enumerate(kept)]
 
     def _ask(self, texts: Sequence[Text], suffices: Suffices, **fields: Any) -> list[Reply]:
         prompts = (self._prompt.fill(self._fields(text)) for text in texts)

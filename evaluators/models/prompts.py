@@ -59,6 +59,11 @@ class Prompt:
             raise ValueError("The input is a pair of texts, and the prompt has no {text_pair}.")
         return fields + [_shown(row.get(name, f"{{{name}}}")) for name in self._columns]
 
+    def unfilled(self, text: Text) -> set[int]:
+        """The positions in `fields` of the columns that this text lacks."""
+        columns = enumerate(self._columns, 1 + self.takes_pairs)
+        return {position for position, name in columns if name not in fields_of(text)}
+
     def filled_parts(self, fields: Sequence[str]) -> list[str]:
         values = dict(zip(self._names, fields, strict=False))
         return [values.get(part, "") if n % 2 else part for n, part in enumerate(self.parts)]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.cli.endings import (
+    CHECK_FAILED,
     SOME_FAILED,
     console,
     exit_status,
@@ -96,6 +97,10 @@ def run(
     restore_weights: Annotated[
         bool, typer.Option("--restore-weights", help="Train cells whose weights were removed.")
     ] = False,
+    also_stores: Annotated[
+        list[str] | None,
+        typer.Option("--also-store", metavar="DIR", help="Take finished work from this store."),
+    ] = None,
 ) -> None:
     """Compute what is missing, and print the tables."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -112,6 +117,7 @@ def run(
             smoke=smoke,
             ray=not no_ray,
             restore_weights=restore_weights,
+            also_stores=also_stores or (),
             on_results=print_and_exit,
         )
 
@@ -239,6 +245,75 @@ def prune(
         print(json.dumps(pruned, indent=2))
     else:
         print_pruned(pruned, console())
+
+
+@app.command()
+def bundle(
+    out: Folder,
+    to: Annotated[Path, typer.Option(metavar="FILE.zip")],
+    weights: Annotated[bool, typer.Option("--weights", help="Add the cells' weights.")] = False,
+    store: MovedStore = None,
+) -> None:
+    """Write one file that names no folder, from which a reviewer can make every table again."""
+    with exit_status():
+        from orchestrator import api
+
+        file = api.bundle(out, to, weights=weights, store=store)
+    say(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB). It holds the data's texts.")
+
+
+@app.command()
+def verify(
+    file: Annotated[Path, typer.Argument(metavar="FILE.zip", help="A bundle.")],
+    to: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the study and its new report here.")
+    ] = None,
+    run_plugins: Annotated[
+        bool, typer.Option("--run-plugins", help="Let the bundle's own code run.")
+    ] = False,
+) -> None:
+    """Make a bundle's tables again, and ask its weights about the stored texts."""
+    with exit_status():
+        from orchestrator import api
+        from orchestrator.cli.printing import described_verification
+
+        found = api.verify(file, to, run_plugins=run_plugins)
+    say(described_verification(found))
+    raise typer.Exit(CHECK_FAILED if found["differences"] else 0)
+
+
+@app.command()
+def sample(
+    out: Folder,
+    to: Annotated[Path, typer.Option(metavar="FILE.csv")],
+    size: Annotated[int, typer.Option(min=1, help="How many texts at most.")] = 150,
+    seed: int = 0,
+    store: MovedStore = None,
+) -> None:
+    """Write texts that fooled a model, mixed with originals, for people to label blind."""
+    with exit_status():
+        from orchestrator import api
+
+        count = api.sample(out, to, size=size, seed=seed, store=store)
+    say(f"Wrote {count} texts. When `label` is filled in: orchestrator ratings {out} {to}")
+
+
+@app.command()
+def ratings(
+    out: Folder,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One for each person.")],
+    as_json: Json = False,
+) -> None:
+    """Read people's labels of a sample, and show how many texts kept their meaning."""
+    with exit_status():
+        from orchestrator import api
+        from orchestrator.cli.printing import print_ratings
+
+        rows = api.ratings(out, *files)
+    if as_json:
+        print(json.dumps(rows, indent=2))
+    else:
+        print_ratings(rows, console())
 
 
 @app.command()

@@ -4,7 +4,7 @@ import inspect
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -290,3 +290,27 @@ def _print_rows(rows: list[tuple[str, str]], console: Console) -> None:
         grid.add_row(Text(printable(setting)), Text(printable(description), style="dim"))
     if rows:
         console.print(Padding.indent(grid, 2))
+
+
+def described_verification(found: Mapping[str, Any]) -> str:
+    replay = (
+        "The weights of {replayed_cells} of {cells} cells answered {replayed_texts:,} stored texts."
+        if found["replayed_cells"]
+        else "No classifier's weights were replayed, so the records themselves were not checked."
+    )
+    ending = "All agree."
+    if count := len(found["differences"]):
+        ending = f"There are {count} difference(s). Release {{written_by}} wrote this bundle."
+    lines = "{name}: {files} files of tables were made again from the records.", replay, ending
+    return "\n".join([*found["differences"], *(line.format(**found) for line in lines)])
+
+
+def print_ratings(rows: Sequence[Mapping[str, Any]], console: Console) -> None:
+    shares = ("{kept:.1%} [{low:.1%}, {high:.1%}]".format(**row) for row in rows)
+    body = [
+        [row["dataset"], row["attack"], str(row["rated"]), share]
+        for row, share in zip(rows, shares, strict=True)
+    ]
+    note = "Brackets are 95% intervals. People miss some originals too, so compare with that row."
+    header = ["dataset", "texts", "rated", "kept their label"]
+    print_table(Table("People's labels", header, body, 2, notes=[note]), console)

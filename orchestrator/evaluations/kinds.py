@@ -16,6 +16,7 @@ from orchestrator.evaluations import (
     judge,
     paper_score,
     perturbed,
+    transfer,
     written,
 )
 from orchestrator.evaluations.evaluation import Evaluation, Planned
@@ -28,6 +29,7 @@ KINDS: tuple[Planning, ...] = (
     written.plan,
     judge.plan,
     audit.plan,
+    transfer.plan,
     certified.plan,
     perturbed.plan,
     consistency.plan,

@@ -9,6 +9,7 @@ from typing import Any
 from orchestrator.common.keys import changed_settings, flat_settings
 from orchestrator.grid.checker import Layer
 from orchestrator.grid.components import Component
+from orchestrator.grid.document import Location
 from orchestrator.grid.entries import Entry
 from orchestrator.grid.schema import DatasetEntry, EvaluationSettings, ModelEntry, ResourceSettings
 from orchestrator.sources import ModelSource
@@ -52,6 +53,10 @@ class Cell:
     """True until those settings have values."""
     defence: Component | None = None
     """The one that the grid names. A method may bring another."""
+    like: tuple[Location, frozenset[str]] | None = None
+    """The entry that it is like, and the dotted names of what it sets itself."""
+    leader: "Cell | None" = None
+    """The cell whose search chooses its `space`, if it has no search of its own."""
 
     @property
     def trains(self) -> bool:

@@ -11,8 +11,9 @@ from orchestrator.grid.cells import TRAINING, Cell, Scoring
 from orchestrator.grid.checker import Checker, Layer
 from orchestrator.grid.components import Component, Plugin, read_plugin
 from orchestrator.grid.document import Document, Location
-from orchestrator.grid.entries import Entry, component_entries, dataset_entries, model_entries
-from orchestrator.grid.schema import Check, Filter, GridFile, Override
+from orchestrator.grid.entries import Entry, dataset_entries, model_entries
+from orchestrator.grid.following import dotted_names, method_entries, with_leaders
+from orchestrator.grid.schema import Check, Filter, GridFile, Override, SearchSettings
 from orchestrator.grid.sections import MethodVariant, Sections, Variants
 from search_spaces import Range, declared_space, learning_rates
 from trainers import TrainingSettings
@@ -65,9 +66,7 @@ class Grid:
 
         self.models = model_entries(checker, file.models)
         self.datasets = dataset_entries(checker, ("datasets",), file.datasets)
-        self.methods = component_entries(
-            checker, self.catalogue, "method", ("methods",), file.methods
-        )
+        self.methods, self._leaders = method_entries(checker, self.catalogue, file.methods)
         self._sections = Sections(checker, self.catalogue, self.datasets, bool(file.search))
         self.checks: list[tuple[Location, Check]] = self._listed(Check, "checks")
         self._exclude = self._listed(Filter, "exclude")
@@ -78,17 +77,19 @@ class Grid:
         checker.limit_sweeps(((classes[m.name], m.value) for m in self.methods), MAX_CELLS)
         # Also what overrides replace in every cell, and what a faulty entry would keep unchecked.
         for method in self.methods:
-            self._sections.methods(method, (method.value,))
+            self._sections.methods(method, self._method_layers(method, []))
         self._sections.trainings(self._layers("training", []))
         self._sections.scoring(self._layers("evaluation", []))
         self._sections.resources(self._layers("resources", []))
         checker.stop_if_faulty()
         self._check_names()
         self.cells = smoke_cells(self._expand()) if smoke else self._expand()
+        if self.search and self.search.is_shared:
+            self.cells = with_leaders(self.cells, checker)
 
-    def is_baseline(self, cell: Cell) -> bool:
+    def is_baseline(self, cell: Cell, name: str | None = None) -> bool:
         """By its name in the tables; by its own only if nothing is shown under that name."""
-        wanted = self.file.baseline or "finetune"
+        wanted = name or self.file.baseline or "finetune"
         is_shown = any(method.display == wanted for method in self.methods)
         if is_shown:
             return wanted == cell.method.display
@@ -116,7 +117,11 @@ class Grid:
         } | {"seed": self.file.seeds}
         baseline, is_checkpoint = self.file.baseline, any(m.name == "none" for m in self.methods)
         is_checkpoint &= any(model.display == baseline for model in self.models)
-        wanted = [(("baseline",), "method", baseline)] if baseline and not is_checkpoint else []
+        wanted: list[tuple[Location, str, Any]] = []
+        if baseline and not is_checkpoint:
+            wanted.append((("baseline",), "method", baseline))
+        if self.search and self.search.reference not in (None, "finetune"):
+            wanted.append((("search", "reference"), "method", self.search.reference))
         filters = self._exclude + [
             ((*at, "where"), o.where) for at, o in [*self._overrides, *self.checks]
         ]
@@ -165,13 +170,38 @@ class Grid:
                 applied = [
                     (at, override)
                     for at, override in self._overrides
-                    if override.where.matches(dataset, model, method, seeds[0])
+                    if any(
+                        override.where.matches(dataset, model, entry, seeds[0])
+                        for entry in (method, self._leaders.get(method, method))
+                    )
                 ]
                 yield Place(dataset, model, method, seeds, applied)
 
+    def _own_overrides(self, method: Entry[Layer], applied: Applied) -> Applied:
+        """Those of a row with `like` that its leader does not get."""
+        names = {self._leaders[method].display, method.name}
+        return [(at, o) for at, o in applied if o.where.method and not names & {*o.where.method}]
+
+    def _method_layers(self, method: Entry[Layer], applied: Applied) -> list[Layer]:
+        changes = {at: Layer((*at, "method"), override.method) for at, override in applied}
+        if method not in self._leaders:
+            return [method.value, *changes.values()]
+        own = [changes.pop(at) for at, _ in self._own_overrides(method, applied)]
+        # The empty layer makes its entry the owner of the combination.
+        inherited = Layer(method.location, {}), self._leaders[method].value, *changes.values()
+        return [*inherited, method.value, *own]
+
+    def _like(self, place: Place) -> tuple[Location, frozenset[str]] | None:
+        if not (leader := self._leaders.get(place.method)):
+            return None
+        fixed = set(dotted_names(place.method.value.values))
+        for _, override in self._own_overrides(place.method, place.applied):
+            fixed |= {*dotted_names(override.method), *dotted_names(override.training, TRAINING)}
+        return leader.location, frozenset(fixed)
+
     def _variants(self, place: Place) -> tuple[list[MethodVariant], Variants]:
-        changes = (Layer((*at, "method"), override.method) for at, override in place.applied)
-        methods = self._sections.methods(place.method, (place.method.value, *changes))
+        layers = self._method_layers(place.method, place.applied)
+        methods = self._sections.methods(place.method, layers)
         trainings = self._sections.trainings(self._layers("training", place.applied))
         if place.method.name == "none":
             kept = (type(t)(**t.model_dump(include=ALSO_FOR_NONE)) for t in trainings.points)
@@ -187,9 +217,9 @@ class Grid:
         for seed, variant, training in product(place.seeds, methods, trainings.points):
             named = place.dataset, place.model, variant.method, seed, training, scoring, resources
             searched: tuple[Any, ...] = ()
-            if self.search and (space := _space(variant, training, trainings.ranges)):
+            if self.search and (space := _space(variant, training, trainings.ranges, self.search)):
                 searched = space, self.search.trials, True
-            yield replace(Cell(*named, *searched), defence=variant.defence)
+            yield replace(Cell(*named, *searched), defence=variant.defence, like=self._like(place))
 
     def _layers(self, key: str, applied: Applied) -> tuple[Layer, ...]:
         changes = (Layer((*at, key), getattr(override, key)) for at, override in applied)
@@ -197,15 +227,20 @@ class Grid:
 
 
 def _space(
-    variant: MethodVariant, training: TrainingSettings, training_ranges: dict[str, Range]
+    variant: MethodVariant,
+    training: TrainingSettings,
+    training_ranges: dict[str, Range],
+    search: SearchSettings,
 ) -> dict[str, Range]:
-    """The grid's ranges; else the method's own; else the learning rate, so that all get trials."""
+    """The grid's ranges or else the method's own, and the learning rate."""
     method = variant.method.value
     if method.name == "none":
         return variant.ranges
     declared = declared_space(type(method.instance).search_space(method.settings), method.settings)
     rate = {f"{TRAINING}learning_rate": learning_rates(training.learning_rate)}
-    return ((variant.ranges or declared) | training_ranges) or rate
+    space = (variant.ranges or declared) | training_ranges
+    is_pinned = space and all(len(span.choices or ()) == 1 for span in space.values())
+    return (space | rate | space if search.learning_rate and not is_pinned else space) or rate
 
 
 def smoke_cells(cells: Sequence[Cell]) -> list[Cell]:

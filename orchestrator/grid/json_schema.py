@@ -87,7 +87,8 @@ def _component(catalogue: Catalogue, kind: Kind) -> Schema:
         "required": ["name"],
         "properties": {"name": names},
     } | ({"allOf": cases} if cases else {})
-    return {"anyOf": [names, mapping]}
+    like = [{"type": "object", "required": ["like", "as"]}] if kind == "method" else []
+    return {"anyOf": [names, mapping, *like]}
 
 
 def _settings(

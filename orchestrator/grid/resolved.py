@@ -51,6 +51,8 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
         given = {"name": item} if isinstance(item, str) else item
         if kind == "method":
             given = method(given)
+        if "name" not in given:  # it is like another row
+            return given
         cls = grid.catalogue.classes[kind].get(given["name"])  # a suite has no class
         if not cls or (kind == "method" and grid.search):  # what is written out is not searched
             return given
@@ -99,7 +101,7 @@ def resolved_yaml(grid: Grid, revisions: Mapping[str, str | None]) -> str:
         ],
     }
     if file.search:
-        data["search"]["training_seed"] = file.search.training_seed  # null is not the default
+        data["search"] |= file.search.model_dump(include={"training_seed", "reference"})  # nulls
     writer, text = YAML(), io.StringIO()
     writer.representer.ignore_aliases = lambda _: True
     writer.representer.add_representer(

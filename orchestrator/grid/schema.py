@@ -129,6 +129,7 @@ class EvaluationSettings(Section):
     judge: Name | None = None
     judge_labels: list[Label] | None = None
     audit_queries: int = Field(default=WORST_CASE_QUERIES, ge=1)
+    transfer_matrix: bool = Field(default=False, description="Try each row's texts on the others.")
     attention_shift: bool = False
     certified: bool | Certification = True
     synonyms: Name = Resources.synonyms
@@ -155,6 +156,13 @@ class SearchSettings(Section):
     """None of the grid's, or the luck that made a trial win would be reported too."""
     max_clean_drop: float = Field(default=0.03, ge=0, le=1)
     min_clean: float | None = Field(default=None, ge=0, le=1)
+    reference: Name | None = Field(
+        default="finetune", description="The row that sets the floor; null for the `baseline`."
+    )
+    learning_rate: bool = Field(default=True, description="Search it for every method.")
+
+    is_shared: ClassVar[bool] = True
+    """Whether a row may take its settings from the search of another."""
 
     @property
     def evaluation(self) -> str:
@@ -166,6 +174,9 @@ class SearchSettings(Section):
 
 
 class VerdictSettings(Section):
+    contrasts: list[Annotated[list[Label], Field(min_length=2, max_length=2)]] = Field(
+        default=[], description="Pairs of rows to test against each other."
+    )
     margin: float | None = Field(default=None, gt=0, le=1)
     max_clean_drop: float | None = Field(default=None, ge=0, le=1)
 

@@ -177,7 +177,9 @@ class CellPlanner:
 
         candidates = 1
         if cell.trials and self._search:
-            candidates = reachable_points(cell.space, cell.trials, self._search.sampler)
+            candidates = reachable_points(
+                (cell.leader or cell).space, cell.trials, self._search.sampler
+            )
         trained = Trained(bool(settings.lora), settings.prior_fraction, candidates)
         decoding = decoding_of(cell, dataset, model.config)
         evaluations = self._evaluations(

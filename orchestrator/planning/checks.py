@@ -7,6 +7,7 @@ from orchestrator.grid.cells import Cell
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import Check
 from orchestrator.planning.cells import PlannedCell
+from orchestrator.planning.names import method_names
 
 
 def names_of(cell: Cell) -> set[str]:
@@ -22,6 +23,15 @@ def validate_checks(grid: Grid, cells: Sequence[PlannedCell]) -> None:
     for location, check in grid.checks:
         with grid.checker.at(location):
             _validate(check, cells)
+    if contrasts := grid.file.verdict and grid.file.verdict.contrasts:
+        known = {*method_names(cells).values(), *(n for c in cells for n in names_of(c.cell))}
+        for index, pair in enumerate(contrasts):
+            place = "verdict", "contrasts", index
+            for name in (name for name in pair if name not in known):
+                hint = suggest(name, sorted(known))
+                grid.checker.report(place, f"no row is named {name!r}. {hint}")
+            if pair[0] == pair[1]:
+                grid.checker.report(place, "should name two different rows.")
 
 
 def _validate(check: Check, cells: Sequence[PlannedCell]) -> None:

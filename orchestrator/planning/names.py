@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestrator.evaluations.evaluation import Evaluation, spelt
 from orchestrator.grid.cells import TRAINING
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.searches import Search
-from orchestrator.planning.study import Study
+
+if TYPE_CHECKING:
+    from orchestrator.planning.study import Study
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -42,12 +44,12 @@ def cell_names(cells: Sequence[PlannedCell]) -> dict[PlannedCell, str]:
     return {cell: f"{name}, seed {cell.cell.seed}" for cell, name in setup_names(cells).items()}
 
 
-def search_names(study: Study) -> dict[Search, str]:
+def search_names(study: "Study") -> dict[Search, str]:
     setups = setup_names(study.cells) if study.searches else {}
     return {search: setups[study.cells_of(search)[0]] for search in study.searches}
 
 
-def study_names(study: Study) -> dict[PlannedCell, str]:
+def study_names(study: "Study") -> dict[PlannedCell, str]:
     """A name for each cell of the study, and for each trial of its searches."""
     names = cell_names(study.cells)
     for search, name in search_names(study).items():

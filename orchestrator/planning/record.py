@@ -1,6 +1,7 @@
 """What a study leaves so that it is known later: its record, and its claim on the cells."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -61,7 +62,11 @@ def read_record(out: str | Path, store: str | Path | None) -> tuple[Path, dict[s
     return out, record, opened
 
 
-def recorded_study(out: str | Path, store: str | Path | None = None) -> Study:
+def recorded_study(
+    out: str | Path,
+    store: str | Path | None = None,
+    wrap_inputs: Callable[[Any], Any] = lambda kind: kind,
+) -> Study:
     out, record, opened = read_record(out, store)
     pins = read_pins(out)
     document_type, inputs_type, planner_type = readers_of(record, out)
@@ -69,7 +74,7 @@ def recorded_study(out: str | Path, store: str | Path | None = None) -> Study:
     document.folder, document.is_recorded = Path(record["folder"]), True
     plugins = {name: Plugin(**plugin) for name, plugin in record["plugins"].items()}
     grid = Grid(document, record["smoke"], plugins)
-    inputs = inputs_type(document.path, pins, record["inputs"], opened)
+    inputs = wrap_inputs(inputs_type)(document.path, pins, record["inputs"], opened)
     return prepare_study(grid, out, opened, pins, inputs, lambda _: "fp32", planner_type)
 
 

@@ -52,6 +52,10 @@ class Scores:
     """The `Search` that chose its settings, which itself holds the scores of its trials."""
 
     @property
+    def seed(self) -> int:
+        return self.planned.cell.seed
+
+    @property
     def is_complete(self) -> bool:
         return len(self.metrics) == len(self.planned.evaluations)
 

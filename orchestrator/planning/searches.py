@@ -76,7 +76,8 @@ class Search:
     def annotate(self, scores: Scores) -> None:
         """Add to a cell's scores what the search that chose its settings has to say of them."""
         scores.search = self
-        for name, edge in self.edges.items():
+        edges = {} if scores.planned.cell.leader else self.edges
+        for name, edge in edges.items():
             message = (
                 f"Its {name} lies at the {edge} edge of {self.template.space[name]}, so a better "
                 "value may lie beyond. Widen the range."
@@ -135,7 +136,7 @@ class SearchPlanner:
         direction = self.objective(template).objectives[settings.metric]
         search = Search(template, settings, direction, floor=settings.min_clean)
         if search.floor is None:
-            planned = self._planner.plan(_reference(template, baselines), "validation")
+            planned = self._planner.plan(_reference(template, baselines, settings), "validation")
             search.reference = score_cell(planned.only(planned.clean), self._store)
             if (clean := search.reference.clean_quality) is not None:
                 search.floor = clean - settings.max_clean_drop
@@ -177,10 +178,12 @@ class SearchPlanner:
         return Result(value, max(shortfall, 1e-6) if is_unranked else shortfall)
 
 
-def _reference(template: Cell, baselines: Sequence[Cell]) -> Cell:
-    """The baseline as the grid sets it, without its ranges; fine-tuning if the grid has none."""
+def _reference(template: Cell, baselines: Sequence[Cell], settings: SearchSettings) -> Cell:
+    """That row as the grid sets it, without its ranges; fine-tuning if the grid has none."""
     for cell in baselines:
         if (cell.dataset, cell.model) == (template.dataset, template.model):
             return replace(cell, space={}, trials=0, awaits_search=False)
     method = Entry("finetune", "finetune", (), Component("method", "finetune", {}))
+    if settings.reference and not template.trains:
+        method = template.method
     return replace(template, method=method, defence=None, space={}, trials=0, awaits_search=False)

@@ -1,11 +1,15 @@
 """A grid with its data read, its models pinned and its units keyed."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from pydantic import ValidationError
+
+from orchestrator.common.errors import InputError
 from orchestrator.common.pins import Pins
 from orchestrator.data.dataset import Dataset
 from orchestrator.grid.cells import Cell
@@ -83,14 +87,15 @@ class Study:
         return runs
 
     def cells_of(self, search: Search) -> list[PlannedCell]:
-        """Those that take their settings from it, one for each seed."""
+        """Those that take their settings from it, its own row's first."""
         return self._by_template[search.template.apart_from_seed]
 
     @cached_property
     def _by_template(self) -> dict[object, list[PlannedCell]]:
         cells: dict[object, list[PlannedCell]] = defaultdict(list)
-        for template, planned in zip(self.grid.cells, self.cells, strict=True):
-            cells[template.apart_from_seed].append(planned)
+        pairs = zip(self.grid.cells, self.cells, strict=True)
+        for template, planned in sorted(pairs, key=lambda pair: bool(pair[0].leader)):
+            cells[(template.leader or template).apart_from_seed].append(planned)
         return cells
 
     def refreshed(self) -> "Study":
@@ -99,11 +104,12 @@ class Study:
         searches = self._searches()
         cells, winners = [], {}
         for cell in grid.cells:
-            if cell.awaits_search and (values := searches[cell.apart_from_seed].winner):
-                if cell.apart_from_seed not in winners:
-                    winners[cell.apart_from_seed] = cell.with_values(values)
-                cell = replace(winners[cell.apart_from_seed], seed=cell.seed)
+            searched = (cell.leader or cell).apart_from_seed
             with checker.at(cell.method.location):
+                if cell.awaits_search and (values := searches[searched].winner):
+                    if cell.apart_from_seed not in winners:
+                        winners[cell.apart_from_seed] = _with_winner(cell, values)
+                    cell = replace(winners[cell.apart_from_seed], seed=cell.seed)
                 cells.append(self.planner.plan(cell))
         checker.stop_if_faulty()
         return replace(
@@ -116,7 +122,7 @@ class Study:
             return {}
         templates: dict[object, Cell] = {}
         for cell in grid.cells:
-            if cell.awaits_search:
+            if cell.awaits_search and not cell.leader:
                 templates.setdefault(cell.apart_from_seed, cell)
         planner = SearchPlanner(grid.search, self.planner, self.store)
         for template in templates.values():
@@ -127,8 +133,18 @@ class Study:
             with checker.at(("search", "objective")):
                 planner.objective(template)
         checker.stop_if_faulty()
-        baselines = [cell for cell in grid.cells if grid.is_baseline(cell)]
+        baselines = [cell for cell in grid.cells if grid.is_baseline(cell, grid.search.reference)]
         return {key: planner.replay(template, baselines) for key, template in templates.items()}
+
+
+def _with_winner(cell: Cell, values: Mapping[str, Any]) -> Cell:
+    try:
+        return cell.with_values({name: values[name] for name in cell.space})
+    except ValidationError as error:
+        raise InputError(
+            f"its own settings do not go with those that the search chose, {values}: "
+            f"{error.errors()[0]['msg']}. Set those in its entry too."
+        ) from None
 
 
 def prepare_study(

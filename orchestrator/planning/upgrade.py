@@ -109,6 +109,9 @@ class _Evaluation(EvaluationSettings):
 
 class _Search(SearchSettings):
     training_seed: int | None = None
+    reference: str | None = None
+    learning_rate: bool = False
+    is_shared = False
 
 
 class _GridFile(GridFile):

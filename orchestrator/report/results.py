@@ -120,6 +120,7 @@ class Results:
         winners = (rank(g, g.headline).winner for g in self.groups if not g.is_transfer)
         details["winners"] = list({row.cell: identity_of(row) for row in winners if row}.values())
         details["comparisons"] = [row for group in self.groups for row in comparison_rows(group)]
+        details["contrasts"] = [r for g in self.groups for r in comparison_rows(g, chosen=True)]
         return {"name": self.name, **counts, **details, "checks": self.checks}
 
     @cached_property

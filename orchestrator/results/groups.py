@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from statistics import fmean
 
 import numpy as np
@@ -13,6 +14,7 @@ from orchestrator.evaluations.evaluation import Column, Evaluation, Flag, Kind, 
 from orchestrator.grid.cells import Cell
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import SearchSettings, VerdictSettings
+from orchestrator.planning.checks import names_of
 from orchestrator.planning.names import evaluation_names
 from orchestrator.planning.scores import Scores
 from orchestrator.results.statistics import ALPHA, Sample, difference, excess_loss, holm
@@ -66,10 +68,32 @@ class ComparisonGroup:
         self.names = {e: name for e, name in named.items() if e.part.dataset == scored_on}
         self.is_transfer = scored_on != rows[0].cell.dataset.display
         self.compares_checkpoints = not any(row.cell.trains for row in rows)
+        self.seeds = list(dict.fromkeys(s.seed for s in self.cells if s.planned.cell.trains))
+        self._grid = grid
         self._baselines: dict[object, GroupRow] = {}
         for row in (row for row in rows if row.is_baseline):
             self._baselines.setdefault(row.cell.training, row)
         self._samples: dict[tuple[GroupRow, tuple[str, ...], str], Sample | None] = {}
+
+    @cached_property
+    def without_each_seed(self) -> dict[int, "ComparisonGroup"]:
+        def without(row: GroupRow, seed: int) -> GroupRow:
+            return replace(row, cells=[s for s in row.cells if s.seed != seed] or row.cells)
+
+        rows = {seed: [without(row, seed) for row in self.rows] for seed in self.seeds}
+        where = self.model, self.scored_on
+        return {seed: ComparisonGroup(*where, own, self._grid) for seed, own in rows.items()}
+
+    @cached_property
+    def contrasts(self) -> list[tuple[GroupRow, GroupRow]]:
+        """A swept method's name stands for each of its rows."""
+
+        def named(name: str) -> list[GroupRow]:
+            exact = [row for row in self.rows if row.name == name]
+            return exact or [row for row in self.rows if name in names_of(row.cell)]
+
+        pairs = (pair for a, b in self._verdict.contrasts for pair in product(named(a), named(b)))
+        return [(row, other) for row, other in dict.fromkeys(pairs) if row is not other]
 
     def name(self, evaluation: Evaluation) -> str:
         return self.names[evaluation]

@@ -1,6 +1,7 @@
 """Which rows of a column beat the baseline, and whether one of them beats all others."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
@@ -116,30 +117,51 @@ def _ranking(group: ComparisonGroup, column: Column) -> Ranking:
         if (other := group.baseline_of(row) if has_baseline else next(iter(ranked), None))
         if other is not row and other in samples
     }
-    estimates = {row: difference(samples[row], samples[other]) for row, other in against.items()}
-    tested = [r for r, o in against.items() if all(samples[x].has_known_spread for x in (r, o))]
-    p_values = dict(zip(tested, holm([estimates[row].p for row in tested]), strict=True))
-    p_values |= {} if has_baseline else p_of_leader
+    tested = _compare(
+        group, column, excluded, [*against.items()], {} if has_baseline else p_of_leader
+    )
+    facts = has_baseline, is_comparable, is_misled and group.is_unaudited
+    return Ranking(samples, excluded, ranked, top, dict(tested), *facts)
 
-    differences = {}
-    for row, other in against.items():
+
+def contrasts(group: ComparisonGroup, column: Column) -> list[tuple[GroupRow, Comparison]]:
+    """The pairs that the grid has chosen, as a family of their own."""
+    ranking = rank(group, column)
+    pairs = [pair for pair in group.contrasts if all(row in ranking.samples for row in pair)]
+    return _compare(group, column, ranking.excluded, pairs, {})
+
+
+def _compare(
+    group: ComparisonGroup,
+    column: Column,
+    excluded: Mapping[GroupRow, str],
+    pairs: Sequence[tuple[GroupRow, GroupRow]],
+    known_p: Mapping[GroupRow, float],
+) -> list[tuple[GroupRow, Comparison]]:
+    samples, evaluation = group.samples(column), group.evaluations_in(column)[0]
+    style = group.column(evaluation, column.metric).style
+    sign = -1 if style.better == "lower" else 1
+    estimates = {pair: difference(samples[pair[0]], samples[pair[1]]) for pair in pairs}
+    tested = [pair for pair in pairs if all(samples[row].has_known_spread for row in pair)]
+    p_values = dict(zip(tested, holm([estimates[pair].p for pair in tested]), strict=True))
+    compared = []
+    for (row, other), estimate in estimates.items():
         # A row that costs accuracy may not win, but its gain is real.
         causes = [
             excluded[r] for r in (row, other) if excluded.get(r) not in (None, "costs_accuracy")
         ]
-        causes = [] if evaluations[0].is_clean else causes
+        causes = [] if evaluation.is_clean else causes
         if group.threats(row, column) != group.threats(other, column):
             causes = ["not_comparable"]
         at_best = (samples[each].at_best.mean for each in (row, other))
-        if column.metric == "accuracy" and not evaluations[0].is_clean and not any(at_best):
+        if column.metric == "accuracy" and not evaluation.is_clean and not any(at_best):
             causes.append("both_at_zero")
-        estimate, p = estimates[row], p_values.get(row)
+        p = known_p.get(row, p_values.get((row, other)))
         outcome: Outcome = "undecided"
         if p is not None and style.better and not causes:
             outcome = _outcome(estimate, p, sign, group.margin if style.scale == 100 else 0)
-        differences[row] = Comparison(other, estimate, p, outcome, next(iter(causes), None))
-    facts = has_baseline, is_comparable, is_misled and group.is_unaudited
-    return Ranking(samples, excluded, ranked, top, differences, *facts)
+        compared.append((row, Comparison(other, estimate, p, outcome, next(iter(causes), None))))
+    return compared
 
 
 def _outcome(estimate: Estimate, p: float, sign: int, margin: float) -> Outcome:

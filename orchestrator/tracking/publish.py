@@ -1,22 +1,28 @@
 """Bringing MLflow up to date: a parent run per study, a child run per cell."""
 
+import io
 import json
 import logging
 import os
+import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from threading import current_thread, main_thread
 from typing import Any
 from urllib.parse import unquote, urlparse
 
+from rich.console import Console
+
 from orchestrator.common.errors import first_line
-from orchestrator.common.escaping import without_secrets
+from orchestrator.common.escaping import markdown, without_secrets
 from orchestrator.common.global_state import environment
 from orchestrator.common.keys import file_hash, key_of
 from orchestrator.report.description import Description
+from orchestrator.report.formats.text import print_table
 from orchestrator.report.runs import PARENT, ChildRun, Point
 from orchestrator.tracking import location
 from orchestrator.tracking.location import ensure_database, follow_folder
@@ -119,6 +125,19 @@ def _side_by_side(study: Description, parent_id: str, study_id: str) -> dict[str
     }
 
 
+def _note(study: Description) -> str:
+    """MLflow draws a Markdown table without gaps, so the main ones stand as preformatted text."""
+    note = ""
+    for section in (section for section in study.sections if section.tables):
+        console = Console(file=(table := io.StringIO()), width=100, color_system=None)
+        print_table(replace(section.tables[0], notes=()), console)
+        lines = textwrap.indent(table.getvalue(), "    ")
+        part = f"**{markdown(section.title)}.** {markdown(section.verdict)}\n{lines}\n"
+        if len(note + part) < MAX_TAG - 100:
+            note += part
+    return f"{note}All tables are in report.html, under Artifacts."
+
+
 def _of_study(study_id: str) -> str:
     return f"tags.`{STUDY_TAG}` = '{study_id}'"
 
@@ -147,18 +166,15 @@ class _Writer:
         for child in children:
             held = existing.get(child.identity)
             ids[child.identity] = self._write_child(child, held, ids[child.parent])
-        tables = (self._out / "tables.md").read_text(encoding="utf-8").partition("\n\n")[2]
-        if len(tables) > MAX_TAG:
-            whole = tables[: MAX_TAG - 100].rpartition("|\n\n")[0]
-            tables = f"{whole and whole + '|'}\n\nAll tables are in tables.md, under Artifacts."
-        self._client.set_tag(parent.info.run_id, "mlflow.note.content", tables)
+        self._client.set_tag(parent.info.run_id, "mlflow.note.content", _note(self._study))
         view = json.dumps(_side_by_side(self._study, parent.info.run_id, self._study_id))
         self._client.set_experiment_tag(self.experiment, location.VIEW_TAG + self._study_id, view)
         summary = self._study.summary
         status = (
             "FAILED" if summary["failed"] else "RUNNING" if summary["unfinished"] else "FINISHED"
         )
-        self._client.set_terminated(parent.info.run_id, status, parent.info.start_time + total)
+        end = min(parent.info.start_time + total, int(time.time() * 1000))
+        self._client.set_terminated(parent.info.run_id, status, end)
         self._write_artifacts(parent, files)  # last, since another server may hold them
 
     def _mark(self, run: Any, is_in_grid: bool) -> None:

@@ -47,7 +47,9 @@ def test_a_model_in_memory_gives_a_table_and_is_left_trainable(tmp_path):
 def test_a_scikit_learn_pipeline_on_a_data_frame():
     frame = pandas.DataFrame(ROWS, columns=["review", "label"])
     model = make_pipeline(CountVectorizer(), LogisticRegression()).fit(frame.review, frame.label)
-    table = orchestrator.attack(model, frame, examples=6, quiet=True, changes=[TWO_TYPOS])
+    table = orchestrator.attack(
+        model, frame, examples=12, quiet=True, changes=["evaluation.attacks=[deepwordbug]"]
+    )
     assert table.loc["clean", "accuracy"] == model.score(frame.review, frame.label)
     for broken in table.attrs["broken"]:
         assert model.predict([broken["perturbed_text"]])[0] != broken["label"]

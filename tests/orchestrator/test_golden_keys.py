@@ -88,4 +88,6 @@ def keys_of(folder, grid):
 def test_the_released_keys_are_still_made(name, tmp_path_factory):
     golden = json.loads((ROOT / "tests/orchestrator/golden_keys_by_grid.json").read_text())
     grid = with_old_defaults(GRIDS[name], name == "summarisation")
-    assert keys_of(tmp_path_factory.mktemp("keys"), grid) >= set(golden[name])
+    lost = set(golden[name]) - keys_of(tmp_path_factory.mktemp("keys"), grid)
+    # Paraphrases that had lost their meaning are made again.
+    assert lost == {key for key in golden[name] if key.startswith("paraphrase ")}

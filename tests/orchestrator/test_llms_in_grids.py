@@ -205,7 +205,8 @@ def test_a_field_of_json_and_a_placeholder_that_is_not_filled(grid, server, tmp_
         return [{json.dumps({"guess": "red", "colour": seen}): 1}]
 
     server.reply = reply
-    entry = served(server, answer_field="colour", logprobs=False, prompt="{text} {choices}")
+    entry = served(server, answer_field="colour", logprobs=False)
     results = compute(grid(entry), tmp_path / "out")
     assert values(results, "clean", by="model") == {"mock": 1}
-    assert any("{choices} in its prompt is sent as it stands" in n for n in results.study.notes)
+    with pytest.raises(InputError, match=r"has \{choices\}, and colours has no such column"):
+        compute(grid(entry | {"prompt": "{text} {choices}"}), tmp_path / "out")

@@ -182,7 +182,6 @@ def test_a_folder_with_other_peoples_files_is_not_overwritten(tmp_path):
         ),
         ({"training": {"select": "accuracy"}}, "summaries have no accuracy"),
         ({"training": {"instruction": "Summarise"}}, "should contain {text} once"),
-        ({"evaluation": {"attacks": ["deepwordbug"]}}, "attacks need classes"),
         ({"evaluation": {"decoding": {"beam": 4}}}, "Did you mean 'beams'"),
     ],
 )

@@ -169,15 +169,15 @@ def test_the_standard_suite_is_exact_counted_and_named(make_grid, tmp_path):
         )
         least = beta.ppf(0.05, 24 * proven, 24 * (1 - proven) + 1) if proven else 0
         assert number(results, name, "guarantee") == pytest.approx(least)
-    assert number(results, "any_typo", "proven") > 0
+    assert number(results, "any_unicode", "proven") > 0
     assert (
         "any_typo, any_unicode, all_attacks, audited: exact (standard suite 1, word lists"
         in str(results.sections[0].tables[1].notes)
     )
 
-    short = compute(make_grid([{"name": "any_typo", "query_budget": 5}]), tmp_path / "out")
-    assert number(short, "any_typo", "proven") == 0
-    assert "any_typo: an upper bound (standard" in str(short.sections[0].tables[0].notes)
+    short = compute(make_grid([{"name": "any_unicode", "query_budget": 5}]), tmp_path / "out")
+    assert number(short, "any_unicode", "proven") == 0
+    assert "any_unicode: an upper bound (standard" in str(short.sections[0].tables[0].notes)
 
 
 def test_standard_stands_for_its_three_attacks(make_grid, tmp_path):

@@ -165,7 +165,7 @@ def _loss_per_epoch(group: ComparisonGroup, rows: list[GroupRow], styles: Styles
     for row in shown[:MAX_PANELS]:
         baseline = group.baseline_of(row)
         series = losses(baseline) if baseline and baseline is not row else []
-        series += [replace(line, label="") for line in losses(row)]
+        series += losses(row)
         panels.append(Panel("epoch", "loss", series + key, row.name, x_ticks=_epoch_ticks(series)))
     caption = (
         "The plain loss after each epoch, without dropout or any defence. A gap between training "

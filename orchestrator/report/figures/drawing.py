@@ -15,10 +15,10 @@ from orchestrator.common.escaping import printable
 from orchestrator.common.files import write_local
 from orchestrator.common.keys import key_of
 
-DRAWING_VERSION = 2
+DRAWING_VERSION = 3
 INDEX_FILE = ".drawn.json"
-PANEL_INCHES, PANELS_PER_ROW, DPI = (3.7, 2.9), 3, 110
-CHARACTERS_PER_INCH, LINE_INCHES = 11, 0.19
+PANEL_INCHES, PANELS_PER_ROW, DPI = (3.7, 2.9), 3, 140
+CHARACTERS_PER_INCH, LINE_INCHES, NARROWEST = 11, 0.19, 4.5
 MAX_LEGEND, LEGEND_CHARACTERS, MAX_LINES, FLOOR_MARGIN = 24, 36, 3, 0.01
 DASHES = ("-", "--", "-.", ":", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1)), (0, (1, 3)))
 STYLE = {
@@ -124,17 +124,16 @@ def figure_of(chart: Chart) -> Any:
         handles = dict(list(handles.items())[:MAX_LEGEND])
         handles[f"and {more} more"] = Line2D([], [], linestyle="")
     labels = [_wrapped(label, LEGEND_CHARACTERS) for label in handles]
-    lines = "\n".join(labels).splitlines()
-    width = max(4.5, columns * PANEL_INCHES[0]) + (
-        0.6 + 0.075 * max(map(len, lines)) if lines else 0
-    )
+    width = max(NARROWEST, columns * PANEL_INCHES[0])
+    # The legend lies below the first panel, where a narrow window shows it too.
+    longest = max(map(len, "\n".join(labels).splitlines()), default=0)
+    across = max(1, int(NARROWEST / (0.7 + 0.07 * longest)))
+    lines = -(-len(labels) // across) * max((n.count("\n") + 1 for n in labels), default=0)
     title = _wrapped(chart.title, CHARACTERS_PER_INCH * width)
-    # The legend is centred, so it needs the title's room twice.
-    title_inches = 0.3 + LINE_INCHES * title.count("\n")
-    height = max(rows * PANEL_INCHES[1], LINE_INCHES * len(lines) + title_inches) + title_inches
-    figure.set_size_inches(width, height)
+    lines += title.count("\n")
+    figure.set_size_inches(width, rows * PANEL_INCHES[1] + 0.4 + LINE_INCHES * lines)
     if labels:
-        figure.legend(list(handles.values()), labels, loc="outside right center")
+        figure.legend(list(handles.values()), labels, loc="outside lower left", ncols=across)
     figure.suptitle(title, fontsize=10)
     return figure
 

@@ -74,7 +74,7 @@ class ExampleBrowser:
             if room <= 0 or len(self._kept) >= MAX_EXAMPLES:
                 return
             text = _joined(record.get("text", ""))
-            shown = {
+            shown: dict[str, Any] = {
                 "example": self._numbers.setdefault((dataset, record["id"]), len(self._numbers)),
                 "attack": test,
                 "seed": record["seed"] if cell.cell.trains else None,
@@ -84,6 +84,8 @@ class ExampleBrowser:
             }
             if "perturbed_summary" in record:
                 shown["output"] = marked(record["summary"], record["perturbed_summary"])
+            if unshown := _unshown(text, shown["text"]):
+                shown["unshown"] = unshown
             self._kept.append(((cell, dataset), shown))
             room -= len(str(shown).encode())
 
@@ -111,6 +113,12 @@ def marked(before: str, after: str) -> list[tuple[int, str]]:
         if (room := room - len(words_of_run)) <= 0:
             return [*kept, (SAME, "…")]
     return kept
+
+
+def _unshown(text: str, runs: Sequence[tuple[int, str]]) -> str:
+    """The words that were cut from it, once each, so that a search still finds them."""
+    shown = {word for _, words in runs for word in words.split()}
+    return " ".join(dict.fromkeys(word for word in text.split() if word not in shown))
 
 
 def _joined(text: Any) -> str:

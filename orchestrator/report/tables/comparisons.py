@@ -7,7 +7,7 @@ from evaluators import Metric
 from orchestrator.evaluations.evaluation import Column
 from orchestrator.report.tables.table import GAP, Table, row_name
 from orchestrator.results.groups import ComparisonGroup, GroupRow
-from orchestrator.results.ranking import rank
+from orchestrator.results.ranking import Comparison, contrasts, rank
 from orchestrator.results.statistics import mean_of
 
 STATISTICS_COLUMNS = (
@@ -23,11 +23,8 @@ def interval_tables(group: ComparisonGroup) -> Iterator[Table]:
         ranking, rows = rank(group, column), []
         for row, sample in ranking.samples.items():
             mean = points(column.style, sample.mean, mean_of(sample).interval)
-            compared = ["", "", "", ""]
-            if versus := ranking.differences.get(row):
-                gain = points(column.style, versus.estimate.value, versus.estimate.interval, True)
-                outcome = "void" if versus.voided_by else versus.outcome
-                compared = [versus.against.name, gain, p_value(versus.p), outcome]
+            versus = ranking.differences.get(row)
+            compared = compared_cells(column, versus) if versus else ["", "", "", ""]
             rows.append([row_name(group, row), mean, *compared][: 6 if ranking.differences else 2])
         if rows:
             name = "model" if group.compares_checkpoints else "method"
@@ -35,6 +32,12 @@ def interval_tables(group: ComparisonGroup) -> Iterator[Table]:
             examples = group.examples(group.evaluations_in(column)[0])
             caption = f"{column.label}: 95% intervals, on {examples}"
             yield Table(caption, header, rows, in_terminal=False)
+
+
+def compared_cells(column: Column, versus: Comparison) -> list[str]:
+    gain = points(column.style, versus.estimate.value, versus.estimate.interval, True)
+    outcome = "void" if versus.voided_by else versus.outcome
+    return [versus.against.name, gain, p_value(versus.p), outcome]
 
 
 def statistics_rows(group: ComparisonGroup) -> Iterator[dict[str, Any]]:
@@ -65,11 +68,12 @@ def statistics_rows(group: ComparisonGroup) -> Iterator[dict[str, Any]]:
             yield dict(zip(STATISTICS_COLUMNS, values, strict=True))
 
 
-def comparison_rows(group: ComparisonGroup) -> Iterator[dict[str, Any]]:
-    """The `comparisons` of `summary.json`."""
+def comparison_rows(group: ComparisonGroup, chosen: bool = False) -> Iterator[dict[str, Any]]:
+    """The `comparisons` of `summary.json`, or with `chosen` its `contrasts`."""
     for column in _columns(group):
         label = f"{group.scored_on}/{column.label}" if group.is_transfer else column.label
-        for row, (other, estimate, p, outcome, void) in rank(group, column).differences.items():
+        pairs = contrasts(group, column) if chosen else rank(group, column).differences.items()
+        for row, (other, estimate, p, outcome, void) in pairs:
             low, high = estimate.interval
             yield identity_of(row) | {
                 "column": label,

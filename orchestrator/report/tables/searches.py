@@ -21,7 +21,7 @@ TERMS = (
 
 
 def searches_in(group: ComparisonGroup) -> dict[GroupRow, Search]:
-    searches = {row: row.cells[0].search for row in group.rows}
+    searches = {row: row.cells[0].search for row in group.rows if not row.cell.leader}
     return {} if group.is_transfer else {row: search for row, search in searches.items() if search}
 
 
@@ -53,6 +53,9 @@ def search_notes(group: ComparisonGroup, searches: Mapping[GroupRow, Search]) ->
     for row, search in searches.items():
         spans = (f"{name} {span}" for name, span in search.template.space.items())
         yield f"{row.name} searched {'; '.join(spans)}."
+    for row in group.rows if searches else ():
+        if leader := row.cell.leader:
+            yield f"{row.name} takes {', '.join(row.cell.space)} from {leader.method.display}."
     fresh = []
     for row, search in searches.items():
         others = [

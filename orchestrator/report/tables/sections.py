@@ -10,6 +10,13 @@ import numpy as np
 from orchestrator.report.tables.comparisons import interval_tables
 from orchestrator.report.tables.notes import group_notes
 from orchestrator.report.tables.overview import overview_tables
+from orchestrator.report.tables.scrutiny import (
+    contrast_tables,
+    doubts,
+    seed_notes,
+    seed_tables,
+    transfer_tables,
+)
 from orchestrator.report.tables.searches import search_notes, search_table, searches_in
 from orchestrator.report.tables.sweeps import find_sweeps
 from orchestrator.report.tables.table import (
@@ -37,7 +44,10 @@ def section_of(group: ComparisonGroup, warnings: Sequence[str] = ()) -> Section:
     searches = searches_in(group)
     tables = [
         *overview_tables(group),
+        *contrast_tables(group),
+        *transfer_tables(group),
         *interval_tables(group),
+        *seed_tables(group),
         *(group_table(group, layout) for layout in group.layouts),
         *training_tables(group),
         *class_tables(group),
@@ -46,8 +56,10 @@ def section_of(group: ComparisonGroup, warnings: Sequence[str] = ()) -> Section:
     ]
     tables.sort(key=lambda table: not table.in_terminal)
     notes = [*search_notes(group, searches), *(f"! {warning}" for warning in warnings)]
-    notes = sorted([*group_notes(group), *notes], key=lambda note: note.startswith("!"))
-    return Section(group.title, tables, notes, verdict(group))
+    notes = sorted(
+        [*group_notes(group), *seed_notes(group), *notes], key=lambda note: note.startswith("!")
+    )
+    return Section(group.title, tables, notes, verdict(group), [*doubts(group)])
 
 
 def class_tables(group: ComparisonGroup) -> Iterator[Table]:

@@ -45,6 +45,8 @@ class Section:
     tables: list[Table]
     notes: list[str]
     verdict: str = ""
+    doubts: Sequence[str] = ()
+    """The main reasons not to take the verdict at face value. The notes have them in full."""
 
 
 def mean_and_spread(values: Sequence[float], scale: float = 1, digits: int = 1) -> str:

@@ -7,7 +7,7 @@ const selects = [...document.querySelectorAll("#filters select")];
 const [form, search, list, more] = ["filters", "search", "list", "more"].map(byId);
 let matching = [];
 // What is shown. It is kept in the browser's history, so that Back and a reload bring it back.
-let view = { chosen: {}, words: "", example: null };
+let view = { chosen: {}, words: "", example: null, count: PAGE, top: null };
 
 // Users' text goes in through textContent alone, so it never becomes markup.
 function element(tag, text) {
@@ -22,25 +22,25 @@ function paragraph(runs, lead) {
   return made;
 }
 
-// The text before and after the change, so that a phrase is found in either.
+// The words before and after the change, with those that were cut from a long text.
 function searchable(one) {
   const runs = [...one.text, ...(one.output ?? [])];
-  const without = left => runs.filter(([kind]) => kind !== left).map(run => run[1]).join(" ");
-  return (one.searchable ??= `${without(ADDED)}\n${without(REMOVED)}`.toLowerCase());
+  return (one.searchable ??= [...runs.map(run => run[1]), one.unshown].join(" ").toLowerCase());
 }
 
 function compareButton(one) {
   const button = Object.assign(element("button", "compare"), { className: "link" });
   button.addEventListener("click", () => {
-    show({ ...view, example: one.example }, "pushState");
+    history.replaceState({ ...view, top: scrollY }, "");
+    show({ ...view, example: one.example, top: null }, "pushState");
     byId("examples").scrollIntoView();
   });
   return button;
 }
 
-function showMore() {
+function fill() {
   const sections = selects[0].options.length - 1;
-  for (const one of matching.slice(list.children.length, list.children.length + PAGE)) {
+  for (const one of matching.slice(list.children.length, view.count)) {
     const seed = one.seed === null ? "" : `seed ${one.seed}`;
     const facts = [seed, sections > 1 ? one.section : "", one.attack, one.outcome, one.note];
     const heading = element("small", ` · ${facts.filter(Boolean).join(" · ")}`);
@@ -59,10 +59,10 @@ function show(next, remember = "replaceState") {
   history[remember](view, "");
   for (const select of selects) select.value = view.chosen[select.name] ?? "";
   if (search.value !== view.words) search.value = view.words;
-  const words = view.words.trim().toLowerCase().replace(/\s+/g, " ");
+  const words = view.words.toLowerCase().match(/\S+/g) ?? [];
   const passes = one =>
     selects.every(select => !select.value || one[select.name] === select.value) &&
-    (!words || searchable(one).includes(words));
+    words.every(word => searchable(one).includes(word));
   if (view.example === null) {
     matching = examples.filter(passes);
   } else {
@@ -74,12 +74,19 @@ function show(next, remember = "replaceState") {
   byId("one").hidden = view.example === null;
   byId("count").textContent = `${matching.length.toLocaleString("en")} matching`;
   list.replaceChildren();
-  showMore();
+  fill();
+  if (view.top !== null) scrollTo(0, view.top);
+}
+
+function showMore() {
+  view = { ...view, count: view.count + PAGE, top: null };
+  history.replaceState(view, "");
+  fill();
 }
 
 function filter() {
   const chosen = Object.fromEntries(selects.map(select => [select.name, select.value]));
-  show({ chosen, words: search.value, example: null });
+  show({ chosen, words: search.value, example: null, count: PAGE, top: null });
 }
 
 for (const select of selects) {

@@ -1,0 +1,1 @@
+"""One file from which a reviewer can make a study's tables again."""
