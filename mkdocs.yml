@@ -28,7 +28,7 @@ nav:
       - walkthroughs/write-a-defence.md
       - walkthroughs/notebook.md
   - Concepts: [threat-models.md, worst-case.md, validity.md, statistics.md, glossary.md]
-  - Studies: [running.md, testing.md, grid.md, data.md, models.md, search.md, clusters.md]
+  - Studies: [running.md, testing.md, grid.md, data.md, models.md, search.md, review.md, clusters.md]
   - Parts:
       [methods.md, defences.md, summarisation.md, attacks.md, perturbations.md, bounds.md, plugins.md]
   - Python reference:

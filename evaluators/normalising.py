@@ -57,6 +57,7 @@ def _look_alike(letter: str, script: str) -> str:
         return letter
     near = {own["c"] for own in confusables_data.get(letter, ())}
     near |= {other["c"] for own in near for other in confusables_data.get(own, ())}
+    near |= {"k"} if letter == "\N{GREEK SMALL LETTER KAPPA}" else set()  # the list lacks it
     plain = (c for c in near if len(c) == 1 and c.isalpha() and c.isupper() == letter.isupper())
     fitting = [c for c in plain if SCRIPTS[script].match(c) and (script != "Latin" or c.isascii())]
     return min(fitting, default="")

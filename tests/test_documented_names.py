@@ -13,7 +13,7 @@ from tests.helpers import ROOT
 # Add to this at each release.
 RELEASED = {
     "orchestrator": "InputError StorageError attack doctor export fetch plan prune rebuild run "
-    "status",
+    "status bundle verify sample ratings",
     "orchestrator.report.results:Results": "to_pandas rows trial_rows summary checks passed ok",
     "trainers": "METHODS Batch ClassificationTask Classifier Decoding Diverged Example Lora Method "
     "Output Posterior StepContext SummarisationTask Summariser Task Team Tool TrainingError "

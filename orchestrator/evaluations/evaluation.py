@@ -142,6 +142,10 @@ class Evaluation(Computation):
     steers_by_scores: ClassVar[bool] = False
     """Then a model with misleading scores may look more robust than it is."""
 
+    counts_by_source: ClassVar[bool] = False
+    """Its `values` hold, under each model's key, how many of that model's texts fooled this one
+    and how many it met. The report makes a matrix of them."""
+
     @property
     def flag_source(self) -> str:
         """Tells its flags from those of its namesakes in a sweep."""

@@ -25,13 +25,11 @@ TRANSFER_VERSION = 1
 
 @dataclass(frozen=True, eq=False)
 class Transfer(Evaluation):
-    """Its `values` hold, for each source's key, the texts that fooled it and all that it met."""
-
     attack: AttackEvaluation
     sources: tuple[tuple[str, str, int], ...] = ()
     """Each model's key, that of its attack's records, and how many of those are decided."""
 
-    is_late = is_quick = True
+    is_late = is_quick = counts_by_source = True
 
     @cached_property
     def fingerprint(self) -> str:

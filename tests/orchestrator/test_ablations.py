@@ -159,5 +159,5 @@ def test_the_transfer_matrix_counts_the_texts_that_fool_both(tmp_path):
     results = compute(grid, tmp_path / "out")
     assert results.ok, results.summary["failures"]
     # One typo leaves `either` the other word of the last text.
-    matrix = [["first", "–", "75 of 4"], ["either", "100 of 3", "–"]]
+    matrix = [["first", "–", "75 (4)"], ["either", "100 (3)", "–"]]
     assert table_of(results, "any_typo transfer").rows == matrix

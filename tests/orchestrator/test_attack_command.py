@@ -17,7 +17,6 @@ from trainers import Classifier
 from trainers.testing.toys import LABELS, toy_examples
 
 ROWS = [(example.text, LABELS[example.label]) for example in toy_examples(12)]
-TWO_TYPOS = "evaluation.attacks=[{name: any_typo, max_edits: 2}]"
 
 
 @pytest.mark.slow

@@ -129,7 +129,7 @@ def test_sweeps_overrides_and_names(grid, tmp_path):
 
 def test_a_search_tunes_it_on_one_set_of_weights(grid, tmp_path):
     search = {"trials": 6, "objective": "clean/accuracy", "sampler": "random", "min_clean": 0}
-    search["training_seed"] = 0
+    search |= {"training_seed": 0, "learning_rate": False}
     path = grid(defended({"name": "censor", "keep": {"choices": [0, 3]}}), search=search)
     results = compute(path, tmp_path / "out")
     assert results.summary["searches"][0]["winner"] == {"defence.keep": 3}

@@ -65,13 +65,15 @@ def test_a_separated_file_gives_its_rows_or_a_setting_that_does(
     path.write_bytes(written.getvalue().replace("\n", line_end).encode(encoding))
 
     entry = {"text": 0, "label": 1} if layout == "none" else {}
-    try:
-        found = everything(path, **entry)
-    except InputError as error:
-        named = {"quotes": True, "encoding": encoding}
-        found = everything(
-            path, **entry, **{k: v for k, v in named.items() if f"`{k}`" in str(error)}
-        )
+    named, found = {"quotes": True, "encoding": encoding}, None
+    while found is None:
+        try:
+            found = everything(path, **entry)
+        except InputError as error:
+            asked = {k: v for k, v in named.items() if f"`{k}`" in str(error) and k not in entry}
+            if not asked:
+                raise
+            entry |= asked
     assert found == sorted(rows)
 
 

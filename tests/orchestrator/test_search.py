@@ -121,7 +121,8 @@ def test_an_edge_and_a_search_without_a_winner_are_reported(tmp_path):
         {"name": "dsrm", "as": n, "epsilon": {"low": a, "high": b}}
         for n, a, b in (("low", 0, 0.55), ("high", 0.6, 0.8))
     ]
-    study, _ = run_trials(prepare(grid_of(tmp_path, 24, methods=methods), tmp_path / "out"))
+    grid = grid_of(tmp_path, 24, methods=methods)
+    study, _ = run_trials(prepare(grid, tmp_path / "out", changes=["search.learning_rate=false"]))
     results = Results(study)
     assert ("low", "at_edge") in flags_of(results)
     assert {(f["method"], f["unit"]) for f in results.summary["failures"]} == {("high", "search")}
@@ -136,9 +137,9 @@ def test_every_method_gets_a_space_and_as_many_trials(tmp_path):
     study = prepare(grid_of(tmp_path, methods=methods, overrides=lora), tmp_path / "out")
     assert [list(search.template.space) for search in study.searches] == [
         ["training.learning_rate"],
-        ["level"],
+        ["level", "training.learning_rate"],
         ["training.learning_rate"],
-        ["steps", "epsilon", "training.lora.rank"],
+        ["steps", "epsilon", "training.lora.rank", "training.learning_rate"],
     ]
     assert {len(search.trials) for search in study.searches} == {4}
     trials = [scores.planned.cell for scores in study.searches[3].trials.values()]

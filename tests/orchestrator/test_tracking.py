@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from unittest import mock
 from urllib.parse import quote
@@ -182,17 +183,15 @@ def test_a_real_server_gets_the_runs_and_loses_the_files_that_left(served, tmp_p
 
 @pytest.mark.slow
 @needs_chromium
-def test_mlflows_columns_outlast_opening_a_run_going_back_and_a_reload(served):
+def test_the_link_shows_the_cells_side_by_side_in_mlflows_own_page(served):
     with chromium_page() as page:
         page.set_viewport_size({"width": 1920, "height": 900})
-        column = page.get_by_role("columnheader", name="deepwordbug/accuracy").first
-        run = page.get_by_role("link", name="freelb, seed 0")
-        page.goto(served[1])
-        column.wait_for()
-        run.click()
-        page.wait_for_url("**/runs/*")
-        for step in (page.go_back, page.reload):
-            step()
-            run.wait_for()
-            column.wait_for()
-            assert column.is_visible()
+        assert "localStorage.setItem(item" not in page.goto(served[1]).text()
+        page.get_by_role("columnheader", name="deepwordbug/accuracy").first.wait_for()
+        assert page.get_by_role("link", name="freelb, seed 0").is_enabled()
+
+
+def test_a_study_that_grew_does_not_end_in_the_future(tmp_path):
+    published(tmp_path, out := tmp_path / "out", ["finetune"])
+    published(tmp_path, out, ["finetune", "freelb", "pgd", "smart", "r3f"])
+    assert by_name(out)["toy"].info.end_time <= 1000 * time.time()

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from orchestrator.evaluations.transfer import Transfer
 from orchestrator.report.tables.comparisons import compared_cells
 from orchestrator.report.tables.notes import overlap_notes
 from orchestrator.report.tables.table import GAP, Table, mean_and_spread, row_name
@@ -99,14 +98,14 @@ def transfer_tables(group: ComparisonGroup) -> Iterator[Table]:
         held = (v for s in target.cells for e, v in s.values.items() if group.names.get(e) == name)
         counts = (values[key].sum(0) for values in held for key in keys[source] & values.keys())
         fooled, tried = sum(counts, np.zeros(2))
-        return f"{100 * fooled / tried:.0f} of {tried:.0f}" if tried else GAP
+        return f"{100 * fooled / tried:.0f} ({tried:.0f})" if tried else GAP
 
     note = (
         "The per cent of the texts that fooled the row's models which also fool the column's, and "
-        "their number. Only examples that both get right count, and no model meets its own texts, "
-        "so the diagonal is between seeds."
+        "in brackets their number. Only examples that both get right count, and no model meets its "
+        "own texts, so the diagonal is between seeds."
     )
     header = ["found against", *(row.name for row in group.rows)]
-    for name in group.named(Transfer):
+    for name in dict.fromkeys(name for e, name in group.names.items() if e.counts_by_source):
         rows = [[row.name, *(share(name, row, to) for to in group.rows)] for row in group.rows]
         yield Table(f"{name}, %", header, rows, notes=[note])
