@@ -12,7 +12,7 @@ from orchestrator.report.formats.latex import latex, table_to_latex
 from orchestrator.report.provenance import LIBRARY, entries, to_bibtex
 from orchestrator.report.tables.table import Table
 from tests.browser import chromium_page, needs_chromium
-from tests.helpers import ROOT, toy_grid
+from tests.helpers import ROOT, toy_grid, write_jsonl
 from tests.orchestrator.computing import copy_of_trained_toy
 from tests.orchestrator.filling import fill
 
@@ -74,6 +74,52 @@ def test_on_a_telephone_the_names_stay_in_view(page):
     assert page.locator(".table").first.evaluate("e => { e.scrollLeft = 999; return e.scrollLeft }")
     name = page.locator("td.name").first.bounding_box()
     assert 0 <= name["x"] < name["x"] + name["width"] < 390 / 2
+
+
+@needs_chromium
+def test_the_verdict_has_its_doubts_and_only_a_table_that_is_cut_says_so(page):
+    assert "two seeds" in page.inner_text(".verdict")
+    assert "only 4 test examples" in page.inner_text(".verdict")
+    assert page.locator(".caption:visible").count() == 1
+    assert page.locator(".cut").count() == 0
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_selector(".table.cut")
+
+
+@needs_chromium
+def test_going_back_keeps_what_show_more_has_added(page):
+    page.select_option("[name=outcome]", "")
+    page.click("#more")
+    (button := page.locator("#list button").nth(80)).scroll_into_view_if_needed()
+    top = page.evaluate("scrollY")
+    button.click()
+    page.go_back()
+    page.wait_for_selector("#filters")
+    assert (len(listed(page)), page.evaluate("scrollY")) == (100, pytest.approx(top, abs=5))
+
+
+@needs_chromium
+def test_a_search_finds_words_in_any_order_and_in_the_middle_of_a_long_text(window, tmp_path):
+    text = "{} " + "a " * 50 + "needle in a haystack " + "b " * 50
+    rows = ({"text": text.format(n), "label": "ab"[n % 2]} for n in range(60))
+    write_jsonl(tmp_path / "colours.jsonl", rows)
+    results = written(tmp_path, evaluation={"examples": 4, "attacks": ["deepwordbug"]})
+    window.goto((results.out / "report.html").as_uri())
+    shown = listed(window)
+    assert "needle" not in window.inner_text("#list")
+    window.fill("#search", "haystack NEEDLE")
+    assert listed(window) == shown != []
+
+
+@needs_chromium
+def test_a_preview_shows_no_link_to_a_file(window, wide):
+    window.goto("about:blank")
+    window.set_content('<iframe sandbox="allow-scripts" width="1200" height="800"></iframe>')
+    html = (wide.out / "report.html").read_text()
+    window.evaluate("html => document.querySelector('iframe').srcdoc = html", html)
+    (frame := window.frame_locator("iframe")).locator("body.preview").wait_for()
+    links = frame.locator("a:visible").evaluate_all("all => all.map(a => a.getAttribute('href'))")
+    assert {link[0] for link in links} == {"#"}
 
 
 @needs_chromium
