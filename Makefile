@@ -27,13 +27,14 @@ test-quick: install
 	$(PYTEST) $(QUICK)
 
 # What a plain `pip install` gets, in an environment that borrows everything else from .venv.
+# The pytest plug-in that .venv's huggingface-hub declares is not in the older one.
 test-transformers4: install
 	$(PYTHON) -m venv --without-pip .venv4
 	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
 	  > "$$(echo .venv4/lib/*/site-packages)/borrowed.pth"
 	.venv4/bin/python -m pip install --quiet --no-warn-conflicts transformers==4.57.6 huggingface-hub==0.36.2 \
 	  tokenizers==0.22.2 datasets==5.0.1
-	OMP_NUM_THREADS=1 .venv4/bin/python -m pytest $(SHARED) $(QUICK)
+	OMP_NUM_THREADS=1 .venv4/bin/python -m pytest -p no:huggingface_hub $(SHARED) $(QUICK)
 
 # Needs only torch, transformers, peft and pydantic, so it does not install.
 gpu-check:

@@ -124,6 +124,7 @@ def _places(table: Table, given: list[str], rows: list[list[str]], first: int | 
     pairs = list(zip(given, rows, strict=True))
     if first is None and all(label in own for label, own in pairs):
         return [own.index(label) for label, own in pairs]
+    given = [label.removesuffix(".0") for label in given]  # as pandas may write a position
     if not all(label.isdecimal() for label in given):
         letters = [label.strip("().").upper() for label in given]
         return [LETTERS.find(letter) if len(letter) == 1 else -1 for letter in letters]

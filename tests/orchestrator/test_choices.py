@@ -126,7 +126,7 @@ def test_which_orders_are_tried():
     ("rows", "entry"),
     [
         ([{"choices": ["x", "y", "z"], "label": label} for label in labels], {})
-        for labels in ((0, 2), (1, 3), ("A", "c"), ("x", "z"))
+        for labels in ((0, 2), (0.0, 2.0), (1, 3), ("A", "c"), ("x", "z"))
     ]
     + [
         (
