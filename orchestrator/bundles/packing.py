@@ -40,7 +40,8 @@ def write_bundle(study: Study, target: Path, weights: bool) -> None:
         folder = Path(scratch, "study")
         _write_record(study, folder, hide)
         _write_store(study, Store(str(folder / "store")), hide, weights)
-        copy, _ = write_outputs(sealed_study(folder, run_plugins=True))
+        copy, described = write_outputs(sealed_study(folder, run_plugins=True))
+        write_local(folder / "grid.yaml", described.grid)
         numbers = ([repr(row["value"]) for row in each.rows] for each in (results, copy))
         if next(numbers) != next(numbers):
             raise InputError(
@@ -127,7 +128,9 @@ def _check_anonymous(files: dict[str, Path], hide: Anonymiser) -> None:
     """The data's texts stay as they are, so they are not looked at."""
     for name, file in files.items():
         is_code = name.endswith(".py")
-        is_ours = not name.startswith("store/") and name.endswith((".json", ".csv", ".tex", ".md"))
+        is_ours = not name.startswith("store/") and name.endswith(
+            (".json", ".csv", ".tex", ".md", ".yaml")
+        )
         if (is_code or is_ours) and (
             found := hide.pattern.search(file.read_text(encoding="utf-8", errors="replace"))
         ):

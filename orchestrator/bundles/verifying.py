@@ -99,30 +99,25 @@ def sealed_study(folder: Path, run_plugins: bool) -> Study:
             f"This study's tables need its own code: {', '.join(plugins)}. Read that in the "
             "bundle, and if you trust it add --run-plugins. Nothing was run."
         )
-    names = [*_named_files(record["inputs"])]
-    if record["folder"] != FOLDER or record["store"] or not all(map(stays_inside, names)):
+    are_inside = all(map(_is_inside, record["inputs"].values()))
+    if record["folder"] != FOLDER or record["store"] or not are_inside:
         raise InputError(f"The bundle's {RECORD_FILE} names files outside the bundle.")
     for path in (folder / "store").glob("*/*/*.json"):
         check_manifest(_read_json(path), path.relative_to(folder / "store").as_posix())
     return recorded_study(folder, folder / "store", wrap_inputs=_sealed)
 
 
-def _named_files(inputs: Mapping[str, Any]) -> Iterator[str]:
-    for own in (own for own in inputs.values() if isinstance(own, dict)):
-        yield from (
-            *own.get("splits", {}).values(),
-            *own.get("pinned", ()),
-            own.get("identity", ""),
-        )
-        if (source := own.get("source")) and source != FOLDER:
-            is_local = "pinned" in own and not own.get("revision")
-            prefix = f"{FOLDER}/"
-            yield (
-                source.removeprefix(prefix)
-                if source.startswith(prefix)
-                else "/" * is_local + source
-            )
-        yield from _named_files({"base": own.get("base")})
+def _is_inside(found: Any) -> bool:
+    """Of one input in the record. A download has a `name`, and a Hub model a `revision`."""
+    if not isinstance(found, dict):
+        return True
+    source, identity = found.get("source", FOLDER), found.get("identity", "")
+    is_local = not ("name" in found or found.get("revision"))
+    if is_local and not f"{source}/".startswith(f"{FOLDER}/"):
+        return False
+    names = [*found.get("splits", {}).values(), *found.get("pinned", ())]
+    names.append(source.removeprefix(FOLDER).removeprefix("/") if is_local else source)
+    return "/" not in identity and all(map(stays_inside, names)) and _is_inside(found.get("base"))
 
 
 def _sealed(inputs: Any) -> Any:

@@ -35,6 +35,8 @@ WITHOUT_ASCENT = "works, without freelb, tavat, infobert"
     ],
 )
 def test_a_sample_of_the_sweep(kind, task, expected):
+    if kind == "mamba" and transformers.__version__ < "5":
+        pytest.skip("it imports `kernels`, which that environment borrows from transformers 5's")
     assert outcome(kind, task) == expected
 
 
