@@ -96,6 +96,9 @@ def header_index(rows: Sequence[Sequence[Any]], entry: DatasetEntry) -> int | No
     """Among the first rows that are not empty."""
     if entry.header is not None:
         return 0 if entry.header else None
+    if rows and all(len(fields) == 1 for fields in rows[:HEADER_WITHIN]):  # documents alone
+        names = (*TEXT_COLUMNS, *(name for name in entry.named_columns if isinstance(name, str)))
+        return 0 if fold(str(rows[0][0])) in map(fold, names) else None
     for index, fields in enumerate(rows[:HEADER_WITHIN]):
         # A class may be named like a column, such as `review`; but then it recurs.
         others = [other for other in rows[:RECURS_WITHIN] if other != fields and len(other) > 1]

@@ -151,3 +151,10 @@ def test_squads_layout_and_plain_summaries(tmp_path):
     assert (
         type(read_dataset(path=path, test_share=1, score="f1").splits["test"].rows[0].text) is str
     )
+
+
+@pytest.mark.parametrize(("header", "entry"), [("Document", {}), ("report", {"text": "report"})])
+def test_a_file_may_have_one_column_of_documents(tmp_path, header, entry):
+    (path := tmp_path / "d.csv").write_text(f'{header}\n"Floods, again."\nA dry year.\n')
+    rows = read_dataset(path=str(path), target=None, test_share=1, **entry).splits["test"].rows
+    assert sorted(str(row.text) for row in rows) == ["A dry year.", "Floods, again."]
