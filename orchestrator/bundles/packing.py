@@ -94,8 +94,8 @@ def _write_store(study: Study, copy: Store, hide: Anonymiser, weights: bool) -> 
             if is_whole and key in with_weights:
                 store.files.download(manifest["folder"], root / manifest["folder"])
             _write_manifest(root, name, manifest, hide)
-    for part in study.inputs.shipped if weights else ():
-        ship(copy, [part])
+    if weights:
+        ship(copy, study.inputs.shipped)
     for name in (name for name in files_in(root / "inputs") if name.count("/") == 1):
         _write_manifest(root, f"inputs/{name}", json.loads(copy.files.read(f"inputs/{name}")), hide)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
@@ -259,12 +259,16 @@ class AttackEvaluation(RunsAttacks, Evaluation):
 
 
 @dataclass(frozen=True, eq=False)
-class AllAttacks(Evaluation):
-    attacks: tuple[AttackEvaluation, ...]
+class OverAttacks(Evaluation):
+    """Puts together the records of several attacks on the same examples."""
 
     is_stored = False
-    steers_by_scores, verdict_priority, phrase = True, 4, "{metric} under all attacks"
-    metrics: ClassVar = {"accuracy": ACCURACY}
+    steers_by_scores, verdict_priority = True, 4
+
+    if TYPE_CHECKING:  # each subclass has the field, in its own place and with its own type
+
+        @property
+        def attacks(self) -> Sequence[Evaluation]: ...
 
     @cached_property
     def fingerprint(self) -> str:
@@ -274,24 +278,32 @@ class AllAttacks(Evaluation):
     def threat(self) -> str:
         return self.fingerprint
 
-    @property
-    def described(self) -> dict[str, Any]:
-        return self.settings
-
     def inputs(self, job: Job) -> list[Job]:
         return [job.of(attack) for attack in self.attacks]
-
-    def table_note(self, group: Group) -> str:
-        return self.suite_note(group, self)
-
-    def suite_note(self, group: Group, shown: Evaluation) -> str:
-        return _suite_note(group, shown, self.attacks)
 
     def outcomes(self, job: Job, read: Reader) -> list[list[Record]]:
         by_attack = [read(needed) for needed in self.inputs(job)]
         if any(map(error_of_all, by_attack)):
             raise Unfinished("An attack errored on every example.")
         return by_attack
+
+
+@dataclass(frozen=True, eq=False)
+class AllAttacks(OverAttacks):
+    attacks: tuple[AttackEvaluation, ...]
+
+    phrase = "{metric} under all attacks"
+    metrics: ClassVar = {"accuracy": ACCURACY}
+
+    @property
+    def described(self) -> dict[str, Any]:
+        return self.settings
+
+    def table_note(self, group: Group) -> str:
+        return self.suite_note(group, self)
+
+    def suite_note(self, group: Group, shown: Evaluation) -> str:
+        return _suite_note(group, shown, self.attacks)
 
     def score(self, job: Job, read: Reader) -> Score:
         by_attack = self.outcomes(job, read)

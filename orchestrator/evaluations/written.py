@@ -21,6 +21,7 @@ from orchestrator.common.keys import key_of
 from orchestrator.evaluations.attack_report import missed_flags, undecided_flags
 from orchestrator.evaluations.attacks import (
     AttackEvaluation,
+    OverAttacks,
     RunsAttacks,
     attack_evaluations,
     error_of_all,
@@ -28,7 +29,7 @@ from orchestrator.evaluations.attacks import (
 )
 from orchestrator.evaluations.audit_steps import AdversarialTexts, pooled_texts
 from orchestrator.evaluations.clean import Summarised, clean_evaluation
-from orchestrator.evaluations.computation import Computation, Job, Reader, Unfinished, column
+from orchestrator.evaluations.computation import Computation, Job, Reader, column
 from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.evaluations.evaluation import (
     Column,
@@ -190,27 +191,10 @@ class WrittenAttack(RunsAttacks, OnOutputs):
 
 
 @dataclass(frozen=True, eq=False)
-class AllWritten(OnOutputs):
+class AllWritten(OverAttacks, OnOutputs):
     attacks: tuple[WrittenAttack, ...]
 
-    is_stored = False
-    steers_by_scores, verdict_priority, phrase = True, 4, "worst {metric} under all attacks"
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return key_of(attacks=sorted({attack.fingerprint for attack in self.attacks}))
-
-    @property
-    def threat(self) -> str:
-        return self.fingerprint
-
-    def inputs(self, job: Job) -> list[Job]:
-        return [job.of(attack) for attack in self.attacks]
-
-    def outcomes(self, job: Job, read: Reader) -> list[list[Record]]:
-        if any(map(error_of_all, by_attack := [read(needed) for needed in self.inputs(job)])):
-            raise Unfinished("An attack errored on every example.")
-        return by_attack
+    phrase = "worst {metric} under all attacks"
 
     def score(self, job: Job, read: Reader) -> Score:
         return replace(self.combined(job, self.outcomes(job, read)), flags=[])

@@ -17,13 +17,12 @@ def method_entries(
 ) -> tuple[list[Entry[Layer]], dict[Entry[Layer], Entry[Layer]]]:
     """The entries, each with only its own settings; and those with `like`, with their leaders."""
     given = [dict(item) if isinstance(item, Mapping) else {"name": item} for item in items]
-    named, leaders, following = list(items), {}, set()
-    for index, own in enumerate(given):
-        if "like" not in own or "name" in own:
-            continue
-        following.add(index)
+    named, leaders = list(items), {}
+    shown = {n: own.get("as", own["name"]) for n, own in enumerate(given) if "name" in own}
+    following = [n for n, own in enumerate(given) if "like" in own and n not in shown]
+    for index in following:
+        own = given[index]
         wanted, place = own.pop("like"), ("methods", index, "like")
-        shown = {n: other.get("as", other["name"]) for n, other in _with_a_name(items)}
         found = [n for n, name in shown.items() if name == wanted]
         found = [n for n in found if not given[n].get("defence")] or found
         if not found:
@@ -35,17 +34,11 @@ def method_entries(
             checker.report(place, "a row that is like another needs a name of its own, in `as`.")
         else:
             named[index], leaders[index] = own | {"name": given[found[0]]["name"]}, found[0]
-    if following - leaders.keys():  # it would be reported again, for its lack of a name
+    if len(leaders) < len(following):  # it would be reported again, for its lack of a name
         checker.stop_if_faulty()
     entries = component_entries(checker, catalogue, "method", ("methods",), named)
     at = {entry.location[-1]: entry for entry in entries}
     return entries, {at[own]: at[other] for own, other in leaders.items() if {own, other} <= {*at}}
-
-
-def _with_a_name(items: Sequence[Any]) -> Iterator[tuple[int, Mapping[str, Any]]]:
-    for index, item in enumerate(items):
-        if "name" in (entry := item if isinstance(item, Mapping) else {"name": item}):
-            yield index, entry
 
 
 def dotted_names(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
