@@ -18,8 +18,9 @@ from transformers.models.auto import modeling_auto
 from benchmarks.common import set_up
 from evaluators import PromptedClassifier
 from evaluators.models.architectures import token_limit
-from orchestrator.api import plan, prepare
+from orchestrator.api import plan
 from orchestrator.common.errors import InputError, first_line
+from orchestrator.running import prepare
 from trainers import (
     ClassificationTask,
     Classifier,

@@ -15,7 +15,7 @@ from orchestrator.models.loading import LoadedTargets
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.names import method_names
 from orchestrator.planning.record import recorded_study
-from orchestrator.report.tables.table import mean_and_spread
+from orchestrator.report.tables.metrics import mean_and_spread
 from orchestrator.store.store import Store
 from trainers import ClassificationTask, Decoding, Example, SummarisationTask, Task
 from trainers.methods.s2r2 import segment_loss, segment_vectors

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from benchmarks.common import show
 from benchmarks.studies import COMMAND, Cost, cost_of, toy_grid, write_grid
-from orchestrator.api import prepare
 from orchestrator.evaluations.attacks import AttackEvaluation
 from orchestrator.planning.record import save_record
 from orchestrator.planning.study import Study
+from orchestrator.running import prepare
 from orchestrator.store.store import TrainedCell
 from trainers.testing.toys import FILLERS, toy_model
 
@@ -103,7 +103,11 @@ def report(folder: Path) -> None:
         {"name": "deepwordbug", "as": f"attack_{n}", "query_budget": 100 * n} for n in (1, 2, 3)
     ]
     grid = toy_grid(
-        folder, 30, methods=METHODS, seeds=[0, 1, 2, 3, 4], evaluation={"attacks": attacks}
+        folder,
+        30,
+        methods=METHODS,
+        seeds=[0, 1, 2, 3, 4],
+        evaluation={"attacks": attacks, "audit": False},
     )
     grid["datasets"] = [{"path": data, "as": f"data_{n}"} for n in range(8)]
     grid["overrides"] = [
@@ -136,8 +140,8 @@ def fill_at_random(study: Study, empty: Path) -> None:
             cell.key, empty, TrainedCell({"epoch-1": cell.key}, 60, 0.3, [], steps, {}, [], {})
         )
         (target,) = cell.targets(cell.trained(store))
-        by_id = {row.id: row for row in cell.dataset.splits["test"].rows}
         for _, evaluation, ids, _ in cell.jobs(target):
+            by_id = {row.id: row for row in evaluation.part.rows.rows}
             records = []
             for example_id in ids:
                 text, label = (

@@ -1,47 +1,38 @@
-"""The Python API. The command is a thin layer over it."""
+"""The Python API. The command is a thin layer over it.
+
+Each function imports what it needs, so that reading a finished study does not wait for torch.
+"""
 
 import os
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.attacking import as_files, attack_grid, attack_table, is_plain_wrapper
-from orchestrator.bundles.packing import write_bundle
-from orchestrator.bundles.verifying import verify_bundle
 from orchestrator.common.errors import InputError
 from orchestrator.common.escaping import file_name
 from orchestrator.common.progress import Progress
-from orchestrator.diagnosis import Finding, diagnose
-from orchestrator.execution.in_process import InProcessExecutor
-from orchestrator.execution.ray_executor import RayExecutor
-from orchestrator.models.hub import quiet_downloads
-from orchestrator.planning.changes import why_redone
-from orchestrator.planning.description import describe_plan
-from orchestrator.planning.estimates import rough_seconds
-from orchestrator.planning.joining import joined
-from orchestrator.planning.names import cell_names
-from orchestrator.planning.pending import PendingWork, downloads_of
-from orchestrator.planning.record import read_record, recorded_study
-from orchestrator.planning.rehearsal import rehearse
-from orchestrator.pruning import prune_study
-from orchestrator.rating import read_ratings, write_sample
-from orchestrator.report.description import describe_status, described_status
+from orchestrator.finished import report_described, request_of, unchanged_results
+from orchestrator.grid.document import Document, GridSource
+from orchestrator.report.description import described_status
 from orchestrator.report.results import Results
-from orchestrator.running import (
-    GridSource,
-    complete,
-    prepare,
-    report_described,
+from orchestrator.store.output_folder import (
+    RECORD_FILE,
+    FolderInUse,
+    claimed,
+    is_in_use,
+    output_folder,
     storage_errors,
-    write_report,
 )
-from orchestrator.store.output_folder import FolderInUse, claimed, is_in_use
 
 if TYPE_CHECKING:
     import pandas
+
+    from orchestrator.diagnosis import Finding
 
 
 def run(
@@ -69,14 +60,29 @@ def run(
     `on_results` is called with the results before a joined cluster is left. Bad input raises
     `InputError` before any work. A failed cell raises nothing: see `Results.ok` and `.summary`.
     """
+    started, document = time.time(), Document(grid, changes)
+    request = request_of(document, store=store, smoke=smoke, address=address, ray=ray)
+    folder = output_folder(out, str(document.data.get("name") or document.name))
+    is_plain = not (refresh or smoke or restore_weights or also_stores)
+    if is_plain and (unchanged := unchanged_results(folder, request, Progress(quiet))):
+        if on_results:
+            on_results(unchanged)
+        return unchanged
+
+    from orchestrator.execution.in_process import InProcessExecutor
+    from orchestrator.execution.ray_executor import RayExecutor
+    from orchestrator.planning.joining import joined
+    from orchestrator.running import complete, leave_receipt, prepare
+
     executor = (RayExecutor if ray else InProcessExecutor)(address, Progress(quiet).note)
     is_local = (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
     with executor:
-        study = prepare(grid, out, store, changes, refresh, executor.auto_precision, smoke)
+        study = prepare(document, out, store, (), refresh, executor.auto_precision, smoke)
         study = replace(study, restores_weights=restore_weights)
         with storage_errors():
             study = joined(study, also_stores)
         results = complete(study, executor, Progress(quiet, bars_allowed=ray), is_local=is_local)
+        leave_receipt(results, request, started)
         if on_results:
             on_results(results)
     return results
@@ -107,6 +113,10 @@ def attack(
         >>> table.loc[["clean", "audited"], "accuracy"].tolist()
         [1.0, 0.5]
     """
+    from orchestrator.attacking import as_files, attack_grid, attack_table, is_plain_wrapper
+    from orchestrator.execution.in_process import InProcessExecutor
+    from orchestrator.running import complete, prepare
+
     if labels is None and hasattr(model, "classes_"):
         labels = [str(label) for label in model.classes_]
     if is_plain_wrapper(model) and hasattr(model, "max_length"):
@@ -131,18 +141,30 @@ def plan(
     refresh: bool = False,
 ) -> dict[str, Any]:
     """Check the grid, its data and its models, and list the cells with their status."""
+    from orchestrator.models.hub import quiet_downloads
+    from orchestrator.planning.changes import why_redone
+    from orchestrator.planning.description import describe_plan
+    from orchestrator.planning.pending import PendingWork
+    from orchestrator.planning.rehearsal import rehearse
+    from orchestrator.planning.rough_time import rough_time
+    from orchestrator.running import prepare
+
     with quiet_downloads(True):
         study = prepare(grid, out, store, changes, refresh)
         described = describe_plan(study)
     is_done = all(cell["status"] == "done" for cell in described["cells"])
     pending = PendingWork() if is_done else PendingWork.of(study)
     described["notes"] += rehearse(study, pending)
-    described["estimate"]["rough_seconds"] = rough_seconds(study, pending)
+    seconds, device = rough_time(study, pending) or (None, None)
+    described["estimate"] |= {"rough_seconds": seconds, "rough_on": device}
     return described | {"redone": why_redone(study, pending)}
 
 
 def fetch(grid: GridSource, out: str | Path | None = None, *, changes: Sequence[str] = ()) -> None:
     """Download all that the grid needs into the usual caches, for nodes without a network."""
+    from orchestrator.planning.pending import downloads_of
+    from orchestrator.running import prepare
+
     study = prepare(grid, out, changes=changes)
     downloads_of(study.cells, fetch=True)
     study.pins.save_revisions()
@@ -155,12 +177,16 @@ def doctor(
     address: str | None = None,
     store: str | Path | None = None,
     changes: Sequence[str] = (),
-    on_finding: Callable[[Finding], None] = lambda _: None,
-) -> list[Finding]:
+    on_finding: Callable[["Finding"], None] = lambda _: None,
+) -> list["Finding"]:
     """Try this machine, or the cluster at `address`: devices, downloads, the store and MLflow.
 
     Each finding has a `subject`, whether it is `ok`, and a `detail`. No result is stored.
     """
+    from orchestrator.diagnosis import diagnose
+    from orchestrator.execution.ray_executor import RayExecutor
+    from orchestrator.running import prepare
+
     findings = []
     with RayExecutor(address) as executor:
         planned = grid and partial(
@@ -174,22 +200,38 @@ def doctor(
 
 def status(out: str | Path, *, store: str | Path | None = None) -> dict[str, Any]:
     """How far the study in this folder is, whether it is running, and what has failed."""
-    folder, *_ = read_record(out, store)
-    described = None if (is_running := is_in_use(folder)) else described_status(folder)
-    return described or describe_status(Results(recorded_study(out, store)), is_running)
+    folder = Path(out).expanduser().resolve()
+    is_running = (folder / RECORD_FILE).is_file() and is_in_use(folder)
+    if not is_running and (described := described_status(folder)):
+        return described
+
+    from orchestrator.planning.record import recorded_study
+    from orchestrator.report.scoring import StudyResults
+    from orchestrator.report.status import describe_status
+
+    return describe_status(StudyResults(recorded_study(out, store)), is_running)
 
 
 def rebuild(out: str | Path, *, store: str | Path | None = None, quiet: bool = False) -> Results:
     """Rebuild the folder's tables, figures and MLflow from what it has finished."""
-    (folder, *_), progress = read_record(out, store), Progress(quiet)
+    folder, progress = Path(out).expanduser().resolve(), Progress(quiet)
+    with suppress(FolderInUse):
+        if described_status(folder):
+            with claimed(folder), storage_errors():
+                if results := report_described(folder, progress):
+                    return results
+
+    from orchestrator.planning.record import read_record, recorded_study
+    from orchestrator.report.scoring import StudyResults
+    from orchestrator.running import write_report
+
+    read_record(out, store)  # so that no folder is made where there is no study
     try:
         with claimed(folder), storage_errors():
-            return report_described(folder, progress) or write_report(
-                recorded_study(out, store), (), progress, rebuild=True
-            )
+            return write_report(recorded_study(out, store), (), progress, rebuild=True)
     except FolderInUse:
         progress.note("A run is using this folder, and keeps its files current: none was written.")
-        return Results(recorded_study(out, store))
+        return StudyResults(recorded_study(out, store))
 
 
 def prune(
@@ -205,6 +247,9 @@ def prune(
     Without `yes` it only says what would go. `finished` adds the grid's own cells, and `unclaimed`
     those that no study is known to use. What another study holds is always kept.
     """
+    from orchestrator.planning.record import recorded_study
+    from orchestrator.pruning import prune_study
+
     study = recorded_study(out, store)
     if not yes:
         return prune_study(study, False, finished, unclaimed)
@@ -230,8 +275,12 @@ def export(
 ) -> Path:
     """Write a cell's model as a Hugging Face folder: the best of the cells that match."""
     from orchestrator.exporting import choose, export_cell
+    from orchestrator.models.hub import quiet_downloads
+    from orchestrator.planning.names import cell_names
+    from orchestrator.planning.record import recorded_study
+    from orchestrator.report.scoring import StudyResults
 
-    results = Results(recorded_study(out, store))
+    results = StudyResults(recorded_study(out, store))
     wanted = {"dataset": dataset, "model": model, "method": method, "seed": seed, "cell": cell}
     scores, how = choose(results, wanted)
     name = cell_names(results.study.cells)[scores.planned]
@@ -249,6 +298,9 @@ def bundle(
 
     It holds the data's rows and every record. `weights` adds those of the grid's cells.
     """
+    from orchestrator.bundles.packing import write_bundle
+    from orchestrator.planning.record import recorded_study
+
     target = Path(to).expanduser().resolve()
     with storage_errors():
         write_bundle(recorded_study(out, store), target, weights)
@@ -263,6 +315,9 @@ def verify(
     The result's `differences` is empty if all agree. `to` keeps the study, with the report that
     was made. A bundle's code runs only with `run_plugins`.
     """
+    from orchestrator.bundles.verifying import verify_bundle
+    from orchestrator.models.hub import quiet_downloads
+
     kept = Path(to).expanduser().resolve() if to else None
     if kept and kept.exists() and (kept.is_file() or any(kept.iterdir())):
         raise InputError(f"{kept} exists and is not empty. Choose another with --to.")
@@ -288,6 +343,9 @@ def sample(
 
     It returns the number of texts. Which is which stays in `out`.
     """
+    from orchestrator.planning.record import recorded_study
+    from orchestrator.rating import write_sample
+
     with storage_errors():
         return write_sample(recorded_study(out, store), Path(to).expanduser(), size, seed)
 
@@ -297,4 +355,6 @@ def ratings(out: str | Path, *files: str | Path) -> list[dict[str, Any]]:
 
     Each file is one person's copy of a `sample`. The row `originals` is the control.
     """
+    from orchestrator.rating import read_ratings
+
     return read_ratings(Path(out).expanduser(), [Path(file).expanduser() for file in files])

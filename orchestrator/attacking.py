@@ -19,7 +19,7 @@ from orchestrator.grid.checker import Checker
 from orchestrator.grid.document import Document
 from orchestrator.grid.entries import dataset_entries
 from orchestrator.planning.model_checks import CHOICE_PROMPT
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
 from orchestrator.report.tables.table import Section, Table
 from trainers import Classifier
 
@@ -126,7 +126,7 @@ def as_files(
         LIVE_FUNCTIONS.pop(key, None)
 
 
-def attack_table(results: Results) -> "pandas.DataFrame":
+def attack_table(results: StudyResults) -> "pandas.DataFrame":
     import pandas
 
     if failures := results.summary["failures"]:
@@ -148,7 +148,7 @@ def attack_table(results: Results) -> "pandas.DataFrame":
     return table
 
 
-def overview(results: Results) -> list[Section]:
+def overview(results: StudyResults) -> list[Section]:
     """The command's one table, with the flags and the verdict. The rest is in the report."""
     if len(results.cells) > 1 or not results.ok:
         return results.sections
@@ -172,7 +172,7 @@ def overview(results: Results) -> list[Section]:
     return [Section(section.title, [table], flags, section.verdict), *results.sections[1:]]
 
 
-def broken_examples(results: Results) -> list[Record]:
+def broken_examples(results: StudyResults) -> list[Record]:
     """The texts that fooled the model, shortest first."""
     broken: dict[str, Record] = {}
 
@@ -180,7 +180,7 @@ def broken_examples(results: Results) -> list[Record]:
         for record in (r for r in records if r.get("outcome") == "succeeded" and "order" not in r):
             broken.setdefault(record["id"], record)
 
-    Results(results.study, on_examples=collect)
+    StudyResults(results.study, on_examples=collect)
     kept = ("text", "perturbed_text", "label", "perturbed_prediction", "evaluation")
     if results.cells[0].planned.task.writes:
         kept = ("text", "perturbed_text", "summary", "perturbed_summary", "evaluation")

@@ -18,7 +18,7 @@ from orchestrator.planning.automatic import decoding_of
 from orchestrator.planning.names import cell_names, method_names
 from orchestrator.planning.scores import Scores
 from orchestrator.report.formats.text import table_lines
-from orchestrator.report.results import Results, metric_groups
+from orchestrator.report.scoring import StudyResults, metric_groups
 from orchestrator.report.tables.table import Table
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import rank
@@ -46,7 +46,7 @@ def load(device="cpu"):
 '''
 
 
-def choose(results: Results, wanted: Mapping[str, Any]) -> tuple[Scores, str]:
+def choose(results: StudyResults, wanted: Mapping[str, Any]) -> tuple[Scores, str]:
     """The cell that `wanted` picks, or the best of those that it allows, and how it was chosen."""
     methods = method_names(results.study.cells)
 
@@ -89,7 +89,7 @@ def choose(results: Results, wanted: Mapping[str, Any]) -> tuple[Scores, str]:
     return max(candidates, key=_validation_score), how
 
 
-def export_cell(results: Results, scores: Scores, how: str, destination: Path) -> str:
+def export_cell(results: StudyResults, scores: Scores, how: str, destination: Path) -> str:
     """Returns what the user must know about the folder, if anything."""
     if not isinstance(scores.planned.untrained.model, Pretrained):
         raise InputError(
@@ -225,7 +225,7 @@ def _set_decoding(model: Any, decoding: Decoding, instruction: str, kind: str) -
     model.config.use_cache = True
 
 
-def _card(results: Results, scores: Scores, how: str, usage: str) -> str:
+def _card(results: StudyResults, scores: Scores, how: str, usage: str) -> str:
     planned, cell = scores.planned, scores.planned.cell
     model = planned.untrained.model
     rows = [
@@ -254,7 +254,7 @@ def _card(results: Results, scores: Scores, how: str, usage: str) -> str:
     lines += [f"base_model: {model.source}"] if model.revision else []
     lines += ["---", "", f"# {markdown(cell_names(results.study.cells)[planned])}", ""]
     lines += [line for fact in facts for line in (markdown(fact), "")]
-    lines += [usage, "", "## Results", "", *table_lines(table), ""]
+    lines += [usage, "", "## StudyResults", "", *table_lines(table), ""]
     lines += [f"- **{flag.name}**: {markdown(flag.message)}" for flag in scores.flags]
     return "\n".join(lines) + "\n"
 

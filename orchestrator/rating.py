@@ -23,7 +23,7 @@ from orchestrator.evaluations.evaluation import Evaluation
 from orchestrator.grid.schema import DatasetEntry
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.study import Study
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
 
 KEYS_FOLDER, ORIGINAL = "samples", "originals"
 HEADER = "id", "text", "classes", "label"
@@ -75,7 +75,7 @@ def _successes(study: Study) -> dict[tuple[str, str], list[dict[str, Any]]]:
                     "classes": sorted(cell.dataset.labels),
                 }
 
-    Results(study, on_examples=add)
+    StudyResults(study, on_examples=add)
     return {name: [*pool.values()] for name, pool in pools.items()}
 
 

@@ -1,52 +1,56 @@
 """The steps of a run: prepare the study, compute what it lacks, and report."""
 
-import errno
 import math
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from orchestrator.common.errors import InputError, StorageError, first_line
-from orchestrator.common.escaping import file_name
+from orchestrator.common.errors import InputError, first_line
 from orchestrator.common.machine import this_machine
-from orchestrator.common.progress import Progress
+from orchestrator.common.progress import Progress, rough_sentence
 from orchestrator.execution.capacity import local_precision
 from orchestrator.execution.driver import run_rounds
 from orchestrator.execution.executor import Executor
 from orchestrator.execution.ray_executor import RayExecutor
-from orchestrator.grid.document import Document
+from orchestrator.finished import save_receipt
+from orchestrator.grid.document import Document, GridSource
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.models.hub import quiet_downloads
 from orchestrator.models.replies import StoredReplies, store_witness
 from orchestrator.models.units import SourcedModel
 from orchestrator.planning.changes import why_redone
-from orchestrator.planning.estimates import SMOKE_FOLDER, rough_seconds, rough_sentence
+from orchestrator.planning.estimates import SMOKE_FOLDER
 from orchestrator.planning.pending import PendingWork, downloads_of
-from orchestrator.planning.record import RECORD_FILE, hold_cells, open_store, save_record
+from orchestrator.planning.record import hold_cells, open_store, save_record, trials_of
 from orchestrator.planning.rehearsal import rehearse
+from orchestrator.planning.rough_time import rough_time
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.planning.upgrade import NamedInputs, read_pins
-from orchestrator.report.description import DescribedResults, read_description
-from orchestrator.report.outputs import write_described, write_outputs
-from orchestrator.report.results import Results
+from orchestrator.report.outputs import write_outputs
+from orchestrator.report.scoring import StudyResults
 from orchestrator.store.datasets import add_dataset
-from orchestrator.store.output_folder import Activity, check_output_folder, claimed
+from orchestrator.store.output_folder import (
+    RECORD_FILE,
+    Activity,
+    check_output_folder,
+    claimed,
+    output_folder,
+    storage_errors,
+)
 from orchestrator.tracking.publish import mlflow_environment, publish
 
-GridSource = str | Path | Mapping[str, Any]
 WORTH_A_WARNING = 120
 """A study that takes more seconds than this says so before it starts."""
 SECONDS_BETWEEN_REPORTS = 300
 
 
 def prepare(
-    source: GridSource,
+    source: GridSource | Document,
     out: str | Path | None = None,
     store: str | Path | None = None,
     changes: Sequence[str] = (),
@@ -55,12 +59,8 @@ def prepare(
     smoke: bool = False,
 ) -> Study:
     """The checked and keyed study behind `run`, `plan` and `fetch`."""
-    grid = Grid(Document(source, changes), smoke)
-    if "://" in str(out):
-        raise InputError(
-            "--out is a folder on this machine. To keep results in an object store, use --store."
-        )
-    folder = Path(out or Path("runs", file_name(grid.name))).expanduser().resolve()
+    grid = Grid(source if isinstance(source, Document) else Document(source, changes), smoke)
+    folder = output_folder(out, grid.name)
     check_output_folder(folder)
     within = SMOKE_FOLDER if smoke else ""
     folder, opened = folder / within, open_store(folder / within, store, within)
@@ -73,7 +73,7 @@ def prepare(
 
 def complete(
     study: Study, executor: Executor, progress: Progress, report: bool = True, is_local: bool = True
-) -> Results:
+) -> StudyResults:
     """The work of `run`, on a prepared study."""
     for note in study.notes:
         progress.note(note)
@@ -93,9 +93,9 @@ def complete(
         _fill_store(study, progress)
         if pending:
             progress.note(_starting_line(study, pending))
-            seconds = rough_seconds(study, pending) if is_local else None
-            if seconds and seconds > WORTH_A_WARNING:
-                progress.note(rough_sentence(seconds))
+            rough = rough_time(study, pending) if is_local else None
+            if rough and rough.seconds > WORTH_A_WARNING:
+                progress.note(rough_sentence(*rough))
             study.pins.machine = this_machine()
             write = partial(write_report, newly_trained=newly_trained, progress=progress)
             aside = isinstance(executor, RayExecutor)
@@ -110,7 +110,7 @@ def complete(
             hold_cells(study)
         Activity(study.out).clear()
         if not report:
-            return Results(study, newly_trained)
+            return StudyResults(study, newly_trained)
         return write_report(study, newly_trained, progress)
 
 
@@ -151,33 +151,37 @@ def _fill_store(study: Study, progress: Progress) -> None:
 
 def write_report(
     study: Study, newly_trained: Collection[str], progress: Progress, rebuild: bool = False
-) -> Results:
+) -> StudyResults:
     results, described = write_outputs(study, newly_trained)
     if warning := publish(study.out, described, rebuild):
         progress.note(warning)
+    results.is_published = not warning
     return results
 
 
-def report_described(out: Path, progress: Progress) -> Results | None:
-    """Writes a finished study's files from its description. None if it has to be planned again."""
-    if not ((described := read_description(out)) and write_described(out, described)):
-        return None
-    if warning := publish(out, described, rebuild=True):
-        progress.note(warning)
-    return DescribedResults(out, described)
-
-
-@contextmanager
-def storage_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        cure = "Make room on the disk" if is_full else "Check the output folder and the store"
-        raise StorageError(
-            f"Cannot read or write the results: {first_line(error)}. {cure}, and run the same "
-            "command again; what had been stored is safe."
-        ) from error
+def leave_receipt(results: StudyResults, request: str, started: float) -> None:
+    """Not where files alone do not tell whether anything has changed: a function or a server may
+    answer otherwise, and a plug-in may read anything."""
+    study, store = results.study, results.study.store
+    asks = any(
+        isinstance(m, SourcedModel) and (m.witness or m.entry.server) for m in study.models.values()
+    )
+    if (
+        asks
+        or study.grid.plugins
+        or not (results.ok and results.is_published and store.files.is_local)
+    ):
+        return
+    names = ["format.json", "data", "studies", "identities"]
+    for cell in (
+        *study.cells,
+        *(trial for search in study.searches for trial in trials_of(search)),
+    ):
+        jobs = (job for target in cell.targets(cell.trained(store)) for job in cell.jobs(target))
+        names += [f"cells/{cell.key}", *(f"evaluations/{job.key}" for job in jobs)]
+    inputs = [*study.grid.document.paths, *study.inputs.local_paths]
+    stored = (Path(store.root, name) for name in names)
+    save_receipt(study.out, request, inputs, stored, study.notes, started)
 
 
 class InterimReports(ThreadPoolExecutor):

@@ -3,7 +3,10 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from evaluators.protocols import Text
 
@@ -58,20 +61,33 @@ def derive_seed(*parts: object) -> int:
     return int.from_bytes(digest) >> 1
 
 
+def derive_seeds(names: Iterable[object], *salt: str) -> np.ndarray:
+    """`derive_seed(*salt, name)` for each name, at a third of the time."""
+    salted = hashlib.blake2b("".join(f"{own}\x1f" for own in salt).encode(), digest_size=8)
+    digests = bytearray()
+    for name in names:
+        (own := salted.copy()).update(str(name).encode())
+        digests += own.digest()
+    return (np.frombuffer(digests, ">u8") >> np.uint64(1)).astype(np.int64)
+
+
+def codes_of(values: Iterable[Hashable]) -> np.ndarray:
+    """Equal values get equal numbers, counted from 0 in the order in which they first occur."""
+    codes: dict[Hashable, int] = defaultdict(count().__next__)
+    return np.fromiter(map(codes.__getitem__, values), np.int64)
+
+
 def stratified_order(names: Iterable[object], strata: Sequence[Hashable], salt: str) -> list[int]:
     """Indices in a pseudo-random order whose every prefix is a stratified sample.
 
     The order depends on the items' names, not on their positions.
     """
-    members: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
-    for index, (name, stratum) in enumerate(zip(names, strata, strict=True)):
-        members[stratum].append((derive_seed(salt, name), index))
-    places = [
-        ((rank + 0.5) / len(group), draw, index)
-        for group in members.values()
-        for rank, (draw, index) in enumerate(sorted(group))
-    ]
-    return [index for *_, index in sorted(places)]
+    drawn = derive_seeds(names, salt).argsort(kind="stable")
+    codes = codes_of(strata)[drawn]
+    sizes, ranks = np.bincount(codes), np.empty(len(codes))
+    ranks[codes.argsort(kind="stable")] = np.arange(len(codes))
+    places = (ranks - (sizes.cumsum() - sizes)[codes] + 0.5) / sizes[codes]
+    return drawn[places.argsort(kind="stable")].tolist()
 
 
 def split_off(

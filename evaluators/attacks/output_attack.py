@@ -15,7 +15,7 @@ from evaluators.scorers import Scorer
 if TYPE_CHECKING:
     from evaluators.attacks.attacker import Attacker
 
-OUTPUT_SEARCH_VERSION = 1
+OUTPUT_SEARCH_VERSION = 2
 GENERATIONS, MOST_EDITS = 32, 4
 TOKENS_RANKED, FEWEST_RANKED = 20_000, 64
 """The default budget for ranking, in the tokens of all the prompts, and in texts."""

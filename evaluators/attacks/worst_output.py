@@ -70,12 +70,18 @@ class WorstOutput:
         return self.worst
 
     def control(self) -> Written:
-        """The worst of as many texts as were generated for, drawn at random with all the edits."""
-        by_place, drawn = self._by_place(), dict[Hashable, Combination]()
-        for _ in range(DRAWS_PER_TEXT * self.generated):
-            places = self._random.sample(sorted(by_place), self._set.depth)
+        """The worst of as many texts as were generated for, drawn at random with all the edits.
+
+        Like the search, it spends no edit on a word that the model does not read.
+        """
+        by_place, drawn, clean = self._by_place(), dict[Hashable, Combination](), self._input(())
+        read = sorted(by_place) if self.generated else []
+        while read and all(self._input((edit,)) == clean for edit in by_place[read[-1]][:2]):
+            read.pop()
+        for _ in range(DRAWS_PER_TEXT * self.generated if read else 0):
+            places = self._random.sample(read, min(self._set.depth, len(read)))
             own = tuple(sorted(self._random.choice(by_place[place]) for place in places))
-            if (given := self._input(own)) != self._input(()) and self._allows(self._text(own)):
+            if (given := self._input(own)) != clean and self._allows(self._text(own)):
                 drawn[given] = own
             if len(drawn) == self.generated:
                 break

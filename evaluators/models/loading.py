@@ -247,7 +247,17 @@ def load_writer(
     if source != path:
         model = load_adapters(model, path, merge)
     tokenizer = load_tokenizer(with_tokenizer(path, source), trust_remote_code, model.config)
-    return model.eval(), tokenizer
+    return with_fused_gelu(model).eval(), tokenizer
+
+
+def with_fused_gelu(model: Any) -> Any:
+    """T5 and GPT-2 spell the tanh form out in eight operations, a tenth of their time on a CPU."""
+    from transformers.activations import NewGELUActivation
+
+    for name, module in list(model.named_modules()):
+        if type(module) is NewGELUActivation:
+            model.set_submodule(name, torch.nn.GELU("tanh"))
+    return model
 
 
 def with_tokenizer(adapters: str | Path, base: str | Path) -> str | Path:

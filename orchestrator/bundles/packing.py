@@ -17,11 +17,12 @@ from orchestrator.common.files import write_local
 from orchestrator.common.pins import PINS_FILE
 from orchestrator.models.shipping import ship
 from orchestrator.planning.joining import sound_commits
-from orchestrator.planning.record import RECORD_FILE, trials_of
+from orchestrator.planning.record import trials_of
 from orchestrator.planning.study import Study
 from orchestrator.report.outputs import write_outputs
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
 from orchestrator.store.folders import files_in
+from orchestrator.store.output_folder import RECORD_FILE
 from orchestrator.store.store import Store
 
 LEFT_OUT = ("examples", "optuna.db", "description.json.gz")
@@ -31,7 +32,7 @@ LEFT_OUT = ("examples", "optuna.db", "description.json.gz")
 def write_bundle(study: Study, target: Path, weights: bool) -> None:
     if target.exists():
         raise InputError(f"{target} exists. Remove it, or choose another file with --to.")
-    results = Results(study)
+    results = StudyResults(study)
     if count := results.summary["unfinished"]:
         raise InputError(f"{count} cell(s) of {study.out} are unfinished. Run its grid to the end.")
     hide = Anonymiser(study)

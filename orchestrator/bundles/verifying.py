@@ -17,9 +17,10 @@ from orchestrator.bundles.replaying import replay_texts
 from orchestrator.common.errors import InputError, first_line
 from orchestrator.common.escaping import file_name
 from orchestrator.planning.joining import check_manifest, stays_inside
-from orchestrator.planning.record import RECORD_FILE, recorded_study
+from orchestrator.planning.record import recorded_study
 from orchestrator.planning.study import Study
 from orchestrator.report.outputs import write_outputs
+from orchestrator.store.output_folder import RECORD_FILE
 
 MARKER, FORMAT = "bundle.json", 1
 COMPARED = ("*.csv", "tables.md", "tables.tex", "summary.json", "tables/*")

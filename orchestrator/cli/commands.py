@@ -144,10 +144,17 @@ def attack(
         from orchestrator import api
         from orchestrator.attacking import attack_grid, broken_examples, overview
         from orchestrator.cli.printing import print_broken
+        from orchestrator.planning.record import recorded_study
+        from orchestrator.report.scoring import StudyResults
 
         def finish(results: "Results") -> None:
-            print_results(results, overview(results))
-            print_broken(broken_examples(results)[:SHOWN_EXAMPLES], console())
+            scored = (
+                results
+                if isinstance(results, StudyResults)
+                else StudyResults(recorded_study(results.out))
+            )
+            print_results(results, overview(scored))
+            print_broken(broken_examples(scored)[:SHOWN_EXAMPLES], console())
             say(f"To go on, copy {results.out / 'grid.yaml'}, edit it, and `run` it.")
             exit_with(results)
 
@@ -384,7 +391,7 @@ def list_components(
 ) -> None:
     """Show the methods, attacks, perturbations, bounds and presets, with their settings."""
     with exit_status():
-        from orchestrator.cli.printing import print_catalogue
+        from orchestrator.cli.catalogue import print_catalogue
         from orchestrator.grid.components import Catalogue
         from orchestrator.grid.document import Document
         from orchestrator.grid.expansion import Grid

@@ -1,34 +1,23 @@
 """What `plan`, `status`, `list` and the other commands without tables of results print."""
 
-import inspect
-import json
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
 from rich.console import Console
 from rich.filesize import decimal
-from rich.padding import Padding
-from rich.table import Table as RichTable
 from rich.text import Text
 
-from evaluators import Attack
-from evaluators.models.summariser import Decoding
 from orchestrator.common.escaping import printable
-from orchestrator.common.keys import default_settings
-from orchestrator.diagnosis import Finding
-from orchestrator.evaluations.evaluation import spelt
-from orchestrator.grid.components import Catalogue
-from orchestrator.grid.presets import PRESETS
-from orchestrator.planning.estimates import duration, rough_sentence
-from orchestrator.pruning import UNCLAIMED
+from orchestrator.common.keys import spelt
+from orchestrator.common.progress import duration, rough_sentence
 from orchestrator.report.formats.text import print_table
 from orchestrator.report.tables.table import Table
-from search_spaces import declared_space
-from trainers.settings import BOTH_TASKS, TrainingSettings
+
+if TYPE_CHECKING:
+    from orchestrator.diagnosis import Finding
 
 STATUSES = {"done": "done", "trained": "to evaluate", "missing": "to train"}
 MORE_STATUSES = {name: name for name in ("running", "interrupted", "searching", "failed")}
@@ -81,6 +70,8 @@ def print_status(status: dict[str, Any], console: Console) -> None:
 
 
 def print_pruned(pruned: dict[str, Any], console: Console) -> None:
+    from orchestrator.pruning import UNCLAIMED
+
     cells, size = pruned["cells"], decimal(pruned["bytes"])
     rows = [[cell["name"] or cell["cell"], cell["why"], decimal(cell["bytes"])] for cell in cells]
     if rows:
@@ -202,7 +193,8 @@ def _estimate(estimate: dict[str, Any]) -> Iterator[str]:
         yield f"On one worker, about {' and '.join(needs)}{part}."
     if count := estimate["untimed_cells"]:
         if seconds := estimate.get("rough_seconds"):
-            yield f"{rough_sentence(seconds)} `run --smoke` gives a closer estimate."
+            rough = rough_sentence(seconds, estimate["rough_on"])
+            yield f"{rough} `run --smoke` gives a closer estimate."
         else:
             yield f"Work of {count:,} cell(s) has no estimate yet: `run --smoke` gives one."
 
@@ -237,59 +229,9 @@ def _print_seeds(cells: list[dict[str, Any]], statuses: dict[str, str], console:
         _say(console, f"... and {len(groups) - MAX_ROWS:,} more rows; --json has them all.")
 
 
-def print_finding(finding: Finding) -> None:
+def print_finding(finding: "Finding") -> None:
     mark = "ok    " if finding.ok else "FAILED"
     print(printable(f"{mark} {finding.subject}: {finding.detail}"), flush=True)
-
-
-def print_catalogue(catalogue: Catalogue, console: Console) -> None:
-    for kind, classes in catalogue.classes.items():
-        if not classes:
-            continue
-        console.print(Text(f"{kind.capitalize()}s", style="bold underline"))
-        for name, cls in classes.items():
-            summary = inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
-            console.print(Text.assemble("\n", (printable(name), "bold"), f"  {printable(summary)}"))
-            if kind == "method" and cls.tasks != BOTH_TASKS:
-                _print_rows([(f"({' and '.join(cls.tasks)} only)", "")], console)
-            _print_settings(cls, console, shared=Attack if kind == "attack" else None)
-            if kind == "method" and (space := declared_space(cls.search_space())):
-                spans = "; ".join(f"{setting} {span}" for setting, span in space.items())
-                _print_rows([("(a search tunes)", spans)], console)
-        console.print()
-    console.print(Text("Settings of every attack", style="bold underline"))
-    _print_settings(Attack, console)
-    console.print(Text("\nTraining", style="bold underline"))
-    _print_settings(TrainingSettings, console)
-    console.print(Text("\nDecoding", style="bold underline"))
-    _print_settings(Decoding, console)
-    console.print(Text("\nDataset presets", style="bold underline"))
-    _print_rows([(name, preset.description) for name, preset in PRESETS.items()], console)
-
-
-def _print_settings(
-    model: type[BaseModel], console: Console, shared: type[BaseModel] | None = None
-) -> None:
-    defaults = {name: json.dumps(value) for name, value in default_settings(model).items()}
-    inherited = shared.model_fields if shared else {}
-    rows = [
-        (
-            f"{field.alias or name}: {defaults.get(field.alias or name, '(required)')}",
-            field.description or "",
-        )
-        for name, field in model.model_fields.items()
-        if name not in inherited or inherited[name].default != field.default
-    ]
-    _print_rows(rows, console)
-
-
-def _print_rows(rows: list[tuple[str, str]], console: Console) -> None:
-    grid = RichTable.grid(padding=(0, 2))
-    grid.add_column(min_width=28, no_wrap=True)
-    for setting, description in rows:
-        grid.add_row(Text(printable(setting)), Text(printable(description), style="dim"))
-    if rows:
-        console.print(Padding.indent(grid, 2))
 
 
 def described_verification(found: Mapping[str, Any]) -> str:

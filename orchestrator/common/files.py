@@ -1,10 +1,12 @@
 """Files that appear whole or not at all, on any pyarrow filesystem."""
 
+import io
 import os
 import shutil
 import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +70,9 @@ class Files:
         return dict(sorted((i.path[len(path) + 1 :], i.size) for i in found if i.is_file))
 
     def read(self, name: str) -> bytes:
+        if self.is_local:  # a study has many small files, which pyarrow opens slowly
+            with suppress(FileNotFoundError), io.FileIO(self.path(name)) as own:
+                return own.readall()
         with self._reader(name) as file:
             return file.readall()
 

@@ -1,6 +1,5 @@
 """Keeping a process's global settings from leaking between plug-ins, units and the caller."""
 
-import os
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -110,18 +109,3 @@ def random_state_kept() -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
-
-
-@contextmanager
-def environment(variables: Mapping[str, str], restore_all: bool = True) -> Iterator[None]:
-    """Set environment variables for the block. Without `restore_all`, others that it sets stay."""
-    before = dict(os.environ)
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in {*before, *os.environ} if restore_all else variables:
-            if name in before:
-                os.environ[name] = before[name]
-            else:
-                os.environ.pop(name, None)

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -96,3 +97,11 @@ def _plain(node: Any, keeps_docstrings: bool) -> Any:
 
 def _is_docstring(node: Any) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def spelt(settings: Mapping[str, Any]) -> list[str]:
+    return [f"{name}={plain(value)}" for name, value in settings.items()]
+
+
+def plain(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

@@ -2,9 +2,10 @@
 
 import codecs
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import chardet
 from fsspec.compression import compr
@@ -23,6 +24,7 @@ FEWEST_LETTERS = 4
 """With fewer different ones beyond ASCII, the commonest encoding is never ruled out."""
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 MAX_EXPANSION, ALWAYS_EXPANDED = 100, 2**25
+BLOCK = 2**22
 
 
 def read_text(
@@ -32,22 +34,40 @@ def read_text(
     note: Callable[[str], None] = lambda _: None,
 ) -> str:
     """With Unix line ends."""
-    raw = _read_bytes(path)
-    chosen = encoding if encoding and not raw.startswith(MARKS) else _detect(path, raw, cure)
-    try:
-        text = raw.decode(chosen)
-    except LookupError:
-        raise InputError(f"{encoding!r} is no known encoding. Try cp1252 or utf-16.") from None
-    except ValueError as error:
-        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(f"{path}:{line}: this line is not valid {chosen}. {cure}") from None
-    if "\0" in text[:100]:
-        raise InputError(f"{path} is not {chosen} text; it may be UTF-16 or binary. {cure}")
-    if chosen not in (encoding, "utf-8", "utf-8-sig"):
-        word = next((word for word in text[:100_000].split() if not word.isascii()), "")
-        check = f", as in {word[:30]!r}. If that looks wrong, set `encoding`" if word else ""
-        note(f"{path} is not UTF-8, and is read as {chosen}{check}.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return "".join(read_blocks(path, encoding, cure, note))
+
+
+def read_blocks(
+    path: Path, encoding: str | None, cure: str, note: Callable[[str], None]
+) -> Iterator[str]:
+    """The text in runs of whole lines, so that a large file is never held whole."""
+    with _opened(path) as file:
+        is_marked = file.read(4).startswith(MARKS)
+        codec = chosen = encoding if encoding and not is_marked else _detect(path, file, cure)
+        try:
+            size = -1 if b"\0" in "\n".encode(chosen) else BLOCK  # wide ones do not split by bytes
+        except LookupError:
+            raise InputError(f"{encoding!r} is no known encoding. Try cp1252 or utf-16.") from None
+        file.seek(0)
+        line = 1
+        while raw := file.read(size) + file.readline():
+            try:
+                text = raw.decode(codec)
+            except ValueError as error:
+                line += raw.count(b"\n", 0, getattr(error, "start", 0))
+                raise InputError(
+                    f"{path}:{line}: this line is not valid {chosen}. {cure}"
+                ) from None
+            if line == 1 and "\0" in text[:100]:
+                raise InputError(f"{path} is not {chosen} text; it may be UTF-16 or binary. {cure}")
+            if line == 1 and chosen not in (encoding, "utf-8", "utf-8-sig"):
+                word = next((word for word in text[:100_000].split() if not word.isascii()), "")
+                check = (
+                    f", as in {word[:30]!r}. If that looks wrong, set `encoding`" if word else ""
+                )
+                note(f"{path} is not UTF-8, and is read as {chosen}{check}.")
+            line, codec = line + raw.count(b"\n"), codec.removesuffix("-sig")
+            yield text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def without_compression(path: Path) -> Path:
@@ -59,10 +79,10 @@ def expansion_limit(path: Path) -> int:
     return max(ALWAYS_EXPANDED, MAX_EXPANSION * path.stat().st_size)
 
 
-def _read_bytes(path: Path) -> bytes:
+def _opened(path: Path) -> BinaryIO:
     try:
         if not (compression := COMPRESSIONS.get(path.suffix.lower())):
-            return path.read_bytes()
+            return path.open("rb")
         with path.open("rb") as file:
             raw = compr[compression](file, mode="rb").read(expansion_limit(path) + 1)
     except Exception as error:  # the decompressors have no common base for their failures
@@ -73,12 +93,15 @@ def _read_bytes(path: Path) -> bytes:
             f"{path} expands to over {MAX_EXPANSION} times its size. If that is right, "
             "decompress it first."
         )
-    return raw
+    return io.BytesIO(raw)
 
 
-def _detect(path: Path, raw: bytes, cure: str) -> str:
+def _detect(path: Path, file: BinaryIO, cure: str) -> str:
     """chardet gets only the lines in doubt, since a page of plain English would outvote them."""
-    lines = list(islice((line for line in io.BytesIO(raw) if not line.isascii()), SAMPLED_LINES))
+    file.seek(0)
+    lines = list(islice((line for line in file if not line.isascii()), SAMPLED_LINES))
+    file.seek(0)
+    raw = file.read(BLOCK)
     is_wide = raw.startswith(MARKS[1:]) or b"\0" in raw[:100]
     valid = sum(line.decode(errors="ignore").encode() == line for line in lines)
     if not is_wide and 2 * valid >= len(lines):  # a stray byte is then an error of its line

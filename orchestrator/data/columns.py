@@ -119,10 +119,12 @@ def is_list(value: object) -> bool:
 def read_strings(table: Table, column: str) -> list[str]:
     """A list of sentences or words is joined with spaces."""
     strings = []
-    if any(is_list(value) and len(value) > 1 for value in table.columns[column]):
+    if any(
+        len(value) > 1 and is_list(value) for value in table.columns[column] if type(value) is list
+    ):
         table.notes.append(f"{table.source}: the lists in {column!r} are joined with spaces.")
     for row, value in enumerate(table.columns[column]):
-        if is_list(value):
+        if type(value) is list and is_list(value):
             value = " ".join(filter(None, map(str.strip, value)))
         if problem := _problem(value):
             raise InputError(f"{table.place(row)}: {column!r} {problem}")

@@ -1,13 +1,17 @@
 """A dataset as a study uses it: three splits of labelled rows."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate, compress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from evaluators.protocols import ANSWERS, CHOICES, LETTERS, Text, fields_of
+import numpy as np
+
+from evaluators.protocols import ANSWERS, CHOICES, LETTERS, fields_of
 from orchestrator.common.errors import InputError, suggest
 from orchestrator.common.pins import Pins
 from orchestrator.data.columns import target_column
@@ -20,7 +24,7 @@ from orchestrator.data.sources import read_splits, with_preset
 from orchestrator.data.tables import Table
 from orchestrator.grid.schema import DatasetEntry, Split
 from orchestrator.tasks import Output
-from trainers.examples import stratified_order
+from trainers.examples import codes_of, stratified_order
 
 FEWEST_ROWS: dict[Split, int] = {"train": 5, "test": 1}
 LARGE = 2**24
@@ -46,7 +50,8 @@ class Dataset:
         splits = self.splits.values()
         if any(rows.table is not None for rows in splits):
             return True
-        return sum(len(r.joined) + len(r.label) for rows in splits for r in rows.rows) > LARGE
+        sizes = accumulate(len(r.joined) + len(r.label) for rows in splits for r in rows.rows)
+        return any(size > LARGE for size in sizes)
 
     def record(self) -> dict[str, Any]:
         digests = {split: rows.digest for split, rows in self.splits.items()}
@@ -235,33 +240,26 @@ def cut(
 
     Rows with the same text stay together, and each class keeps at least one text on each side.
     """
-    groups: dict[Text, list[Row]] = defaultdict(list)
-    for row in rows:
-        groups[row.text].append(row)
-    texts = list(groups)
-    labels = [min(row.label for row in groups[text]) if stratified else "" for text in texts]
-    order = stratified_order(texts, labels, f"cut {split}")
-
-    by_class = defaultdict(list)
-    for index in order:
-        by_class[labels[index]].append(index)
-    if len(texts) < 2:
+    text_of_row = codes_of(map(itemgetter(1), rows))
+    firsts = [rows[index] for index in np.unique(text_of_row, return_index=True)[1].tolist()]
+    if len(firsts) < 2:
         raise InputError(f"it has too few distinct texts to cut a {split} split as well. Add rows.")
-    for label, members in by_class.items():
-        if len(members) < 2:
-            raise InputError(
-                f"the class {label!r} has too few distinct texts to cut a {split} split as well "
-                f"(one is {texts[members[0]]!r:.60}). Add rows, merge the class into another, or "
-                "give a folder with all three splits. If nothing trains on it, set `test_share: 1`."
-            )
-    taken = {members[0] for members in by_class.values()}
-    kept = {members[-1] for members in by_class.values()}
-    size = sum(len(groups[texts[index]]) for index in taken)
-    for index in order:
-        if size < count and index not in taken and index not in kept:
-            taken.add(index)
-            size += len(groups[texts[index]])
-    return (
-        [row for index in taken for row in groups[texts[index]]],
-        [row for index in order if index not in taken for row in groups[texts[index]]],
-    )
+    sizes = np.bincount(text_of_row)
+    labels = [row.label if stratified else "" for row in firsts]
+    for index in np.flatnonzero(sizes[text_of_row] > 1).tolist():
+        labels[text_of_row[index]] = min(labels[text_of_row[index]], rows[index].label)
+    order = np.array(stratified_order(map(itemgetter(1), firsts), labels, f"cut {split}"))
+
+    classes = codes_of(labels)[order]
+    _, starts, members = np.unique(classes, return_index=True, return_counts=True)
+    for lone in order[np.sort(starts[members < 2])]:
+        raise InputError(
+            f"the class {labels[lone]!r} has too few distinct texts to cut a {split} split as well "
+            f"(one is {firsts[lone].text!r:.60}). Add rows, merge the class into another, or "
+            "give a folder with all three splits. If nothing trains on it, set `test_share: 1`."
+        )
+    ends = len(order) - 1 - np.unique(classes[::-1], return_index=True)[1]
+    free = np.delete(order, [*starts, *ends])
+    before = sizes[order[starts]].sum() + sizes[free].cumsum() - sizes[free]
+    is_taken = np.isin(text_of_row, np.concatenate([order[starts], free[before < count]]))
+    return [*compress(rows, is_taken.tolist())], [*compress(rows, (~is_taken).tolist())]

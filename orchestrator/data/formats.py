@@ -3,12 +3,13 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from orchestrator.common.errors import InputError, first_line, suggest
-from orchestrator.common.text_files import COMPRESSIONS, read_text, without_compression
+from orchestrator.common.text_files import COMPRESSIONS, read_blocks, without_compression
 from orchestrator.data.separated import read_separated
 from orchestrator.data.tables import (
     LABEL_COLUMNS,
@@ -60,14 +61,13 @@ def read_table(path: Path, entry: DatasetEntry) -> Table:
     if suffix == ".xlsx":
         return _read_sheet(path, entry)
     notes: list[str] = []
-    text = read_text(path, entry.encoding, ENCODING_CURE, notes.append)
-    if not text.strip():
+    blocks = read_blocks(path, entry.encoding, ENCODING_CURE, notes.append)
+    if "json" in suffix:
+        table = _read_json(path, blocks, entry)
+    elif NOT_SPACE.search(text := "".join(blocks)):
+        table = _read_lines(str(path), text, entry, suffix)
+    else:
         raise InputError(f"{path} is empty.")
-    table = (
-        _read_json(path, text, entry)
-        if "json" in suffix
-        else _read_lines(str(path), text, entry, suffix)
-    )
     table.notes += notes
     return table
 
@@ -119,8 +119,8 @@ def _read_parquet(path: Path) -> Table:
     return Table(str(path), columns, range(1, table.num_rows + 1), names)
 
 
-def _read_json(path: Path, text: str, entry: DatasetEntry) -> Table:
-    numbered = _json_rows(path, text, entry.config)
+def _read_json(path: Path, blocks: Iterator[str], entry: DatasetEntry) -> Table:
+    numbered = _json_rows(path, blocks, entry.config)
     if numbered and all(isinstance(row, list) for _, row in numbered):
         start = header_index([row for _, row in numbered], entry)
         return to_table(str(path), numbered, entry, start)
@@ -135,30 +135,42 @@ def _read_json(path: Path, text: str, entry: DatasetEntry) -> Table:
     return Table(str(path), columns, [number for number, _ in numbered])
 
 
-def _json_rows(path: Path, text: str, config: str | None) -> list[tuple[int, Any]]:
+def _json_values(path: Path, blocks: Iterator[str]) -> Iterator[tuple[int, Any]]:
+    """Each value at the top of the file, with its line."""
+
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(record := dict(pairs)) < len(pairs):
             raise KeyError
         return record
 
-    decoder = json.JSONDecoder(object_pairs_hook=unique)
-    rows, position, line = list[tuple[int, Any]](), 0, 1
-    while (start := _after_spaces(text, position)) < len(text):
-        line += text.count("\n", position, start)
-        try:
-            value, position = decoder.raw_decode(text, start)
-        except KeyError:
-            raise InputError(f"{path}:{line}: a key is repeated within one object.") from None
-        except (ValueError, RecursionError) as error:
-            is_one_a_line = bool(rows) or path.suffix.lower() != ".json"
-            where = line if is_one_a_line else getattr(error, "lineno", line)
-            cause = getattr(error, "msg", "nested too deeply, or a number too long")
-            raise InputError(
-                f"{path}:{where}: not valid JSON ({cause}). "
-                f"The file should have one object per line, or be one list of objects."
-            ) from None
-        rows.append((line, value))
-        line += text.count("\n", start, position)
+    decoder, line = json.JSONDecoder(object_pairs_hook=unique), 1
+    is_one_a_line = path.suffix.lower() != ".json"
+    for text in blocks:
+        position = 0
+        while (start := _after_spaces(text, position)) < len(text):
+            line += text.count("\n", position, start)
+            try:
+                value, position = decoder.raw_decode(text, start)
+            except KeyError:
+                raise InputError(f"{path}:{line}: a key is repeated within one object.") from None
+            except (ValueError, RecursionError) as error:
+                if rest := "".join(blocks):  # the value may go on beyond this block
+                    text, position = text + rest, start
+                    continue
+                where = line if is_one_a_line else getattr(error, "lineno", line)
+                cause = getattr(error, "msg", "nested too deeply, or a number too long")
+                raise InputError(
+                    f"{path}:{where}: not valid JSON ({cause}). "
+                    f"The file should have one object per line, or be one list of objects."
+                ) from None
+            yield line, value
+            line, is_one_a_line = line + text.count("\n", start, position), True
+        line += text.count("\n", position)
+
+
+def _json_rows(path: Path, blocks: Iterator[str], config: str | None) -> list[tuple[int, Any]]:
+    if not (rows := list(_json_values(path, blocks))):
+        raise InputError(f"{path} is empty.")
     if config:
         lists = _named_lists(rows[0][1]) if len(rows) == 1 else {}
         if config not in lists:

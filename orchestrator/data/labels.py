@@ -140,14 +140,14 @@ def _first_code(
 
 
 def _spelt(table: Table, column: str) -> list[str]:
-    labels = []
+    labels, spelling = [], lru_cache(MAX_CLASSES, typed=True)(_spelling)
     for row, value in enumerate(table.columns[column]):
-        if isinstance(value, list | dict | Unreadable):
+        if isinstance(value, (list, dict, Unreadable)):
             raise InputError(
                 f"{table.place(row)}: a row must have one label, not {value!r:.60}. Multi-label "
                 "data and tagging, with a label for each word, are not supported."
             )
-        if not (label := _spelling(value)):
+        if not (label := spelling(value)):
             raise InputError(
                 f"{table.place(row)}: the label is empty. Fill it in, or leave such rows out with "
                 "drop_labels: ['']; `skip_rows` passes over a title."

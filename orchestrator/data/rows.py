@@ -4,15 +4,17 @@ import hashlib
 import json
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from json.encoder import encode_basestring_ascii as quoted
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from evaluators.bounds import related_share
 from evaluators.models.words import SAMPLED_TEXTS, main_foreign_language
 from evaluators.protocols import Text, fields_of
-from trainers.examples import derive_seed, stratified_order
+from trainers.examples import derive_seed, derive_seeds, stratified_order
 
 
 class Row(NamedTuple):
@@ -40,13 +42,16 @@ def text_from_json(value: str | list[str]) -> Text:
 
 def identified(pairs: Iterable[tuple[Text, str]]) -> list[Row]:
     """An id follows from the content, so it survives a reordering of the file."""
-    seen: Counter[str] = Counter()
+    seen: dict[str, int] = {}
     rows = []
     for text, label in pairs:
-        whole = json.dumps([text, label, *fields_of(text).items()])
+        if type(text) is str:  # as `json.dumps` has it, which takes three times as long
+            whole = f"[{quoted(text)}, {quoted(label)}]"
+        else:
+            whole = json.dumps([text, label, *fields_of(text).items()])
         content = hashlib.sha256(whole.encode()).hexdigest()[:16]
-        rows.append(Row(f"{content}-{seen[content]}" if seen[content] else content, text, label))
-        seen[content] += 1
+        repeats = seen[content] = seen.get(content, -1) + 1
+        rows.append(Row(f"{content}-{repeats}" if repeats else content, text, label))
     return rows
 
 
@@ -61,31 +66,35 @@ class Rows:
 
     @classmethod
     def of(cls, rows: Iterable[Row], stratified: bool = True) -> "Rows":
-        return cls(sorted(rows), stratified)
+        return cls(sorted(rows, key=attrgetter("id")), stratified)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @cached_property
     def ids(self) -> list[str]:
-        return self._column("id", lambda row: row.id)
+        return self._column("id")
 
     @cached_property
     def classes(self) -> list[str]:
         """Each row's label; for summaries, empty ones."""
-        return self._column("label", lambda row: row.label) if self.stratified else [""] * len(self)
+        return self._column("label") if self.stratified else [""] * len(self)
 
     @cached_property
     def text_hashes(self) -> list[int]:
         """They stand for the texts where repeats are counted."""
-        return self._column("text_hash", lambda row: row.text_hash)
+        if self.table is None and self.rows and type(self.rows[0].text) is str:
+            return derive_seeds(self._column("text")).tolist()
+        return self._column("text_hash")
 
     @property
     def empty_count(self) -> int:
-        return sum(self._column("is_empty", lambda row: row.is_empty))
+        return sum(self._column("is_empty"))
 
-    def _column(self, name: str, of: Callable[[Row], Any]) -> list[Any]:
-        return [*map(of, self.rows)] if self.table is None else self.table[name].to_pylist()
+    def _column(self, name: str) -> list[Any]:
+        if self.table is None:
+            return [*map(attrgetter(name), self.rows)]
+        return self.table[name].to_pylist()
 
     def row(self, example_id: str) -> Row:
         if (

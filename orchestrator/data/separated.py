@@ -138,7 +138,9 @@ def _parse(
     line, width, limit = offset + 1, 0, 0
     try:
         for row in reader:
-            if any(map(str.strip, row)):
+            if len(row) == width > 0 and row[-1].strip():
+                records.append((line, row))
+            elif any(map(str.strip, row)):
                 filled = max(n for n, field in enumerate(row, 1) if field.strip())
                 width, limit = width or filled, limit or (len(row) if may_spill else filled)
                 if len(row) < width or filled > limit:

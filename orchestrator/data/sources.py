@@ -83,7 +83,7 @@ def _locate(
     name, folder = str(entry.name), os.environ.get("ORCHESTRATOR_DATA_DIR")
     preset = PRESETS[name]
     if folder and Path(folder, name).is_dir():
-        return Path(folder, name).absolute(), entry
+        return resolve(str(Path(folder, name).absolute())), entry
     if not preset.hub_id:
         return None, entry
     if folder:

@@ -9,7 +9,7 @@ import numpy as np
 
 from evaluators import Metric
 from evaluators.attacks.base import Outcome
-from orchestrator.common.keys import key_of
+from orchestrator.common.keys import key_of, plain
 from orchestrator.evaluations.attacks import AttackEvaluation, error_of_all
 from orchestrator.evaluations.clean import CleanEvaluation
 from orchestrator.evaluations.computation import Job, Reader, column
@@ -21,7 +21,6 @@ from orchestrator.evaluations.evaluation import (
     Planned,
     Score,
     TablePlan,
-    plain,
 )
 from orchestrator.evaluations.request import Request
 from orchestrator.sources import ModelSource

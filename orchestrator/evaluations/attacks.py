@@ -147,6 +147,11 @@ class AttackEvaluation(RunsAttacks, Evaluation):
         return attack.typical_queries(self.part.rows.mean_words) / 2 if is_product else None
 
     @property
+    def is_screened(self) -> bool:
+        attack = self.attack.instance
+        return attack.screening and (self.lists_texts or attack.search == "worst_case")
+
+    @property
     def lists_texts(self) -> bool:
         return isinstance(self.attack.instance, ProductAttack)
 

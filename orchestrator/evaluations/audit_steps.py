@@ -119,6 +119,10 @@ class WorstCase(AuditStep):
     def expected_queries(self) -> float:
         return self._searches * self.queries
 
+    @property
+    def is_screened(self) -> bool:
+        return all(attack.attack.instance.screening for attack in self.attacks)
+
     @cached_property
     def fingerprint(self) -> str:
         after = self.after_key or {"attacks": self.attacked.fingerprint}

@@ -11,7 +11,7 @@ from evaluators.attacks.standard import STANDARD
 from evaluators.bounds import MIN_ROWS, Loss, draw, least_mean
 from evaluators.metrics.summarisation import rouge
 from orchestrator.common.errors import InputError
-from orchestrator.common.keys import changed_settings, flat_settings, key_of
+from orchestrator.common.keys import changed_settings, flat_settings, key_of, spelt
 from orchestrator.evaluations.attacks import AttackEvaluation, attack_evaluations, proofs
 from orchestrator.evaluations.clean import clean_evaluation, correctness
 from orchestrator.evaluations.computation import Computation, Job, Reader, column
@@ -24,7 +24,6 @@ from orchestrator.evaluations.evaluation import (
     Planned,
     Score,
     TablePlan,
-    spelt,
 )
 from orchestrator.evaluations.perturbed import PerturbedTexts, outputs_on
 from orchestrator.evaluations.request import Request

@@ -46,6 +46,10 @@ class CertifiedEvaluation(Evaluation):
         return {"draws": self.certification.draws, "alpha": self.certification.alpha}
 
     @property
+    def expected_queries(self) -> float:
+        return self.certification.draws
+
+    @property
     def radii(self) -> range:
         return range(self.certification.max_radius + 1)
 

@@ -146,8 +146,13 @@ class Computation:
 
     @property
     def expected_queries(self) -> float | None:
-        """For each example, where it runs attacks and has no `query_budget` to estimate from."""
+        """For each example, where that is neither one nor told by an attack's `query_budget`."""
         return None
+
+    @property
+    def is_screened(self) -> bool:
+        """Whether most of its queries may be answered in bfloat16."""
+        return False
 
     def resource(self, kind: str) -> Resource:
         return dict(self.resources)[kind]

@@ -1,6 +1,5 @@
 """How an evaluation scores its records and describes them to the report, in no format."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
@@ -8,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from evaluators import Metric, Record
+from orchestrator.common.keys import spelt
 from orchestrator.evaluations.computation import Computation, Job, Reader
 from orchestrator.store.store import Store
 
@@ -226,11 +226,3 @@ class Evaluation(Computation):
 
 Planned = tuple[Evaluation, Sequence[str]]
 """An evaluation, and the ids of the examples that a study reports."""
-
-
-def spelt(settings: Mapping[str, Any]) -> list[str]:
-    return [f"{name}={plain(value)}" for name, value in settings.items()]
-
-
-def plain(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)

@@ -8,18 +8,10 @@ import numpy as np
 
 from evaluators import Metric
 from orchestrator.common.errors import InputError
-from orchestrator.common.keys import changed_settings, flat_settings
+from orchestrator.common.keys import changed_settings, flat_settings, spelt
 from orchestrator.evaluations.computation import Job, Reader
 from orchestrator.evaluations.consistency import ConsistencyEvaluation, paper_table
-from orchestrator.evaluations.evaluation import (
-    Column,
-    Evaluation,
-    Group,
-    Planned,
-    Score,
-    TablePlan,
-    spelt,
-)
+from orchestrator.evaluations.evaluation import Column, Evaluation, Group, Planned, Score, TablePlan
 from orchestrator.evaluations.request import Request
 from orchestrator.grid.components import Component
 

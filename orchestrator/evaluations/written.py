@@ -12,7 +12,7 @@ import numpy as np
 from evaluators import Document, Metric, Record
 from evaluators.attacks.attacker import undecided_record
 from evaluators.attacks.base import UNDECIDED, Outcome
-from evaluators.attacks.output_attack import OUTPUT_SEARCH_VERSION
+from evaluators.attacks.output_attack import FEWEST_RANKED, GENERATIONS, OUTPUT_SEARCH_VERSION
 from evaluators.bounds import least_mean
 from evaluators.metrics.inventions import inventions
 from evaluators.models.writer import Writer
@@ -59,7 +59,6 @@ TERMS = (
     "of the clean score. guarantee: with 95% confidence, the least mean worst case on new rows. "
     "invented: the share whose worst output has a new number or name that its source lacks."
 )
-TYPICAL_QUERIES = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +135,9 @@ class WrittenAttack(RunsAttacks, OnOutputs):
 
     @property
     def expected_queries(self) -> float:
-        return TYPICAL_QUERIES
+        """In generations: the search's and the control's, and the forced texts at half of one."""
+        ranked = self.edits.attack.instance.query_budget or FEWEST_RANKED
+        return 2 * (self.generations or min(GENERATIONS, ranked)) + ranked / 2
 
     def shard_size(self, on_gpu: bool) -> int:
         return 64 if on_gpu else 8

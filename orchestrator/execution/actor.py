@@ -37,17 +37,19 @@ class UnwatchedContext(EvaluationContext):
 
 class Evaluator:
     def __init__(
-        self, store: Store, request: ResourceRequest, pulse: Callable[[], None] = lambda: None
+        self, store: Store, request: ResourceRequest, pulse: Callable[[int], None] = lambda _: None
     ) -> None:
-        self._store, self._request = store, request
+        """`pulse` gets the number of the shard's examples that have ended."""
+        self._store, self._request, self._ended = store, request, 0
         context_type = UnwatchedContext if IN_PROCESS.get() else EvaluationContext
-        self._context = context_type(store, claim_device(request), pulse)
+        self._context = context_type(store, claim_device(request), lambda: pulse(self._ended))
 
     def ready(self) -> None:
         """Returns once the actor has been placed and started."""
 
     def run(self, shard: Shard) -> ShardResult:
         failures: dict[str, Failure] = {}
+        self._ended = 0
 
         def attempt(jobs: Sequence[Job], work: Callable[[], None]) -> bool:
             if failure := logged(self._store, jobs[0].key, work, LESS_FOR_EVALUATION):
@@ -88,6 +90,7 @@ class Evaluator:
             saved = time.monotonic()
             for evaluation, record in jobs[0].evaluation.run(self._context, jobs):
                 unsaved[evaluation].append(record)
+                self._ended += not evaluation.is_quick
                 self._context.pulse()
                 if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
                     save()

@@ -12,8 +12,8 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
+from orchestrator.common.environment import environment
 from orchestrator.common.errors import InputError, first_line
-from orchestrator.common.global_state import environment
 from orchestrator.execution.capacity import allocated_cpus
 from orchestrator.execution.ray_workarounds import (
     auth_token,

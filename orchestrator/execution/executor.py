@@ -28,7 +28,7 @@ class TrainingJob(NamedTuple):
         free_memory()
         if self.clean and (trained := store.cell(self.unit.key)) and trained.has_weights:
             untrained, evaluation = self.clean
-            evaluator = Evaluator(store, self.request, lambda: on_step(0, 0))
+            evaluator = Evaluator(store, self.request, lambda _: on_step(0, 0))
             for target in untrained.at_checkpoints(trained):
                 evaluator.run_whole_split(target, evaluation)
             del evaluator

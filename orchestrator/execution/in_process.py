@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from functools import cached_property, partial
 from typing import Self, TypeVar
 
+from orchestrator.common.environment import environment
 from orchestrator.common.errors import InputError
-from orchestrator.common.global_state import default_torch_settings, environment, random_state_kept
+from orchestrator.common.global_state import default_torch_settings, random_state_kept
 from orchestrator.common.machine import free_memory
 from orchestrator.execution.actor import Evaluator
 from orchestrator.execution.capacity import (
@@ -124,7 +125,9 @@ class InProcessPool:
         kind = min(queue.waiting(), key=lambda kind: kind not in self._evaluators)
         if kind not in self._evaluators:
             self.close()
-            self._evaluators[kind] = Evaluator(self._store, kind.request)
+            self._evaluators[kind] = Evaluator(
+                self._store, kind.request, self._scheduler.shards_advanced
+            )
         if shard := queue.take(kind, self._last_group, ()):
             self._last_group = shard.group
             self._scheduler.shard_done(shard, self._evaluators[kind].run(_as_a_worker_gets(shard)))

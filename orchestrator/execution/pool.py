@@ -17,7 +17,7 @@ from orchestrator.execution.worker import Heartbeat
 from orchestrator.store.store import Store
 
 MAX_FAILED_STARTS = 3
-PULSES_PER_SILENCE = 4
+PULSES_PER_SILENCE, SECONDS_BETWEEN_PULSES = 4, 20
 
 
 @dataclass(eq=False)
@@ -30,6 +30,7 @@ class Actor:
     shard: Shard | None = None
     last_group: Hashable = None
     heard: float = 0.0
+    fed: float = 0.0
     last_pulse: list[str] = field(default_factory=list)
 
     def is_silent(self) -> bool:
@@ -38,6 +39,12 @@ class Actor:
         before, self.last_pulse, self.heard = self.last_pulse, self.pulse.read(), time.monotonic()
         return before == self.last_pulse
 
+    def ended(self) -> int:
+        """Of the examples in its shard, as of its last pulse."""
+        is_long = self.shard and time.time() - self.fed > SECONDS_BETWEEN_PULSES
+        pulse = self.pulse.read() if is_long else []
+        return int(pulse[0]) if pulse and float(pulse[-1]) > self.fed else 0
+
 
 class ActorPool:
     def __init__(self, store: Store, scratch: str, scheduler: EvaluationScheduler) -> None:
@@ -45,7 +52,7 @@ class ActorPool:
         self._queue = scheduler.queue
         self._actors: list[Actor] = []
         self._remote = ray.remote(Evaluator)
-        self._failed_starts = 0
+        self._failed_starts, self._counted = 0, time.monotonic()
 
     @property
     def has_work(self) -> bool:
@@ -64,6 +71,10 @@ class ActorPool:
             self._retire(actor)
             silence = f"silent for {actor.kind.silence_seconds:g} s (resources.silence_seconds)"
             self._scheduler.shard_lost(actor.shard, TimeoutError(silence))
+        if time.monotonic() - self._counted > SECONDS_BETWEEN_PULSES:
+            self._counted = time.monotonic()
+            if ended := sum(actor.ended() for actor in self._actors):
+                self._scheduler.shards_advanced(ended)
 
         for actor in sorted(self._actors, key=lambda actor: actor.shard is None):
             has_room = room.take(actor.kind.request)
@@ -90,7 +101,8 @@ class ActorPool:
 
     def _start(self, kind: ActorKind) -> None:
         name = f"{self._scratch}/pulse-{uuid.uuid4().hex}"
-        pulse = Heartbeat(self._store, name, kind.silence_seconds / PULSES_PER_SILENCE)
+        interval = min(kind.silence_seconds / PULSES_PER_SILENCE, SECONDS_BETWEEN_PULSES)
+        pulse = Heartbeat(self._store, name, interval)
         options = self._remote.options(num_cpus=kind.request.cpus, num_gpus=kind.request.gpus)
         handle = options.remote(self._store, kind.request, pulse)
         self._actors.append(Actor(handle, kind, pulse, handle.ready.remote()))
@@ -99,7 +111,7 @@ class ActorPool:
         busy = {other.shard.group for other in self._actors if other.shard}
         if shard := self._queue.take(actor.kind, actor.last_group, busy):
             actor.shard, actor.last_group, actor.heard = shard, shard.group, time.monotonic()
-            actor.call = actor.handle.run.remote(shard)
+            actor.call, actor.fed = actor.handle.run.remote(shard), time.time()
 
     def _collect(self, actor: Actor) -> None:
         call, shard = actor.call, actor.shard

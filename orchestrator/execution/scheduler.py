@@ -56,6 +56,9 @@ class EvaluationScheduler:
         for shard in cut_shards(ready, kind):
             self.queue.add(shard)
 
+    def shards_advanced(self, examples: int) -> None:
+        self._progress.examples_under_way(examples)
+
     def shard_done(self, shard: Shard, result: ShardResult) -> None:
         for key, failure in result.failures.items():
             self._fail(key, failure)

@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from ray import tune
 
-from orchestrator.common.global_state import environment
+from orchestrator.common.environment import environment
 from orchestrator.execution.capacity import Capacity, ResourceRequest
 from orchestrator.execution.devices import leave_if_device_failed, peak_memory
 from orchestrator.execution.executor import TrainingJob, TrainingListener

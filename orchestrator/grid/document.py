@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel
 from ruamel.yaml import YAML
@@ -13,19 +13,24 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from orchestrator.common.errors import InputError
 from orchestrator.common.text_files import read_text
-from orchestrator.grid.components import Catalogue
+
+if TYPE_CHECKING:
+    from orchestrator.grid.components import Catalogue
 
 Settings = TypeVar("Settings", bound=BaseModel)
+GridSource = str | Path | Mapping[str, Any]
 Location = tuple[str | int, ...]
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
 
 
 class Document:
-    def __init__(self, grid: str | Path | Mapping[str, Any], changes: Sequence[str] = ()) -> None:
+    def __init__(self, grid: GridSource, changes: Sequence[str] = ()) -> None:
         """`changes` are `key.subkey=value`, applied in order."""
         self._origins: dict[Location, str] = {}
         self._values = 0
+        self.paths: set[Path] = set()
+        """All that it has been asked for, whether they exist or not."""
         self.is_recorded = False
         """It has run before, and what it names may be gone."""
         self.file = None if isinstance(grid, Mapping) else Path(grid).resolve()
@@ -51,12 +56,15 @@ class Document:
         """The class of a section or a component, with the defaults that hold for this grid."""
         return cls
 
-    def catalogue(self) -> Catalogue:
+    def catalogue(self) -> "Catalogue":
+        from orchestrator.grid.components import Catalogue  # a finished study needs no torch
+
         return Catalogue()
 
     def path(self, name: str) -> Path:
         """A path in the grid is relative to the grid's file."""
-        return (self.folder / Path(name).expanduser()).resolve()
+        self.paths.add(path := self.folder / Path(name).expanduser())
+        return path.resolve()
 
     def has_path(self, name: str) -> bool:
         return self.is_recorded or self.path(name).exists()

@@ -16,8 +16,8 @@ from orchestrator.models.units import SourcedModel, Training, parts_of
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.names import cell_names
 from orchestrator.planning.pending import PendingWork
-from orchestrator.planning.record import RECORD_FILE
 from orchestrator.planning.study import Study
+from orchestrator.store.output_folder import RECORD_FILE
 
 MAX_NAMED = 3
 PLACE = ("dataset", "model", "method", "seed")

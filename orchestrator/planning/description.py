@@ -4,19 +4,17 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 from evaluators.models.architectures import WHOLE
 from orchestrator.data.dataset import Dataset
-from orchestrator.data.rows import Rows
 from orchestrator.evaluations.computation import Job
-from orchestrator.models import hub
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.replies import StoredReplies
 from orchestrator.models.shipping import Locator
 from orchestrator.planning.components import check_downloads
 from orchestrator.planning.estimates import estimate
+from orchestrator.planning.lengths import token_counts
 from orchestrator.planning.pending import PendingWork, downloads_of
 from orchestrator.planning.power import detectable_gains
 from orchestrator.planning.study import Study
@@ -24,7 +22,6 @@ from orchestrator.sources.base import Server
 from orchestrator.tasks import default_task
 
 SAMPLE = 2000
-CHARACTERS_PER_TOKEN = 30  # a generous limit, so that a long text is not tokenised whole
 QUERIES_PER_WORD = 5
 """A guess, for an attack without a budget."""
 
@@ -92,53 +89,20 @@ def counted_sets(study: Study) -> Iterator[dict[str, Any]]:
 
 def truncated_shares(study: Study) -> dict[str, list[dict[str, Any]]]:
     """By dataset, from a sample of its training rows; None for a tokenizer of an unusual kind."""
-    shares, tokenizers = defaultdict(list), {}
+    shares = defaultdict(list)
     setups = (
         (c.cell.dataset.display, c.cell.model.display, c.untrained.max_length) for c in study.cells
     )
     for dataset, model, max_length in dict.fromkeys(setups):
         if not isinstance(pretrained := study.models[model], Pretrained) or max_length == WHOLE:
             continue
-        if model not in tokenizers:
-            tokenizers[model] = _tokenizer(pretrained)
         splits = study.datasets[dataset].splits
         rows = splits["train"] or splits["test"]
-        share = tokenizers[model] and _share_over(tokenizers[model], rows, max_length)
+        texts = [row.text for row in rows.rows[:SAMPLE]]  # they are sorted by a hash
+        counts = token_counts(pretrained, texts, max_length)
+        share = None if counts is None else float((counts > max_length).mean())
         shares[dataset].append({"model": model, "max_length": max_length, "share": share})
     return shares
-
-
-def _share_over(tokenizer: Any, rows: Rows, max_length: int) -> float:
-    limit = CHARACTERS_PER_TOKEN * max_length
-    texts = [row.text for row in rows.rows[:SAMPLE]]  # they are sorted by a hash
-    cut = [t[:limit] if isinstance(t, str) else (t[0][:limit], t[1][:limit]) for t in texts]
-    return sum(len(encoded) > max_length for encoded in tokenizer.encode_batch_fast(cut)) / len(cut)
-
-
-def _tokenizer(model: Pretrained) -> Any:
-    from tokenizers import BertWordPieceTokenizer, Tokenizer
-
-    if path := _file(model, "tokenizer.json"):
-        try:
-            tokenizer = Tokenizer.from_file(str(path))
-        except Exception:  # the library raises nothing narrower; loading the model will tell
-            return None
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        return tokenizer
-    if model.config.get("model_type") in ("bert", "distilbert") and (
-        path := _file(model, "vocab.txt")
-    ):
-        words = {word: n for n, word in enumerate(path.read_text(encoding="utf-8").split("\n"))}
-        if words.keys() >= {"[CLS]", "[SEP]", "[UNK]"}:
-            return BertWordPieceTokenizer(words, lowercase="The" not in words)._tokenizer
-    return _tokenizer(model.base) if model.base else None
-
-
-def _file(model: Pretrained, name: str) -> Path | None:
-    if model.revision is None:
-        return path if (path := Path(model.source, name)).exists() else None
-    return hub.optional_file(model.source, model.revision, name)
 
 
 def estimate_requests(study: Study, pending: PendingWork) -> list[dict[str, Any]]:
@@ -178,7 +142,7 @@ def _per_example(job: Job) -> float:
     if not evaluation.runs_attacks:
         # What reads this model's own earlier outputs, and is slow, scores them without asking.
         reads_outputs = any(needed.target == job.target for needed in evaluation.inputs(job))
-        return 0 if reads_outputs and not evaluation.is_quick else 1
+        return 0 if reads_outputs and not evaluation.is_quick else evaluation.expected_queries or 1
     if evaluation.expected_queries:
         return evaluation.expected_queries
     settings, words = evaluation.described, evaluation.part.rows.mean_words

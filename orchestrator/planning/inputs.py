@@ -6,6 +6,7 @@ alone, when the inputs have moved or changed.
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 
 from evaluators import Record
 from evaluators.attacks import ResourceError
+from evaluators.attacks.downloads import downloads_for
 from evaluators.attacks.resources import COUNTER_FITTED, WORDNET, read_synonyms
 from evaluators.protocols import Gives, Text
 from orchestrator.common.errors import InputError, suggest
@@ -25,7 +27,7 @@ from orchestrator.models.local_files import LocalFile, content_key, pin_file, pi
 from orchestrator.models.pretrained import Pretrained, find_pretrained
 from orchestrator.models.replies import find_witness, stored_gives
 from orchestrator.models.shipping import Locator, download_content
-from orchestrator.models.units import Resource, SourcedModel
+from orchestrator.models.units import Resource, SourcedModel, parts_of
 from orchestrator.sources import ModelSource
 from orchestrator.store.datasets import dataset_read_before, stored_dataset
 from orchestrator.store.store import Store
@@ -139,6 +141,18 @@ class Inputs:
     def shipped(self) -> list[Pretrained | LocalFile]:
         """What a node that lacks the driver's folder needs."""
         return [*self.of_type(Pretrained), *self.of_type(LocalFile)]
+
+    @property
+    def local_paths(self) -> list[Path]:
+        """The models, files and downloads on this machine that keys were made from."""
+        models = (part for model in self.of_type(Pretrained) for part in parts_of(model))
+        paths = [Path(m.source) for m in models if isinstance(m, Pretrained) and not m.revision]
+        paths += [Path(file.source) for file in self.of_type(LocalFile)]
+        for name in (name for name in self._found if name.startswith("download ")):
+            with suppress(ResourceError):
+                used = downloads_for(dict([json.loads(name.removeprefix("download"))]))
+                paths += [file for download in used for file in download.files()]
+        return paths
 
     def of_type(self, kind: type[Found]) -> list[Found]:
         return [found for found in self._found.values() if isinstance(found, kind)]

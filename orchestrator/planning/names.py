@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from orchestrator.evaluations.evaluation import Evaluation, spelt
+from orchestrator.common.keys import spelt
+from orchestrator.evaluations.evaluation import Evaluation
 from orchestrator.grid.cells import TRAINING
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.searches import Search

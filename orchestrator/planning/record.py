@@ -17,9 +17,8 @@ from orchestrator.planning.searches import Search
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.planning.upgrade import REVISION, read_pins, readers_of
 from orchestrator.store.claims import Claim
+from orchestrator.store.output_folder import RECORD_FILE
 from orchestrator.store.store import Store
-
-RECORD_FILE = "study.json"
 
 
 def open_store(out: Path, store: str | Path | None, within: str = "") -> Store:

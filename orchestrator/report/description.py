@@ -6,30 +6,45 @@ again nor run its plug-ins.
 
 import gzip
 import json
-import time
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, TypeAdapter
 
 from orchestrator.common.files import write_local
 from orchestrator.common.keys import file_hash
-from orchestrator.planning.names import study_names
-from orchestrator.planning.record import RECORD_FILE
-from orchestrator.planning.scores import Scores
 from orchestrator.report.figures.drawing import Chart
-from orchestrator.report.results import Results
-from orchestrator.report.runs import ChildRun
 from orchestrator.report.tables.table import Section
-from orchestrator.store.output_folder import Activity
+from orchestrator.store.output_folder import RECORD_FILE
 
 DESCRIPTION_FILE = "description.json.gz"
+PARENT = "parent"
 FORMAT = 1
 """Raise it when this data or the statistics change. A study with another is planned again."""
+
+
+class Point(NamedTuple):
+    name: str
+    value: float
+    step: int = 0
+
+
+@dataclass(frozen=True)
+class ChildRun:
+    """What MLflow should hold for a cell, a search or a trial."""
+
+    identity: str
+    name: str
+    status: str
+    parameters: dict[str, str]
+    tags: dict[str, str] = field(default_factory=dict)
+    results: dict[str, float] = field(default_factory=dict)
+    curves: list[Point] = field(default_factory=list)
+    parent: str = PARENT
 
 
 @dataclass(frozen=True)
@@ -56,18 +71,6 @@ class Description:
     runs: list[ChildRun]
     main_metrics: list[str]
     """The columns of MLflow's saved view."""
-
-
-class DescribedResults(Results):
-    def __init__(self, out: Path, described: Description) -> None:
-        self.out, self.name, self.is_smoke = out, described.name, described.is_smoke
-        self.rows, self.trial_rows = described.rows, described.trial_rows
-        self.sections, self.checks = described.sections, described.summary["checks"]
-        self.summary = described.summary
-
-    @property
-    def ok(self) -> bool:
-        return True
 
 
 def save_description(out: Path, described: Description, status: dict[str, Any]) -> None:
@@ -105,38 +108,3 @@ def read_description(out: Path) -> Description | None:
 
 def _origin(out: Path) -> list[Any]:
     return [FORMAT, version("robustness-orchestrator"), file_hash(out / RECORD_FILE)]
-
-
-def describe_status(results: Results, is_running: bool) -> dict[str, Any]:
-    study, summary = results.study, results.summary
-    activity = Activity(study.out).read()
-    training = activity.get("training", {}) if is_running else {}
-    names = study_names(study)
-
-    def state(scores: Scores) -> str:
-        planned = scores.planned
-        if names[planned] in training:
-            return "running"
-        if scores.is_complete or scores.failures:
-            return "failed" if scores.failures else "done"
-        if planned.cell.awaits_search:
-            return "searching"
-        if scores.trained.has_weights if scores.trained else not planned.training:
-            return "trained"
-        return "interrupted" if study.store.snapshot(planned.key) else "missing"
-
-    overall = "finished" if results.ok else "failed" if not summary["unfinished"] else "stopped"
-    return {
-        "name": results.name,
-        "state": "running" if is_running else overall,
-        "seconds_since_heard": round(time.time() - activity["time"]) if activity else None,
-        "cells": [
-            {"name": names[scores.planned], **scores.planned.cell.columns, "status": state(scores)}
-            | {"settings": scores.planned.cell.settings, "trains": scores.planned.cell.trains}
-            for scores in results.cells
-        ],
-        "training": training,
-        "examples": activity.get("examples") if is_running else None,
-        "searches": summary["searches"],
-        "failures": summary["failures"],
-    }

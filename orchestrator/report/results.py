@@ -1,25 +1,11 @@
-"""A study's results: one number a row, and the tables made of them."""
+"""What a run gives back."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evaluators import Record
-from orchestrator.evaluations.evaluation import Evaluation
-from orchestrator.grid.cells import settings_json
-from orchestrator.planning.cells import PlannedCell
-from orchestrator.planning.names import cell_names, search_names
-from orchestrator.planning.scores import Scores, score_cell
-from orchestrator.planning.searches import Search
-from orchestrator.planning.study import Study
-from orchestrator.report.tables.comparisons import comparison_rows, identity_of
-from orchestrator.report.tables.searches import trial_states
-from orchestrator.report.tables.sections import checks_section, combined_section, section_of
+from orchestrator.report.description import Description
 from orchestrator.report.tables.table import Section
-from orchestrator.results.checks import evaluate_checks
-from orchestrator.results.grouping import build_groups
-from orchestrator.results.ranking import rank
 
 if TYPE_CHECKING:
     import pandas
@@ -28,35 +14,48 @@ COLUMNS = (
     *("dataset", "model", "method", "settings", "seed", "cell"),
     *("eval_dataset", "split", "evaluation", "evaluation_settings", "metric", "value"),
 )
-Group = tuple[str, str, str, dict[str, Any], dict[str, float]]
-"""The dataset, split, evaluation and its settings, and the metrics."""
-OnExamples = Callable[[PlannedCell, Evaluation, list[Record]], None]
+STATISTICS_COLUMNS = (
+    *("section", "method", "evaluation", "metric", "seeds", "examples", "mean", "low", "high"),
+    *("baseline", "difference", "difference_low", "difference_high", "p_holm", "rank"),
+    "outcome",
+)
 
 
 class Results:
     """What `run` and `rebuild` return: a study's numbers, and whether all went well."""
 
-    def __init__(
-        self,
-        study: Study,
-        newly_trained: Collection[str] = (),
-        on_examples: OnExamples | None = None,
-    ) -> None:
-        """`newly_trained` are the keys of the cells that had no weights when this run began."""
-        self.study, self.name, self.out = study, study.grid.name, study.out
-        self.is_smoke = study.grid.is_smoke
-        self._newly_trained = frozenset(newly_trained)
-        scored = {
-            cell: score_cell(cell, study.store, on_examples and partial(on_examples, cell))
-            for cell in study.cells
-        }
-        for search in study.searches:
-            for cell in study.cells_of(search):
-                search.annotate(scored[cell])
-        self.cells = list(scored.values())
-        self.groups = build_groups(self.cells, study.grid)
-        self.figure_failures: dict[str, list[str]] = defaultdict(list)
-        """By section, what could not be drawn and why."""
+    def __init__(self, out: Path, described: Description) -> None:
+        self.out, self.name, self.is_smoke = out, described.name, described.is_smoke
+        self._described = described
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows of `results.csv`, as dictionaries."""
+        return self._described.rows
+
+    @cached_property
+    def trial_rows(self) -> list[dict[str, Any]]:
+        """Those of `trials.csv`."""
+        return self._described.trial_rows
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        return self._described.sections
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The content of `summary.json`."""
+        return self._described.summary
+
+    @cached_property
+    def checks(self) -> list[dict[str, Any]]:
+        """One record for each of the grid's checks and each row that it covers."""
+        return self.summary["checks"]
+
+    @property
+    def ok(self) -> bool:
+        """Whether all the work has finished. `summary` has the failures."""
+        return not (self.summary["failed"] or self.summary["unfinished"])
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{self.summary[n]} {n}" for n in ("trained", "reused", "failed"))
@@ -68,108 +67,7 @@ class Results:
 
         return pandas.DataFrame(self.rows, columns=list(COLUMNS))
 
-    @cached_property
-    def rows(self) -> list[dict[str, Any]]:
-        """The rows of `results.csv`, as dictionaries."""
-        return [row for scores in self.cells for row in _rows(scores, metric_groups(scores))]
-
-    @cached_property
-    def trial_rows(self) -> list[dict[str, Any]]:
-        """Those of `trials.csv`. Trials that happen to have equal settings share their metrics."""
-        rows = (row for search in self.study.searches for row in _trial_rows(search))
-        return list({tuple(row.values())[:-1]: row for row in rows}.values())
-
-    @cached_property
-    def sections(self) -> list[Section]:
-        sections = [section_of(group, self.figure_failures[group.title]) for group in self.groups]
-        return [*sections, *combined_section(self.groups, sections), *checks_section(self.checks)]
-
-    @cached_property
-    def summary(self) -> dict[str, Any]:
-        """The content of `summary.json`."""
-        counts = Counter(dict.fromkeys(("trained", "reused", "failed", "unfinished"), 0))
-        names = cell_names(self.study.cells)
-        flags, failures = [], []
-        for scores in self.cells:
-            if scores.failures or not scores.is_complete:
-                counts["failed" if scores.failures else "unfinished"] += 1
-            else:
-                counts["trained" if scores.planned.key in self._newly_trained else "reused"] += 1
-            where = scores.planned.cell.columns
-            for flag in scores.flags:
-                scored_on = {"eval_dataset": flag.dataset or where["dataset"]}
-                flags.append({"flag": flag.name, **where, **scored_on, "message": flag.message})
-            failures += [
-                {
-                    "name": names[scores.planned],
-                    **where,
-                    "unit": unit,
-                    "cause": f.cause,
-                    "log": f.log,
-                }
-                for unit, f in scores.failures.items()
-            ]
-        searches = [
-            {"name": name, "trials": len(list(trial_states(search)))}
-            | {"floor": search.floor, "winner": search.winner, "at_edge": search.edges}
-            | {"failed": [{"trial": n, "cause": cause} for n, cause in search.causes.items()]}
-            for search, name in search_names(self.study).items()
-        ]
-        verdicts = {section.title: section.verdict for section in self.sections if section.verdict}
-        details = {"flags": flags, "failures": failures, "searches": searches, "verdicts": verdicts}
-        winners = (rank(g, g.headline).winner for g in self.groups if not g.is_transfer)
-        details["winners"] = list({row.cell: identity_of(row) for row in winners if row}.values())
-        details["comparisons"] = [row for group in self.groups for row in comparison_rows(group)]
-        details["contrasts"] = [r for g in self.groups for r in comparison_rows(g, chosen=True)]
-        return {"name": self.name, **counts, **details, "checks": self.checks}
-
-    @cached_property
-    def checks(self) -> list[dict[str, Any]]:
-        """One record for each of the grid's checks and each row that it covers."""
-        return evaluate_checks(self.study.grid, self.groups)
-
     @property
     def passed(self) -> bool:
-        """Whether every check holds. `ok` says whether all the work has finished."""
+        """Whether every check holds."""
         return all(check["passed"] for check in self.checks)
-
-    @property
-    def ok(self) -> bool:
-        """Whether all the work has finished. `summary` has the failures."""
-        return all(scores.is_complete for scores in self.cells)
-
-
-def metric_groups(scores: Scores) -> Iterator[Group]:
-    dataset = scores.planned.cell.dataset.display
-    yield dataset, "train", "training", {}, scores.training
-    for evaluation, metrics in scores.metrics.items():
-        part = evaluation.part
-        yield part.dataset, part.split, evaluation.name, evaluation.settings, metrics
-    if (search := scores.search) and search.winner:
-        yield dataset, "validation", "search", {}, {"trials": search.settings.trials}
-
-
-def _rows(scores: Scores, groups: Iterable[Group]) -> Iterator[dict[str, Any]]:
-    start = (*scores.planned.cell.columns.values(), scores.planned.key)
-    for *where, settings, metrics in groups:
-        named = (*start, *where, settings_json(settings))
-        for metric, value in metrics.items():
-            yield dict(zip(COLUMNS, (*named, metric, value), strict=True))
-
-
-def _trial_rows(search: Search) -> Iterator[dict[str, Any]]:
-    template = search.template
-    for number, values, state in trial_states(search):
-        outcome: Group = (
-            template.dataset.display,
-            "validation",
-            "search",
-            {"trial": number},
-            state,
-        )
-        if scores := search.trials.get(number):
-            yield from _rows(scores, [*metric_groups(scores), outcome])
-        else:  # its values did not go together, so there is no cell
-            named = template.columns | {"settings": settings_json(template.settings | values)}
-            row = (*named.values(), "", *outcome[:3], settings_json(outcome[3]), "failed", 1)
-            yield dict(zip(COLUMNS, row, strict=True))

@@ -3,39 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 from orchestrator.common.keys import flat_settings, key_of
 from orchestrator.evaluations.evaluation import Evaluation
 from orchestrator.planning.names import evaluation_names, search_names, study_names
 from orchestrator.planning.scores import Scores
 from orchestrator.planning.searches import Search
-from orchestrator.report.results import Results
+from orchestrator.report.description import ChildRun, Point
+from orchestrator.report.scoring import StudyResults
 from orchestrator.report.tables.searches import trial_states
 
-PARENT = "parent"
 
-
-class Point(NamedTuple):
-    name: str
-    value: float
-    step: int = 0
-
-
-@dataclass(frozen=True)
-class ChildRun:
-    identity: str
-    name: str
-    status: str
-    parameters: dict[str, str]
-    tags: dict[str, str] = field(default_factory=dict)
-    results: dict[str, float] = field(default_factory=dict)
-    curves: list[Point] = field(default_factory=list)
-    parent: str = PARENT
-
-
-def child_runs(results: Results) -> list[ChildRun]:
+def child_runs(results: StudyResults) -> list[ChildRun]:
     """One for each cell that has a result or has failed, then each search before its trials."""
     names, by_dataset = study_names(results.study), defaultdict(list)
     for each in results.study.cells:  # so an attack keeps one name where datasets differ in it

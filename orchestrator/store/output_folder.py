@@ -1,5 +1,6 @@
 """A study's output folder: whose it is, who is writing to it, and how far they are."""
 
+import errno
 import json
 import os
 import time
@@ -10,7 +11,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from orchestrator.common.errors import InputError
+from orchestrator.common.errors import InputError, StorageError, first_line
+from orchestrator.common.escaping import file_name
 from orchestrator.common.files import write_local
 from orchestrator.common.pins import PINS_FILE
 from orchestrator.common.progress import Progress
@@ -19,12 +21,20 @@ WRITTEN = (
     *("results.csv", "summary.json", "tables.md", "tables.tex", "grid.yaml", "examples"),
     *("mlflow.db", "report.html", "statistics.csv", "trials.csv", "optuna.db", "study.json"),
 )
-LOCK_FILE, ACTIVITY_FILE = ".lock", ".running.json"
+RECORD_FILE, LOCK_FILE, ACTIVITY_FILE = "study.json", ".lock", ".running.json"
 SECONDS_BETWEEN_UPDATES = 2
 
 
 class FolderInUse(InputError):
     pass
+
+
+def output_folder(out: str | Path | None, name: str) -> Path:
+    if "://" in str(out):
+        raise InputError(
+            "--out is a folder on this machine. To keep results in an object store, use --store."
+        )
+    return Path(out or Path("runs", file_name(name))).expanduser().resolve()
 
 
 def check_output_folder(out: Path) -> None:
@@ -62,6 +72,19 @@ def claimed(out: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cure = "Make room on the disk" if is_full else "Check the output folder and the store"
+        raise StorageError(
+            f"Cannot read or write the results: {first_line(error)}. {cure}, and run the same "
+            "command again; what had been stored is safe."
+        ) from error
 
 
 def is_in_use(out: Path) -> bool:

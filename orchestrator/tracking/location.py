@@ -3,9 +3,12 @@
 import json
 import os
 import sqlite3
+import sys
 import time
 import uuid
+from collections.abc import Iterable
 from contextlib import closing
+from math import isnan
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -92,6 +95,28 @@ def follow_folder(out: Path) -> None:
                     f"where substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
                     {"here": here, "old": old},
                 )
+
+
+def add_points(out: Path, run_id: str, now: int, points: Iterable[tuple[str, float, int]]) -> None:
+    """Of a run's curves. MLflow's own client takes twenty times as long for each."""
+    largest = sys.float_info.max  # which MLflow stores for infinity
+    rows = (
+        (
+            name,
+            0 if isnan(value) else max(-largest, min(value, largest)),
+            step,
+            isnan(value),
+            now,
+            run_id,
+        )
+        for name, value, step in points
+    )
+    with closing(sqlite3.connect(out / DATABASE, timeout=30)) as connection, connection:
+        connection.executemany(
+            "insert or ignore into metrics (key, value, step, is_nan, timestamp, run_uuid) "
+            "values (?, ?, ?, ?, ?, ?)",
+            rows,
+        )
 
 
 def _is_sound(database: Path) -> bool:

@@ -17,13 +17,12 @@ from urllib.parse import unquote, urlparse
 
 from rich.console import Console
 
+from orchestrator.common.environment import environment
 from orchestrator.common.errors import first_line
 from orchestrator.common.escaping import markdown, without_secrets
-from orchestrator.common.global_state import environment
 from orchestrator.common.keys import file_hash, key_of
-from orchestrator.report.description import Description
+from orchestrator.report.description import PARENT, ChildRun, Description, Point
 from orchestrator.report.formats.text import print_table
-from orchestrator.report.runs import PARENT, ChildRun, Point
 from orchestrator.tracking import location
 from orchestrator.tracking.location import ensure_database, follow_folder
 
@@ -148,6 +147,7 @@ class _Writer:
 
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         self._out, self._study, self._study_id = out, study, study_id
+        self._is_own = not server
         if not server:
             ensure_database(out)
             follow_folder(out)
@@ -225,8 +225,16 @@ class _Writer:
             run, logged = None, {}
         run = run or self._create(child.identity, child.name, _duration(child))
         run_id = run.info.run_id
-        points = [*child.curves, *(Point(*item) for item in child.results.items())]
-        now = int(time.time() * 1000)
+        curves, now = (
+            [point for point in child.curves if point.name not in logged],
+            int(time.time() * 1000),
+        )
+        if self._is_own:  # MLflow keeps each name's latest value apart, so that goes through it
+            latest = {point.name: point for point in curves}
+            earlier = (point for point in curves if point is not latest[point.name])
+            location.add_points(self._out, run_id, now, earlier)
+            curves = [*latest.values()]
+        points = [*curves, *(Point(*item) for item in child.results.items())]
         tags = {name: value for name, value in child.tags.items() if value or name in held}
         tags |= {"mlflow.parentRunId": parent_id, "mlflow.runName": child.name}
         self._client.log_batch(

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import orchestrator
-from orchestrator import api
+from orchestrator import running
 from tests.end_to_end.processes import (
     PLUGINS,
     access_to,
@@ -53,13 +53,13 @@ def test_ray_and_one_process_give_the_same_keys_and_numbers(shared_ray, tmp_path
     )
     here = orchestrator.run(grid, tmp_path / "here", ray=False)
 
-    def prepare_and_lose_the_files(*arguments, prepare=api.prepare, **options):
+    def prepare_and_lose_the_files(*arguments, prepare=running.prepare, **options):
         study = prepare(*arguments, **options)
         for path in [*plugins, tmp_path / "colours.jsonl"]:  # as on a node that lacks this folder
             shutil.move(path, f"{path}.gone")
         return study
 
-    monkeypatch.setattr(api, "prepare", prepare_and_lose_the_files)
+    monkeypatch.setattr(running, "prepare", prepare_and_lose_the_files)
     on_ray = orchestrator.run(grid, tmp_path / "ray")
 
     def outcome(results):

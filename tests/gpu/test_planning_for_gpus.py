@@ -107,7 +107,9 @@ def test_two_gpus_for_one_worker_are_refused(tmp_path, monkeypatch):
 def test_a_gpu_that_torch_cannot_use_is_named_before_training(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(in_process, "has_any_gpu", lambda: True)
     monkeypatch.setattr(Devices, "here", lambda: Devices(problem="the driver is too old"))
-    monkeypatch.setattr(running, "write_report", lambda study, new, *_: running.Results(study, new))
+    monkeypatch.setattr(
+        running, "write_report", lambda study, new, *_: running.StudyResults(study, new)
+    )
     assert orchestrator.run(toy_grid(tmp_path), tmp_path / "out", ray=False).ok
     said = capsys.readouterr().err
     assert said.index("the driver is too old. The CPUs do the work") < said.index(": training")

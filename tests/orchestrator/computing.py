@@ -6,14 +6,16 @@ from unittest import mock
 
 import orchestrator
 from orchestrator import running
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
 from trainers import ClassificationTask, TrainingSettings, train
 from trainers.methods import FineTune
 from trainers.testing.toys import LABELS, toy_examples, toy_model
 
 
 def without_outputs():
-    return mock.patch.object(running, "write_report", lambda study, new, *_: Results(study, new))
+    return mock.patch.object(
+        running, "write_report", lambda study, new, *_: StudyResults(study, new)
+    )
 
 
 def compute(grid, out, **options):

@@ -5,7 +5,7 @@ import pytest
 from orchestrator import InputError
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
 from orchestrator.running import prepare
 from tests.helpers import toy_grid, write_jsonl, write_toy_data
 from tests.orchestrator.computing import compute
@@ -111,7 +111,7 @@ def filled(folder, survivors, **changes):
             count = survivors[planned.cell.method.name][planned.cell.seed]
             fill(study, planned, surviving(count, 100))
         study = study.refreshed()
-    return Results(study)
+    return StudyResults(study)
 
 
 def test_contrasts_test_the_chosen_pairs_as_their_own_family(tmp_path):

@@ -8,8 +8,8 @@ from sklearn.pipeline import make_pipeline
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.cli.starter import write_starter
+from orchestrator.running import prepare
 from tests.end_to_end.processes import command_here
 from tests.helpers import toy_grid, write_toy_data
 from tests.orchestrator.computing import copy_of_trained_toy

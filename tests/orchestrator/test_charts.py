@@ -4,17 +4,17 @@ from pathlib import Path
 import matplotlib
 import pytest
 
-from orchestrator.api import prepare
 from orchestrator.report.figures.charts import charts_of, method_colours
 from orchestrator.report.figures.drawing import STYLE, Chart, Panel, Series, figure_of
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
+from orchestrator.running import prepare
 from orchestrator.store.store import TrainedCell
 from tests.helpers import toy_grid, toy_summaries_grid
 from tests.orchestrator.filling import fill, surviving
 
 
 def charts_in(study):
-    (group,) = Results(study).groups
+    (group,) = StudyResults(study).groups
     return dict(charts_of(group, method_colours([group])))
 
 

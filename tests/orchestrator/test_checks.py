@@ -5,7 +5,7 @@ import json
 import pytest
 
 from orchestrator import InputError
-from orchestrator.api import prepare
+from orchestrator.running import prepare
 from tests.end_to_end.processes import command_here
 from tests.helpers import write_grid, write_jsonl
 from tests.orchestrator.computing import compute

@@ -14,9 +14,9 @@ from evaluators.evaluation import measured
 from evaluators.testing import EvaluationContract, ToyClassifier
 from examples.word_removal import WordRemoval
 from orchestrator import InputError
-from orchestrator.api import prepare
-from orchestrator.report.results import Results
 from orchestrator.report.runs import child_runs
+from orchestrator.report.scoring import StudyResults
+from orchestrator.running import prepare
 from search_spaces import Range
 from search_spaces.tuner import _rounded, reachable_points
 from tests.helpers import ROOT, toy_grid
@@ -131,7 +131,9 @@ def test_a_defended_row_gets_no_certificate_and_a_note_says_why(tmp_path):
     study = prepare(grid, tmp_path / "out")
     names = [{job.evaluation.name for job in cell.jobs(cell.untrained)} for cell in study.cells]
     assert names == [{"clean", "certificate"}, {"clean"}]
-    assert "There is no certificate for a row with an inference defence" in printed(Results(study))
+    assert "There is no certificate for a row with an inference defence" in printed(
+        StudyResults(study)
+    )
 
 
 @pytest.mark.parametrize(("low", "high"), [(1e-5, 1e-3), (0.1, 0.101), (0, 1), (-3, 0.5)])

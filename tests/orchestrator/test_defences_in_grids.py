@@ -6,9 +6,9 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.grid.resolved import resolved_yaml
 from orchestrator.report.outputs import write_outputs
+from orchestrator.running import prepare
 from tests.helpers import read_jsonl, toy_grid, toy_summaries_grid, write_grid
 from tests.orchestrator.computing import compute, values
 

@@ -7,11 +7,11 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.grid.resolved import resolved_yaml
 from orchestrator.models.loading import LoadedTargets
 from orchestrator.models.shipping import ship
 from orchestrator.report.outputs import write_outputs
+from orchestrator.running import prepare
 from orchestrator.sources.function import FunctionClassifier, FunctionSource
 from tests.helpers import toy_grid, write_grid
 from tests.orchestrator.computing import compute, values

@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from orchestrator.api import prepare
+from orchestrator.running import prepare
 from tests.helpers import ROOT, with_old_defaults, write_jsonl
 
 PLUGIN = '''"""A method, an attack and a perturbation."""

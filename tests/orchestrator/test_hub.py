@@ -13,9 +13,9 @@ from safetensors.torch import load_file
 import orchestrator
 from evaluators.models.paraphraser import Paraphraser
 from evaluators.perturbations import PARAPHRASER
-from orchestrator.api import prepare
 from orchestrator.common.errors import InputError
 from orchestrator.models import hub
+from orchestrator.running import prepare
 from tests.helpers import toy_grid
 from tests.orchestrator.mock_hub import mock_hub
 from trainers.testing.toys import toy_model

@@ -5,8 +5,8 @@ from statistics import fmean
 import pytest
 
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.evaluations.computation import Job
+from orchestrator.running import prepare
 from tests.helpers import toy_grid
 from tests.orchestrator.computing import compute, copy_of_trained_toy, values
 from trainers import Classifier

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import pytest
 
-from orchestrator.api import prepare
 from orchestrator.common.keys import key_of, keyed_settings
+from orchestrator.running import prepare
 from tests.helpers import (
     ROOT,
     read_jsonl,

@@ -10,7 +10,7 @@ from evaluators.metrics.perturbed import edit_rate
 from evaluators.metrics.summarisation import rouge, was_misscored
 from evaluators.models.words import CHUNK, WORD
 from evaluators.perturbations import Typo, had_other_words
-from orchestrator import api
+from orchestrator import running
 from tests.helpers import toy_grid, write_jsonl
 from tests.orchestrator.computing import compute
 
@@ -79,5 +79,5 @@ def test_english_resources_on_other_text_are_flagged_and_noted_at_planning(
 
 @pytest.mark.parametrize(("sentence", "expected"), [(CHINESE, True), (GERMAN, False)])
 def test_only_the_typos_that_were_wrong_get_new_keys(tmp_path, sentence, expected):
-    study = api.prepare(grid_in(tmp_path, sentence, perturbations=["typo"]), tmp_path / "out")
+    study = running.prepare(grid_in(tmp_path, sentence, perturbations=["typo"]), tmp_path / "out")
     assert [*study.cells[0].evaluations][1].texts.is_corrected is expected

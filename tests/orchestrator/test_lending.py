@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator import InputError
-from orchestrator.api import prepare
+from orchestrator.running import prepare
 from tests.helpers import toy_grid, write_grid
 from tests.orchestrator.computing import compute
 

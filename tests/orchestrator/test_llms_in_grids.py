@@ -10,10 +10,10 @@ import orchestrator
 from evaluators import Endpoint, EndpointClassifier
 from evaluators.llms.endpoint import KEPT_REQUESTS
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.grid.resolved import resolved_yaml
 from orchestrator.models.replies import StoredReplies
 from orchestrator.report.outputs import write_outputs
+from orchestrator.running import prepare
 from orchestrator.store import lease
 from orchestrator.store.store import Store
 from tests.evaluators.mock_endpoint import COLOURS, mock_endpoint

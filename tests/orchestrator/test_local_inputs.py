@@ -55,7 +55,7 @@ def finish(study):
 
 def keys(grid, out, **options):
     """The first cell's key, and those of its evaluations, as a run would record them."""
-    study = api.prepare(grid, out, **options)
+    study = running.prepare(grid, out, **options)
     study.store.create()
     running.save_record(study)
     cell = study.cells[0]
@@ -65,14 +65,14 @@ def keys(grid, out, **options):
 @pytest.mark.parametrize("method", ["none", "finetune"])
 def test_a_model_that_is_overwritten_after_planning_is_refused(tmp_path, model, method):
     grid = toy_grid(tmp_path, models=[str(model)], methods=[method])
-    study = api.prepare(grid, tmp_path / "out")
+    study = running.prepare(grid, tmp_path / "out")
     copy_of_trained_toy(model, epochs=1)
     with mock.patch.object(running, "rehearse", return_value=()):  # which would see it first
         (failure,) = finish(study).summary["failures"]
     assert "has changed since the study was planned (model.safetensors)" in failure["cause"]
     assert not [*tmp_path.glob("out/store/evaluations/*"), *tmp_path.glob("out/store/cells/*")]
 
-    study = api.prepare(grid, tmp_path / "out")
+    study = running.prepare(grid, tmp_path / "out")
     (model / "model.safetensors").touch()
     assert finish(study).ok
 
@@ -93,7 +93,7 @@ def test_synonyms_that_change_after_planning_are_refused(tmp_path, model):
     attacks = [{"name": "textbugger", "min_similarity": None}]
     evaluation = {"examples": 3, "attacks": attacks, "synonyms": str(synonyms)}
     grid = toy_grid(tmp_path, models=[str(model)], methods=["none"], evaluation=evaluation)
-    study = api.prepare(grid, tmp_path / "out")
+    study = running.prepare(grid, tmp_path / "out")
     synonyms.write_text('{"door": ["sky"]}')
     (failure,) = finish(study).summary["failures"]
     assert (failure["unit"], "synonyms.json" in failure["cause"]) == ("textbugger", True)
@@ -135,7 +135,7 @@ def test_a_tokenizers_other_files_are_keyed_and_shipped_and_notes_are_not(tmp_pa
     (model / "bpe.codes").write_text("a c")
     assert not set(keys(grid, out)) & set(first)
 
-    study = api.prepare(grid, out)
+    study = running.prepare(grid, out)
     ship(study.store, study.models.values())
     shipped = Locator(study.store).path(study.cells[0].untrained.model)
     assert shipped.is_relative_to(out)
@@ -166,7 +166,7 @@ def test_wordnets_content_is_in_the_keys_that_use_it(tmp_path, monkeypatch):
     assert [a == b for a, b in zip(first, second, strict=True)] == [True, True, False, True]
     assert with_nouns("cat") == first
 
-    study = api.prepare(grid, tmp_path / "out")
+    study = running.prepare(grid, tmp_path / "out")
     (wordnet / "data.noun").write_text("another node's")
     with pytest.raises(InputError, match="Install the same on every node"):
         Locator(study.store).paths([*study.cells[0].evaluations][1].resources)

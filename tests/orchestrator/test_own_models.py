@@ -9,10 +9,10 @@ import torch
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.common.escaping import without_secrets
 from orchestrator.execution.worker import logged
 from orchestrator.models.loading import LoadedTargets
+from orchestrator.running import prepare
 from orchestrator.store.store import Store
 from tests.helpers import toy_grid
 from trainers import TrainingError

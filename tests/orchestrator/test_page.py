@@ -6,11 +6,11 @@ import subprocess
 
 import pytest
 
-from orchestrator.api import prepare
 from orchestrator.report import outputs
 from orchestrator.report.formats.latex import latex, table_to_latex
 from orchestrator.report.provenance import LIBRARY, entries, to_bibtex
 from orchestrator.report.tables.table import Table
+from orchestrator.running import prepare
 from tests.browser import chromium_page, needs_chromium
 from tests.helpers import ROOT, toy_grid, write_jsonl
 from tests.orchestrator.computing import copy_of_trained_toy

@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.common.pins import Pins
 from orchestrator.grid.resolved import resolved_yaml
+from orchestrator.running import prepare
 from tests.helpers import (
     ROOT,
     TINY_BERT,

@@ -12,7 +12,7 @@ from orchestrator import InputError, api, pruning, running
 from orchestrator.cli import app
 from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.record import hold_cells, save_record
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
 from orchestrator.store.output_folder import claimed
 from tests.helpers import ROOT, toy_grid
 from tests.orchestrator.computing import compute
@@ -45,7 +45,7 @@ def recorded(study):
 
 def filled(folder, out, methods, **changes):
     grid = toy_grid(folder, methods=methods, **{"evaluation": ATTACK} | changes)
-    study = api.prepare(grid, folder / out, folder / "store")
+    study = running.prepare(grid, folder / out, folder / "store")
     for cell in study.cells:
         if not cell.trained(study.store):
             fill(study, cell, surviving(2, 4))
@@ -58,10 +58,10 @@ def keys(study):
 
 def test_losing_trials_go_and_every_number_stays(tmp_path):
     grid, out = grid_of(tmp_path, 8, evaluation=ATTACK | {"examples": 30}), tmp_path / "out"
-    study, _ = run_trials(api.prepare(grid, out))
+    study, _ = run_trials(running.prepare(grid, out))
     for cell in study.cells:
         fill(study, cell, surviving(9, 30))
-    before, stored = Results(recorded(study)), with_weights(out / "store")
+    before, stored = StudyResults(recorded(study)), with_weights(out / "store")
     assert before.ok
 
     untouched, planned = contents(out), orchestrator.prune(out)
@@ -75,7 +75,7 @@ def test_losing_trials_go_and_every_number_stays(tmp_path):
 
 
 def test_an_unfinished_search_keeps_all_its_trials(tmp_path):
-    study, ran = run_trials(api.prepare(grid_of(tmp_path), tmp_path / "out"), batches=1)
+    study, ran = run_trials(running.prepare(grid_of(tmp_path), tmp_path / "out"), batches=1)
     pruned = orchestrator.prune(recorded(study).out, yes=True, finished=True, unclaimed=True)
     assert (pruned["cells"], len(ran) > 1) == ([], True)
 
@@ -116,7 +116,7 @@ def test_a_study_that_starts_during_a_prune_keeps_its_weights(tmp_path, monkeypa
 def test_a_study_that_claims_too_late_sees_that_the_weights_are_going(tmp_path, monkeypatch):
     study, seen = filled(tmp_path, "a", ["finetune"]), []
     grid = toy_grid(tmp_path, evaluation=ATTACK | {"examples": 5})
-    pending = PendingWork.of(api.prepare(grid, tmp_path / "b", tmp_path / "store"))
+    pending = PendingWork.of(running.prepare(grid, tmp_path / "b", tmp_path / "store"))
     real = pruning.remove_weights
 
     def look():
@@ -141,7 +141,7 @@ def test_it_is_refused_during_a_run_and_with_a_damaged_claim(tmp_path):
 
 
 def test_finished_spares_a_cell_with_work_left_and_a_timeout_trains_nothing(tmp_path):
-    study = api.prepare(toy_grid(tmp_path, seeds=[0, 1], evaluation=ATTACK), tmp_path / "out")
+    study = running.prepare(toy_grid(tmp_path, seeds=[0, 1], evaluation=ATTACK), tmp_path / "out")
     timed_out, unscored = study.cells
     fill(study, timed_out, "failed failed failed timed_out")
     fill(study, unscored, surviving(2, 4))
@@ -188,7 +188,9 @@ def test_on_a_store_of_the_first_release_only_untested_trials_go(tmp_path):
 
     def numbers():
         studies = (api.recorded_study(tmp_path / n, store) for n in ("search", "plugins"))
-        return [(r.rows, r.trial_rows, [s.trained for s in r.cells]) for r in map(Results, studies)]
+        return [
+            (r.rows, r.trial_rows, [s.trained for s in r.cells]) for r in map(StudyResults, studies)
+        ]
 
     before = numbers()
     pruned = orchestrator.prune(tmp_path / "search", yes=True, store=store, finished=True)

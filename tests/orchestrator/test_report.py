@@ -11,11 +11,11 @@ import subprocess
 
 import pytest
 
-from orchestrator.api import prepare
 from orchestrator.report.figures.charts import axis_of, charts_of, method_colours
 from orchestrator.report.formats.examples import ADDED, REMOVED, SAME, marked
 from orchestrator.report.outputs import write_outputs
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
+from orchestrator.running import prepare
 from orchestrator.tracking.publish import publish
 from tests.helpers import toy_grid, write_toy_data
 from tests.orchestrator.filling import fill, flags_of, printed, surviving
@@ -42,7 +42,7 @@ def compared(folder, survivors, seeds=(0, 1, 2), **options):
             surviving(survivors[method] + cell.cell.seed, 100),
             **options.get(method, {}),
         )
-    return Results(study)
+    return StudyResults(study)
 
 
 def bold(table, column):
@@ -141,7 +141,7 @@ def test_fixed_checkpoints_compare_on_examples_alone(tmp_path):
     study = study_of(tmp_path, 100, models=models, methods=["none"], seeds=[0, 1])
     for cell, count in zip(study.cells[::2], (20, 40), strict=True):
         fill(study, cell, surviving(count, 100))
-    (section,) = Results(study).sections
+    (section,) = StudyResults(study).sections
     assert (section.title, bold(section.tables[0], "audited")) == (
         "many / checkpoints",
         ["new"],
@@ -176,7 +176,7 @@ def test_undecided_examples_and_leakage_are_flagged(tmp_path):
         write_toy_data(tmp_path / f"data/{split}.jsonl", 30)
     study = study_of(tmp_path, datasets=[{"path": str(tmp_path / "data"), "keep_repeats": True}])
     fill(study, study.cells[0], "failed timed_out skipped skipped")
-    results = Results(study)
+    results = StudyResults(study)
     assert [flag["flag"] for flag in results.summary["flags"]] == ["leakage", "undecided"]
     assert "finetune !" in printed(results)
     assert "27 of 30 test rows repeat a training text" in printed(results)
@@ -185,7 +185,7 @@ def test_undecided_examples_and_leakage_are_flagged(tmp_path):
 def test_an_attack_that_only_errs_gives_no_number(tmp_path):
     study = study_of(tmp_path)
     fill(study, study.cells[0], "errored errored errored skipped")
-    results = Results(study)
+    results = StudyResults(study)
     assert set(results.to_pandas().evaluation) == {"training", "clean"}
     assert results.summary["failures"][0]["cause"] == "Every example errored: why"
 
@@ -194,7 +194,7 @@ def test_swept_attacks_keep_their_own_columns_at_any_width(tmp_path):
     attacks = [{"name": "deepwordbug", "query_budget": [10, 20, 30, 40]}]
     study = study_of(tmp_path, evaluation=ATTACK | {"attacks": attacks, "audit": False})
     fill(study, study.cells[0], "failed succeeded succeeded skipped")
-    results = Results(study)
+    results = StudyResults(study)
     frame = results.to_pandas()
     assert not frame.drop(columns="value").duplicated().any()
     swept = frame[frame.evaluation == "deepwordbug"].evaluation_settings.unique()

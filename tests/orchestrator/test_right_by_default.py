@@ -4,8 +4,8 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.api import prepare
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
+from orchestrator.running import prepare
 from tests.evaluators.mock_endpoint import mock_endpoint
 from tests.helpers import (
     read_dataset,
@@ -151,7 +151,7 @@ def test_an_average_across_datasets_leaves_out_a_collapsed_row(tmp_path):
     for cell in planned.cells:
         collapses = (cell.cell.method.name, cell.cell.dataset.display) == ("pgd", "more")
         fill(planned, cell, surviving(33 if collapses else 10, 100), constant=collapses)
-    averages = Results(planned).sections[-1].tables[0]
+    averages = StudyResults(planned).sections[-1].tables[0]
     assert [row[3] for row in averages.rows] == ["10.0", "–"]
 
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import orchestrator
-from orchestrator import api, running
+from orchestrator import running
 from orchestrator.common.progress import Progress
 from orchestrator.data import dataset
 from orchestrator.execution import capacity
@@ -72,7 +72,7 @@ def chosen(folder, **changes):
     (model := folder / "wide").mkdir(exist_ok=True)
     (model / "config.json").write_text('{"model_type": "bert", "hidden_size": 768}')
     (model / "model.safetensors").touch()
-    study = api.prepare(toy_grid(folder, models=[str(model)]) | changes, folder / "out")
+    study = running.prepare(toy_grid(folder, models=[str(model)]) | changes, folder / "out")
     study.pins.save()
     settings = study.cells[0].training.settings
     return settings.precision, settings.packing

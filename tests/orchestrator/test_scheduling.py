@@ -8,7 +8,6 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.common.progress import Progress
 from orchestrator.evaluations.computation import Job
 from orchestrator.execution import driver
@@ -20,6 +19,7 @@ from orchestrator.execution.shards import ActorKind, ShardQueue, cut_shards
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.planning.estimates import Costs
 from orchestrator.planning.pending import OpenJobFinder, PendingWork
+from orchestrator.running import prepare
 from orchestrator.store.store import Failure, TrainedCell
 from tests.helpers import toy_grid, write_toy_data
 

@@ -5,10 +5,10 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.planning.pending import PendingWork
 from orchestrator.report.outputs import write_outputs
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
+from orchestrator.running import prepare
 from orchestrator.store.store import Failure
 from tests.helpers import toy_grid, write_grid, write_toy_data
 from tests.orchestrator.filling import fill, flags_of, printed, surviving
@@ -86,7 +86,7 @@ def test_the_floor_is_measured_at_the_value_that_an_overrides_range_replaces(
     study, _ = run_trials(prepare(grid, tmp_path / "out"))
     (search,) = study.searches
     assert search.reference.planned.cell.training.learning_rate == untuned
-    assert "is 0.970, from the untuned baseline's 1.000." in printed(Results(study))
+    assert "is 0.970, from the untuned baseline's 1.000." in printed(StudyResults(study))
 
 
 def test_a_search_resumes_and_grows_without_repeating_a_trial(tmp_path):
@@ -123,7 +123,7 @@ def test_an_edge_and_a_search_without_a_winner_are_reported(tmp_path):
     ]
     grid = grid_of(tmp_path, 24, methods=methods)
     study, _ = run_trials(prepare(grid, tmp_path / "out", changes=["search.learning_rate=false"]))
-    results = Results(study)
+    results = StudyResults(study)
     assert ("low", "at_edge") in flags_of(results)
     assert {(f["method"], f["unit"]) for f in results.summary["failures"]} == {("high", "search")}
     assert "raise search.max_clean_drop" in results.summary["failures"][0]["cause"]

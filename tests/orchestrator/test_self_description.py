@@ -9,12 +9,12 @@ import orchestrator
 from evaluators import BOUNDS
 from evaluators.settings import NamedSettings
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.grid.components import BUILT_IN
 from orchestrator.planning.estimates import Costs
 from orchestrator.report import outputs
 from orchestrator.report.figures import drawing
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
+from orchestrator.running import prepare
 from orchestrator.store.store import Failure
 from tests.helpers import ROOT, toy_grid
 from tests.orchestrator.filling import fill, printed, surviving
@@ -80,6 +80,6 @@ def test_a_search_whose_trials_all_diverged_says_so(tmp_path):
     study = prepare(toy_grid(tmp_path, search=search), tmp_path / "out")
     for cell in study.open_trials:
         study.store.add_failure(cell.key, Failure("The loss diverged.", is_final=True))
-    (failure,) = Results(study.refreshed()).summary["failures"]
+    (failure,) = StudyResults(study.refreshed()).summary["failures"]
     assert failure["cause"].startswith("All of its 2 trials failed, 2 of them with: The loss div")
     assert "max_clean_drop" not in failure["cause"]

@@ -3,8 +3,8 @@
 import json
 
 from evaluators.attacks.parts.example_attack import ExampleAttack
-from orchestrator.api import prepare
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
+from orchestrator.running import prepare
 from tests.helpers import toy_grid
 from tests.orchestrator.computing import compute, copy_of_trained_toy, values
 from trainers.testing.toys import LABELS
@@ -12,7 +12,7 @@ from trainers.testing.toys import LABELS
 
 def shown(grid, out):
     examples = []
-    results = Results(prepare(grid, out), on_examples=lambda *parts: examples.extend(parts[2]))
+    results = StudyResults(prepare(grid, out), on_examples=lambda *parts: examples.extend(parts[2]))
     successes = [record for record in examples if record.get("outcome") == "succeeded"]
     notes = [note for section in results.sections for note in section.notes]
     return {r["similarity"] for r in successes}, any(

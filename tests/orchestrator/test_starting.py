@@ -12,7 +12,6 @@ from ruamel.yaml import YAML
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.cli.printing import print_plan
 from orchestrator.cli.starter import write_starter
 from orchestrator.grid import schema
@@ -20,6 +19,7 @@ from orchestrator.grid.components import Catalogue
 from orchestrator.grid.document import Document
 from orchestrator.grid.expansion import Grid
 from orchestrator.grid.json_schema import SCHEMA_FILE, grid_schema
+from orchestrator.running import prepare
 from tests.helpers import ROOT, TINY_BERT, toy_grid, write_jsonl, write_toy_data
 
 VALIDATOR = jsonschema.Draft7Validator(json.loads(SCHEMA_FILE.read_text()))

@@ -6,7 +6,7 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
 from tests.helpers import TINY_BERT, toy_grid, toy_summaries_grid
 from tests.orchestrator.computing import compute, values
 
@@ -55,7 +55,7 @@ def test_a_scorer_gives_the_verdict_from_the_texts_that_are_stored(tmp_path):
     assert set(out.glob("store/evaluations/*/*")) == stored
 
     records = []
-    Results(results.study, on_examples=lambda *parts: records.append(parts[2]))
+    StudyResults(results.study, on_examples=lambda *parts: records.append(parts[2]))
     references = [record["target"].split() for record in records[0]]
     for name, own, field in (("clean", 0, "summary"), ("typo", 1, "perturbed_summary")):
         pairs = zip(records[own], references, strict=True)

@@ -4,8 +4,8 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.grid.resolved import resolved_yaml
+from orchestrator.running import prepare
 from tests.helpers import toy_grid, toy_summaries_grid, write_jsonl, write_toy_data
 from tests.orchestrator.computing import compute, copy_of_trained_toy, values
 from trainers.testing.toys import LABELS, toy_examples

@@ -14,9 +14,9 @@ import pytest
 import requests
 from mlflow import MlflowClient
 
-from orchestrator.api import prepare
 from orchestrator.report import outputs
 from orchestrator.report.tables.searches import write_optuna
+from orchestrator.running import prepare
 from orchestrator.tracking.location import ensure_database
 from orchestrator.tracking.publish import publish
 from tests.browser import chromium_page, needs_chromium

@@ -9,12 +9,12 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.api import prepare
 from orchestrator.exporting import choose
-from orchestrator.report.results import Results
+from orchestrator.report.scoring import StudyResults
 from orchestrator.results.grouping import build_groups, row_names
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.statistics import Sample
+from orchestrator.running import prepare
 from orchestrator.store.store import TrainedCell
 from tests.end_to_end.processes import command_here
 from tests.helpers import toy_grid, write_grid, write_toy_data
@@ -39,7 +39,7 @@ def judged(folder, survivors, options=None, **changes):
         count = given + seed if isinstance(given, int) else given[seed]
         outcomes = surviving(count, grid["evaluation"]["examples"])
         fill(study, cell, outcomes, **(options or {}).get(method, {}))
-    return Results(study)
+    return StudyResults(study)
 
 
 def outcomes(results, column="deepwordbug"):
@@ -178,7 +178,7 @@ def test_activity_counts_up_to_the_kept_epoch(tmp_path, released, kept, active):
     trained = TrainedCell({f"epoch-{kept}": "weights"}, 12, 0.3, epochs, steps, {}, [], {})
     (tmp_path / "empty").mkdir()
     study.store.commit_cell(study.cells[0].key, tmp_path / "empty", trained)
-    results = Results(study)
+    results = StudyResults(study)
     expected = {"kept_epoch": kept, "seconds_per_epoch": 4, "active": active}
     expected |= {"plain_loss": 0.5 / kept, "seconds": 12, "loss": 0.3}
     assert {row["metric"]: row["value"] for row in results.rows} == pytest.approx(expected)
@@ -275,7 +275,7 @@ def checkpoints(folder, survivors, **changes):
     study = prepare(grid_of(folder, ["none"], models=models, seeds=[0], **changes), folder / "out")
     for cell in study.cells:
         fill(study, cell, surviving(survivors[cell.cell.model.display], 100))
-    return Results(study)
+    return StudyResults(study)
 
 
 def test_a_checkpoint_goes_by_its_model_and_may_be_the_baseline(tmp_path):
@@ -298,7 +298,7 @@ def test_methods_are_averaged_and_ranked_across_datasets(tmp_path):
     for cell in study.cells:
         method = grid["methods"].index(cell.cell.method.name)
         fill(study, cell, surviving(survivors[cell.cell.dataset.display][method], 100))
-    results = Results(study)
+    results = StudyResults(study)
     averages, times, *_ = results.sections[-1].tables
     assert averages.rows == [
         ["finetune", "20.0", "30.0", "25.0", "2.2", "100.0", "0 of 2"],
@@ -345,4 +345,4 @@ def test_a_searchs_selection_run_is_named_or_avoided(tmp_path, training_seed):
     for cell in study.cells:
         fill(study, cell, surviving((50, 20, 30)[cell.cell.seed], 100))
     note = "Without that run, audited is: finetune 25.0."
-    assert (note in printed(Results(study))) == (training_seed is None)
+    assert (note in printed(StudyResults(study))) == (training_seed is None)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.evaluations.evaluation import plain
+from orchestrator.common.keys import plain
 from orchestrator.report.figures.drawing import Chart, Kind, Panel, Series
 from orchestrator.report.tables.searches import searches_in, trial_states
 from orchestrator.report.tables.sweeps import Point, Sweep, find_sweeps

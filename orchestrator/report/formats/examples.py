@@ -27,16 +27,6 @@ FACTS = {
     "clean_rouge_l": "ROUGE-L {clean_rouge_l:.2f} → {rouge_l:.2f}",
     "error": "{error:.200}",
 }
-OUTCOMES = {
-    "succeeded": "the attack changed a right prediction to a wrong one, or halved a score",
-    "failed": "the model withstood it",
-    "skipped": "the model was wrong before any attack",
-    "out_of_budget": "the model withstood all the queries that the attack was allowed",
-    "timed_out": "the attack ran out of time, so nothing is known",
-    "errored": "the attack crashed, so nothing is known",
-    "same output": "a perturbation left the model's answer as it was",
-    "other output": "a perturbation changed the model's answer",
-}
 Source = tuple[PlannedCell, str]
 """A cell, and the dataset that it was scored on."""
 
@@ -88,11 +78,6 @@ class ExampleBrowser:
                 shown["unshown"] = unshown
             self._kept.append(((cell, dataset), shown))
             room -= len(str(shown).encode())
-
-
-def legend_of(shown: Sequence[dict[str, Any]]) -> str:
-    seen = {example["outcome"] for example in shown}
-    return " ".join(f"“{name}”: {text}." for name, text in OUTCOMES.items() if name in seen)
 
 
 def marked(before: str, after: str) -> list[tuple[int, str]]:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.report.description import Description
-from orchestrator.report.formats.examples import legend_of
 from orchestrator.report.tables.table import (
     LONG_TEXT,
     Table,
@@ -20,6 +19,16 @@ MAX_IMAGE_BYTES = 7_000_000
 """Further figures are linked, not embedded."""
 CHARACTERS_PER_LINE = 132
 """What fits in a window of 1280 pixels, in a wide font."""
+OUTCOMES = {
+    "succeeded": "the attack changed a right prediction to a wrong one, or halved a score",
+    "failed": "the model withstood it",
+    "skipped": "the model was wrong before any attack",
+    "out_of_budget": "the model withstood all the queries that the attack was allowed",
+    "timed_out": "the attack ran out of time, so nothing is known",
+    "errored": "the attack crashed, so nothing is known",
+    "same output": "a perturbation left the model's answer as it was",
+    "other output": "a perturbation changed the model's answer",
+}
 FILES = {
     "results.csv": "Every number, one a row.",
     "statistics.csv": "Intervals, differences and ranks.",
@@ -53,10 +62,11 @@ def to_html(out: Path, study: Description, tables: Sequence[Mapping[str, Table]]
         lstrip_blocks=True,
     )
     environment.tests["flag"] = lambda note: note.startswith("!")
+    seen = {example["outcome"] for example in study.examples}
     examples = json.dumps(study.examples, ensure_ascii=False, separators=(",", ":"))
     return environment.get_template("report.html").render(
         study=study,
-        legend=legend_of(study.examples),
+        legend=" ".join(f"“{name}”: {text}." for name, text in OUTCOMES.items() if name in seen),
         image=image,
         tables=tables,
         parts=_parts,

@@ -5,16 +5,12 @@ from typing import Any
 
 from evaluators import Metric
 from orchestrator.evaluations.evaluation import Column
-from orchestrator.report.tables.table import GAP, Table, row_name
+from orchestrator.report.results import STATISTICS_COLUMNS
+from orchestrator.report.tables.metrics import row_name
+from orchestrator.report.tables.table import GAP, Table
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import Comparison, contrasts, rank
 from orchestrator.results.statistics import mean_of
-
-STATISTICS_COLUMNS = (
-    *("section", "method", "evaluation", "metric", "seeds", "examples", "mean", "low", "high"),
-    *("baseline", "difference", "difference_low", "difference_high", "p_holm", "rank"),
-    "outcome",
-)
 
 
 def interval_tables(group: ComparisonGroup) -> Iterator[Table]:

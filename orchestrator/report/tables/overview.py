@@ -7,7 +7,8 @@ from statistics import fmean
 
 from orchestrator.evaluations.evaluation import Column, TablePlan
 from orchestrator.report.tables.comparisons import p_value, points
-from orchestrator.report.tables.table import Table, group_table
+from orchestrator.report.tables.metrics import group_table
+from orchestrator.report.tables.table import Table
 from orchestrator.report.tables.training import PASSES
 from orchestrator.report.tables.verdict import listed, measure_of
 from orchestrator.results.groups import ComparisonGroup

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from orchestrator.report.tables.comparisons import compared_cells
+from orchestrator.report.tables.metrics import mean_and_spread, row_name
 from orchestrator.report.tables.notes import overlap_notes
-from orchestrator.report.tables.table import GAP, Table, mean_and_spread, row_name
+from orchestrator.report.tables.table import GAP, Table
 from orchestrator.report.tables.verdict import listed
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import Ranking, contrasts, rank

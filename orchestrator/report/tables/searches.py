@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 from urllib.parse import quote
 
-from orchestrator.evaluations.evaluation import spelt
+from orchestrator.common.keys import spelt
 from orchestrator.planning.searches import Search
 from orchestrator.report.tables.table import GAP, Table
 from orchestrator.results.groups import ComparisonGroup, GroupRow

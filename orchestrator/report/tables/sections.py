@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.report.tables.comparisons import interval_tables
+from orchestrator.report.tables.metrics import group_table, mean_and_spread, row_name
 from orchestrator.report.tables.notes import group_notes
 from orchestrator.report.tables.overview import overview_tables
 from orchestrator.report.tables.scrutiny import (
@@ -19,14 +20,7 @@ from orchestrator.report.tables.scrutiny import (
 )
 from orchestrator.report.tables.searches import search_notes, search_table, searches_in
 from orchestrator.report.tables.sweeps import find_sweeps
-from orchestrator.report.tables.table import (
-    GAP,
-    Section,
-    Table,
-    group_table,
-    mean_and_spread,
-    row_name,
-)
+from orchestrator.report.tables.table import GAP, Section, Table
 from orchestrator.report.tables.training import SECONDS_PER_EPOCH, training_tables
 from orchestrator.report.tables.verdict import verdict
 from orchestrator.results.groups import ComparisonGroup

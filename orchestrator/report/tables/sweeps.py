@@ -7,9 +7,11 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from evaluators import Metric
-from orchestrator.evaluations.evaluation import Column, plain
+from orchestrator.common.keys import plain
+from orchestrator.evaluations.evaluation import Column
 from orchestrator.planning.names import varying
-from orchestrator.report.tables.table import Table, mean_and_spread
+from orchestrator.report.tables.metrics import mean_and_spread
+from orchestrator.report.tables.table import Table
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from evaluators import Metric
 from orchestrator.evaluations.evaluation import Column, TablePlan
-from orchestrator.report.tables.table import Table, group_table
+from orchestrator.report.tables.metrics import group_table
+from orchestrator.report.tables.table import Table
 from orchestrator.results.groups import TRAINING, ComparisonGroup
 
 
