@@ -23,17 +23,17 @@ PROMPTED = {
 }
 FUNCTION = "def predict(texts):\n    return [[t.count(c) for c in 'wpbs'] for t in texts]\n"
 ATTACKS: dict[str, tuple[int, dict[str, Any]]] = {
-    "any_typo": (2, {}),
-    "any_unicode": (4, {}),
-    "any_synonym": (2, {}),
-    "insertion": (30, {"texts": ["Read more.", "This is all."]}),
-    "textfooler": (3, {}),
-    "textbugger": (3, {}),
+    "any_typo": (1, {}),
+    "any_unicode": (2, {}),
+    "any_synonym": (1, {}),
+    "insertion": (15, {"texts": ["Read more.", "This is all."]}),
+    "textfooler": (2, {}),
+    "textbugger": (2, {}),
     "bert_attack": (1, {"query_budget": 100}),
-    "deepwordbug": (4, {}),
-    "pwws": (2, {}),
+    "deepwordbug": (2, {}),
+    "pwws": (1, {}),
     "bae": (1, {}),
-    "a2t": (3, {}),
+    "a2t": (2, {}),
     "charmer": (1, {"max_edits": 1, "positions": 1}),
     "hard_label": (1, {"query_budget": 200}),
     "textattack": (1, {"recipe": "Pruthi2019", "query_budget": 200}),
@@ -96,48 +96,50 @@ class Workshop:
 
     def cases(self) -> Iterator[Case]:
         score, train, write = self.scoring, self.training, self.writing
-        yield Case("model", "classifier", 100, "texts", score)
+        yield Case("model", "classifier", 60, "texts", score)
         prompted = {"path": SMOL} | PROMPTED
         yield Case("model", "prompted", 5, "texts", partial(score, model=prompted))
         yield Case("model", "endpoint", 100, "texts", lambda n: score(n, self.endpoint))
         yield Case("model", "function", 2000, "texts", lambda n: score(n, self.function))
-        yield Case("task", "training on classes", 32, "rows", train)
+        yield Case("task", "training on classes", 16, "rows", train)
         yield Case("task", "training on pairs", 16, "rows", partial(train, data="qnli"))
         yield Case("task", "`augment`", 8, "rows", partial(train, method="augment"))
         yield Case("task", "training on summaries", 4, "rows", partial(write, method="finetune"))
-        yield Case("task", "summaries", 6, "documents", write)
+        yield Case("task", "summaries", 4, "documents", write)
         yield Case("task", "answers", 4, "questions", partial(self.asking, "xquad/en.jsonl", {}))
         choices = {"prompt": "Question: {text}\n{choices}\nAnswer:"}
         choose = partial(self.asking, "arc_challenge/test.jsonl", choices)
-        yield Case("task", "choices", 10, "questions", choose)
+        yield Case("task", "choices", 6, "questions", choose)
         yield Case(
             "attack", "`option_order`", 1, "questions", partial(choose, attacks=["option_order"])
         )
         for name, (size, settings) in ATTACKS.items():
             own = partial(score, attacks=[{"name": name} | settings], audit=False)
             yield Case("attack", f"`{name}`", size, "texts", own)
-        audited = partial(score, attacks=[{"name": "textfooler", "max_edits": 2}])
+        audited = partial(
+            score, attacks=[{"name": "textfooler", "max_edits": 2}], audit_queries=300
+        )
         yield Case("attack", "`textfooler`, audited", 1, "texts", audited)
         typos = [{"name": "any_typo", "max_edits": 1, "query_budget": 8}]
         yield Case(
             "attack", "on summaries", 1, "documents", partial(write, attacks=typos, generations=2)
         )
         for name in ("typo", "misspelling", "synonym", "mask", "delete", "paraphrase"):
-            size = 2 if name == "paraphrase" else 40
+            size = 2 if name == "paraphrase" else 25
             yield Case(
                 "perturbation", f"`{name}`", size, "texts", partial(score, perturbations=[name])
             )
         bound: Any = {"perturbations": ["typo"], "bounds": ["s2r2"], "bertscore_model": DISTILBERT}
         yield Case("bound", "`s2r2`", 2, "documents", partial(write, method="finetune", **bound))
         yield Case("bound", "`certificate`", 30, "draws", self.certifying)
-        yield Case("defence", "`normalise`", 100, "texts", partial(score, defence="normalise"))
+        yield Case("defence", "`normalise`", 60, "texts", partial(score, defence="normalise"))
         for name in ("ranmask", "cert_ed"):
             own = partial(score, defence=name, certified={"draws": 100})
             yield Case("defence", f"`{name}`", 1, "texts", own)
         for name in ("csv", "csv.gz", "jsonl", "json", "parquet", "txt", "xlsx", "folders"):
             size = 2000 if name in ("xlsx", "folders") else 20_000
             yield Case("format", name, size, "rows", partial(self.reading, name))
-        yield Case("command", "`attack`", 2, "texts", self.attacking)
+        yield Case("command", "`attack`", 1, "texts", self.attacking)
         yield Case("command", "`init`", 20_000, "rows", self.starting)
         for name in ("plan", "fetch", "run", "status", "report", "export", "prune", "bundle"):
             yield Case("command", f"`{name}`", 2, "cells", partial(self.on_study, name))

@@ -31,6 +31,7 @@ from orchestrator.planning.rehearsal import rehearse
 from orchestrator.planning.rough_time import rough_time
 from orchestrator.planning.study import Study, prepare_study
 from orchestrator.planning.upgrade import NamedInputs, read_pins
+from orchestrator.report.figures.drawing import Chart, Panel, draw
 from orchestrator.report.outputs import write_outputs
 from orchestrator.report.scoring import StudyResults
 from orchestrator.store.datasets import add_dataset
@@ -42,11 +43,12 @@ from orchestrator.store.output_folder import (
     output_folder,
     storage_errors,
 )
+from orchestrator.tracking.location import ensure_database, server_uri
 from orchestrator.tracking.publish import mlflow_environment, publish
 
 WORTH_A_WARNING = 120
 """A study that takes more seconds than this says so before it starts."""
-SECONDS_BETWEEN_REPORTS = 300
+SECONDS_BETWEEN_REPORTS, SECONDS_BEFORE_WARMING = 300, 10
 
 
 def prepare(
@@ -86,6 +88,8 @@ def complete(
             again = prepare_study(*planned, executor.auto_precision)
             study = replace(again, restores_weights=study.restores_weights)
             pending = PendingWork.of(study)
+    if pending:
+        executor.warm_up(pending)
     for reason in (*rehearse(study, pending), *why_redone(study, pending)):
         progress.note(reason)
 
@@ -184,6 +188,13 @@ def leave_receipt(results: StudyResults, request: str, started: float) -> None:
     save_receipt(study.out, request, inputs, stored, study.notes, started)
 
 
+def _warm_up(out: Path) -> None:
+    """What the last report would otherwise spend seconds on, while all other cores are idle."""
+    draw(Chart("", [Panel("", "")]))
+    if not server_uri():
+        ensure_database(out)
+
+
 class InterimReports(ThreadPoolExecutor):
     """Leaving it waits for a report that is being written."""
 
@@ -195,9 +206,13 @@ class InterimReports(ThreadPoolExecutor):
         super().__init__(1)
         self._activity, self._progress, self._write = Activity(out), progress, write
         self._aside, self._due = aside, time.monotonic() + SECONDS_BETWEEN_REPORTS
+        self._warm_at = time.monotonic() + SECONDS_BEFORE_WARMING
 
     def tick(self, study: Study) -> None:
         self._activity.update(self._progress)
+        if self._aside and time.monotonic() > self._warm_at:
+            self._warm_at = math.inf
+            self.submit(_warm_up, study.out)
         if time.monotonic() > self._due:
             self._due = math.inf
             if self._aside:

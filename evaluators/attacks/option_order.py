@@ -37,8 +37,8 @@ class OptionOrder(ProductAttack):
         free = _free_places(fields_of(texts.text)[CHOICES])
         return math.factorial(len(free)) - 1, self.query_budget or MOST_ORDERS
 
-    def typical_queries(self, words: float) -> float:
-        return 2 * math.factorial(4)  # it goes on after a wrong answer
+    def typical_queries(self, texts: Sequence[Text], owner: ToolkitOwner) -> float:
+        return math.factorial(4)
 
     def extra_metrics(self, records: Sequence[Record]) -> dict[str, float]:
         """The mean accuracy over the orders, and over those with the right answer at each place."""

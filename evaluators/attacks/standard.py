@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import zip_longest
+from statistics import fmean
 from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, Self
 
 import regex
@@ -82,8 +83,8 @@ class ProductAttack(Attack):
 
     version = SUITE_VERSION
     own_search_needs = "labels"
-    edits_per_word: ClassVar[float] = 10
-    """About so many, for estimates."""
+    edits_per_word: ClassVar[float | None] = None
+    """About so many, for estimates, where listing them needs resources."""
 
     max_edits: MaxEdits = 1
     search: Literal["worst_case"] = Field(default="worst_case", description="It has no other.")
@@ -132,8 +133,11 @@ class ProductAttack(Attack):
         """For `plan`: its texts besides the original, and the queries that it may spend."""
         return texts.count(), self.budget(texts)
 
-    def typical_queries(self, words: float) -> float:
-        """For an example that it does not break."""
+    def typical_queries(self, texts: Sequence[Text], owner: ToolkitOwner) -> float:
+        """For an example like these that it does not break."""
+        if self.edits_per_word is None:
+            return fmean(min(self.size_and_budget(self.texts_of(text, owner))) for text in texts)
+        words = max(1, fmean(map(word_count, texts)))
         singles, depths = self.edits_per_word * words, range(1, min(self.max_edits or 9, 9) + 1)
         budget = query_budget(self, round(words)) or max(WORDS_READ / words, singles)
         return min(budget, sum(singles**depth / math.factorial(depth) for depth in depths))
@@ -149,7 +153,6 @@ class AnyTypo(ProductAttack):
     """
 
     name = "any_typo"
-    edits_per_word = 17
 
     def options(self, words: list[str], owner: ToolkitOwner) -> Iterable[Iterable[str]]:
         return map(typos, words)

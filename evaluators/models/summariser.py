@@ -26,6 +26,8 @@ from evaluators.models.tokens import pad
 from evaluators.settings import Settings
 
 TOKEN_SETTINGS = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id")
+TOKENS_PER_DECODING = 400
+"""On a CPU, the steps of one more batch take about as long as reading so many tokens."""
 
 
 class Decoding(Settings):
@@ -164,7 +166,9 @@ class Summariser:
     def write(self, prompts: Sequence[Sequence[int]]) -> list[Output]:
         order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
         size = self.decoding.batch_size if len(prompts) < 2 or self._ignores_padding else 1
-        written = Batcher(size)(self._generate, [list(prompts[i]) for i in order])
+        batcher, ordered = Batcher(size), [list(prompts[index]) for index in order]
+        groups = _of_like_length(ordered, size) if self.model.device.type == "cpu" else [ordered]
+        written = [output for group in groups for output in batcher(self._generate, group)]
         outputs = dict(zip(order, written, strict=True))
         return [outputs[index] for index in range(len(prompts))]
 
@@ -249,6 +253,16 @@ class Summariser:
         return LogitsProcessorList(
             [lambda ids, scores: without_repeats(ids[:, start:], scores, size)]
         )
+
+
+def _of_like_length(prompts: list[list[int]], size: int) -> Iterator[list[list[int]]]:
+    """Batches of prompts that come longest first. One ends early where padding the rest of it
+    would cost more than decoding once more."""
+    while batch := prompts[:size]:
+        spare = ((len(batch[0]) - len(own)) * (len(batch) - n) for n, own in enumerate(batch))
+        end = next((n for n, tokens in enumerate(spare) if tokens > TOKENS_PER_DECODING), size)
+        yield batch[:end]
+        prompts = prompts[end:]
 
 
 def without_repeats(tokens: Tensor, scores: Tensor, size: int) -> Tensor:

@@ -70,6 +70,10 @@ WITHOUT = {
 }
 
 
+TEXTS_FOR_ESTIMATES, SEARCHED_SHARE = 20, 0.6
+"""A guess at the share of a set that is tried, since a search ends at its first success."""
+
+
 @dataclass(frozen=True, eq=False)
 class RunsAttacks(Computation):
     runs_attacks = True
@@ -140,11 +144,12 @@ class AttackEvaluation(RunsAttacks, Evaluation):
     def is_standard(self) -> bool:
         return type(self.attack.instance) in STANDARD
 
-    @property
+    @cached_property
     def expected_queries(self) -> float | None:
-        attack = self.attack.instance
-        is_product = isinstance(attack, ProductAttack)
-        return attack.typical_queries(self.part.rows.mean_words) / 2 if is_product else None
+        if not isinstance(attack := self.attack.instance, ProductAttack):
+            return None
+        texts = [row.text for row in self.part.rows.rows[:TEXTS_FOR_ESTIMATES]]
+        return SEARCHED_SHARE * attack.typical_queries(texts, Attacker())
 
     @property
     def is_screened(self) -> bool:

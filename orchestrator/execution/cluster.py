@@ -20,6 +20,7 @@ from orchestrator.execution.ray_workarounds import (
     loopback_only,
     neutral_folder,
     sigterm_kept,
+    without_idle_daemons,
 )
 
 MAX_TEMPORARY_PATH = 20  # Ray's sockets lie deep below it, and their paths may have 107 bytes
@@ -78,7 +79,7 @@ def embedded_ray(**options: Any) -> Iterator[None]:
         if Path(scratch).parent == Path(tempfile.gettempdir()):
             variables["TMPDIR"] = scratch
         try:
-            with private_home, neutral_folder(), sigterm_kept():
+            with private_home, neutral_folder(), sigterm_kept(), without_idle_daemons():
                 ray.init(
                     address="local",
                     include_dashboard=False,

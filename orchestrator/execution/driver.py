@@ -36,13 +36,14 @@ def run_rounds(
 ) -> Study:
     """The study as it stands at the end. A search takes a round per batch, an audit one more."""
     attempts, costs = Attempts(), Costs.read(study.out)
+    scratch, pool = f"scratch/{uuid.uuid4().hex[:12]}", None
     executor.start(study)
     try:
         while pending:
             check_gpus(pending, executor.devices(), executor.capacity())
-            driver = Driver(
-                study, pending, executor, progress, attempts, costs, partial(on_tick, study)
-            )
+            tick = partial(on_tick, study)
+            driver = Driver(study, pending, executor, progress, attempts, costs, tick, scratch)
+            pool = driver.pool
             save_record(study)  # only now, so that a refused run pins nothing
             hold_cells(study)
             if pending.has_lost_weights(study.store):
@@ -55,6 +56,10 @@ def run_rounds(
             study = study.refreshed()
             pending = PendingWork.of(study, attempts.tried)
     finally:
+        if pool:
+            pool.close()
+        with suppress(OSError):
+            study.store.files.remove(scratch)
         costs.save(study)
     executor.finish()
     return study
@@ -72,15 +77,16 @@ class Driver:
         attempts: Attempts,
         costs: Costs,
         on_tick: Callable[[], None],
+        scratch: str,
     ) -> None:
         """Raises `InputError` for a request that the cluster cannot meet."""
         self._store, self._pending, self._progress = study.store, pending, progress
         self._executor, self._attempts, self._on_tick = executor, attempts, on_tick
         self._names = study_names(study)
-        self._scratch = f"scratch/{uuid.uuid4().hex[:12]}"
+        self._scratch = scratch
         self._finder = OpenJobFinder(study.store, attempts.tried)
         self._scheduler = EvaluationScheduler(study.store, progress, attempts, costs)
-        self._pool = executor.pool(study.store, self._scratch, self._scheduler)
+        self.pool = executor.pool(study.store, self._scratch, self._scheduler)
         self._capacity, self._capacity_time = self._executor.capacity(), time.monotonic()
 
         self._cells: dict[str, list[PlannedCell]] = defaultdict(list)
@@ -103,21 +109,17 @@ class Driver:
             self._store.forget_failure(key)
             self._store.name_damage(key, self._progress.note)
         self._progress.expect_cells(len(self._jobs))
-        try:
-            self._run_prerequisites()
-            late = self._pending.is_only_late
-            for cell, jobs in self._pending.unevaluated.items():
-                self._queue(cell, jobs, late)
-            waiting = [job for key, job in self._jobs.items() if key in self._waiting]
+        self._run_prerequisites()
+        late = self._pending.is_only_late
+        for cell, jobs in self._pending.unevaluated.items():
+            self._queue(cell, jobs, late)
+        if waiting := [job for key, job in self._jobs.items() if key in self._waiting]:
+            self.pool.close()  # the last round's actors may sit where these have to run
             self._executor.train(waiting, self._store, self._scratch, self)
-            for key in [*self._running, *self._waiting]:
-                self.training_ended(key, None)
-            while self._pool.has_work:
-                self.tick(wait=0.5)
-        finally:
-            self._pool.close()
-            with suppress(OSError):
-                self._store.files.remove(self._scratch)
+        for key in [*self._running, *self._waiting]:
+            self.training_ended(key, None)
+        while self.pool.has_work:
+            self.tick(wait=0.5)
 
     def sized(self, job: TrainingJob) -> TrainingJob:
         key = job.unit.key
@@ -177,7 +179,7 @@ class Driver:
     def tick(self, wait: float = 0) -> None:
         room = self._room().left_by(self._requested.items())
         # An idle actor saves a reload, but may sit on the node that a waiting cell needs.
-        self._pool.pump(room, keep_idle=not self._waiting, wait=wait)
+        self.pool.pump(room, keep_idle=not self._waiting, wait=wait)
         self._on_tick()
 
     def _training_job(self, cell: PlannedCell) -> TrainingJob:
@@ -212,8 +214,8 @@ class Driver:
         cells = [(cell, job) for cell in self._pending.untrained for job in cell.prerequisites]
         for cell, job in cells:
             self._queue(cell, list(self._finder.open_among([job])), late=False)
-        while self._pool.has_work:
-            self._pool.pump(self._room(), keep_idle=False, wait=0.5)
+        while self.pool.has_work:
+            self.pool.pump(self._room(), keep_idle=False, wait=0.5)
         for cell, job in cells:
             if cell.key in self._waiting and job.key in self._attempts.failed:
                 self.training_ended(cell.key, self._store.failure(job.key))

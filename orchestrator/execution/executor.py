@@ -12,6 +12,7 @@ from orchestrator.execution.scheduler import EvaluationScheduler
 from orchestrator.execution.trial import OnStep
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.models.units import ModelRef, Training
+from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.study import Study
 from orchestrator.store.store import Failure, Store
 
@@ -63,6 +64,9 @@ class EvaluationPool(Protocol):
 class Executor(Protocol):
     def auto_precision(self, resources: ResourceSettings) -> str: ...
 
+    def warm_up(self, pending: PendingWork) -> None:
+        """Begin what is slow to start, while planning tries the models."""
+
     def start(self, study: Study) -> None:
         """Called only when there is work, so that a finished study starts nothing."""
 
@@ -82,9 +86,8 @@ class Executor(Protocol):
     ) -> None:
         """Start the jobs in the order given, and return when all have ended."""
 
-    def pool(
-        self, store: Store, scratch: str, scheduler: EvaluationScheduler
-    ) -> EvaluationPool: ...
+    def pool(self, store: Store, scratch: str, scheduler: EvaluationScheduler) -> EvaluationPool:
+        """Until it is closed, it keeps its actors and their models from round to round."""
 
     def finish(self) -> None:
         """Free what the report does not need."""

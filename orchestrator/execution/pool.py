@@ -47,36 +47,38 @@ class Actor:
 
 
 class ActorPool:
-    def __init__(self, store: Store, scratch: str, scheduler: EvaluationScheduler) -> None:
+    def __init__(
+        self, store: Store, scratch: str, scheduler: EvaluationScheduler, actors: list[Actor]
+    ) -> None:
         self._store, self._scratch, self._scheduler = store, scratch, scheduler
         self._queue = scheduler.queue
-        self._actors: list[Actor] = []
+        self.actors = actors
         self._remote = ray.remote(Evaluator)
         self._failed_starts, self._counted = 0, time.monotonic()
 
     @property
     def has_work(self) -> bool:
-        return bool(self._queue) or any(actor.shard for actor in self._actors)
+        return bool(self._queue) or any(actor.shard for actor in self.actors)
 
     def pump(self, room: Capacity, keep_idle: bool, wait: float = 0) -> None:
         """Collect what has ended, then fit the actors to `room` and give them shards."""
-        calls = {actor.call: actor for actor in self._actors if actor.call}
+        calls = {actor.call: actor for actor in self.actors if actor.call}
         if not calls:
             time.sleep(wait / 10)
         elif ray.wait(list(calls), timeout=wait)[0]:
             for call in ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]:
                 self._collect(calls[call])
-        for actor in [actor for actor in self._actors if actor.is_silent()]:
+        for actor in [actor for actor in self.actors if actor.is_silent()]:
             assert actor.shard is not None
             self._retire(actor)
             silence = f"silent for {actor.kind.silence_seconds:g} s (resources.silence_seconds)"
             self._scheduler.shard_lost(actor.shard, TimeoutError(silence))
         if time.monotonic() - self._counted > SECONDS_BETWEEN_PULSES:
             self._counted = time.monotonic()
-            if ended := sum(actor.ended() for actor in self._actors):
+            if ended := sum(actor.ended() for actor in self.actors):
                 self._scheduler.shards_advanced(ended)
 
-        for actor in sorted(self._actors, key=lambda actor: actor.shard is None):
+        for actor in sorted(self.actors, key=lambda actor: actor.shard is None):
             has_room = room.take(actor.kind.request)
             if actor.shard:
                 continue
@@ -87,16 +89,16 @@ class ActorPool:
             if not (has_room and wanted):
                 self._retire(actor)
 
-        starting = Counter(a.kind for a in self._actors if a.call and not a.shard)
+        starting = Counter(a.kind for a in self.actors if a.call and not a.shard)
         for kind, shards in self._queue.waiting().items():
             more = shards - starting[kind]
             if kind.server:
-                more = int(all(actor.kind.server != kind.server for actor in self._actors))
+                more = int(all(actor.kind.server != kind.server for actor in self.actors))
             for _ in range(room.slots(kind.request, more)):
                 self._start(kind)
 
     def close(self) -> None:
-        for actor in list(self._actors):
+        for actor in list(self.actors):
             self._retire(actor)
 
     def _start(self, kind: ActorKind) -> None:
@@ -105,10 +107,10 @@ class ActorPool:
         pulse = Heartbeat(self._store, name, interval)
         options = self._remote.options(num_cpus=kind.request.cpus, num_gpus=kind.request.gpus)
         handle = options.remote(self._store, kind.request, pulse)
-        self._actors.append(Actor(handle, kind, pulse, handle.ready.remote()))
+        self.actors.append(Actor(handle, kind, pulse, handle.ready.remote()))
 
     def _feed(self, actor: Actor) -> None:
-        busy = {other.shard.group for other in self._actors if other.shard}
+        busy = {other.shard.group for other in self.actors if other.shard}
         if shard := self._queue.take(actor.kind, actor.last_group, busy):
             actor.shard, actor.last_group, actor.heard = shard, shard.group, time.monotonic()
             actor.call, actor.fed = actor.handle.run.remote(shard), time.time()
@@ -133,4 +135,4 @@ class ActorPool:
 
     def _retire(self, actor: Actor) -> None:
         ray.kill(actor.handle)
-        self._actors.remove(actor)
+        self.actors.remove(actor)

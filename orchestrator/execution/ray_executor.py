@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from typing import Any
 
 from orchestrator.common.errors import InputError, first_line
 from orchestrator.execution.capacity import Capacity, ResourceRequest, local_precision
@@ -21,8 +22,10 @@ from orchestrator.execution.nodes import (
     working_nodes,
 )
 from orchestrator.execution.scheduler import EvaluationScheduler
+from orchestrator.execution.worker import import_libraries
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.models.shipping import ship
+from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.study import Study
 from orchestrator.store.store import Store
 
@@ -33,6 +36,7 @@ class RayExecutor(ExitStack):
     def __init__(self, address: str | None = None, note: Callable[[str], None] = print) -> None:
         super().__init__()
         self._note, self._devices = note, dict[str, Devices]()
+        self._pool: Any = None
         address = address or os.environ.get("RAY_ADDRESS")
         self._address = None if address == "local" else address
         if (address or "").startswith(("ray://", "http://", "https://")):
@@ -55,6 +59,18 @@ class RayExecutor(ExitStack):
         self._wake(resources)
         usable = [node.has_bf16 for node in self.devices() if node.gpus]
         return "bf16" if usable and all(usable) else "fp32"
+
+    def warm_up(self, pending: PendingWork) -> None:
+        """Ray makes actors of idle workers, though not for a GPU if they have run without one."""
+        if not self._is_private or self._here.gpus:
+            return
+        self.connect()
+        import ray
+
+        cpus = max(cell.cell.resources.cpus for cell in pending.cells)
+        count = self.capacity().slots(ResourceRequest(cpus, 0), len(pending.cells))
+        for _ in range(count):
+            ray.remote(num_cpus=cpus, max_retries=0)(import_libraries).remote()
 
     def start(self, study: Study) -> None:
         self.connect()
@@ -109,7 +125,8 @@ class RayExecutor(ExitStack):
     def pool(self, store: Store, scratch: str, scheduler: EvaluationScheduler) -> EvaluationPool:
         from orchestrator.execution.pool import ActorPool
 
-        return ActorPool(store, scratch, scheduler)
+        self._pool = ActorPool(store, scratch, scheduler, self._pool.actors if self._pool else [])
+        return self._pool
 
     def finish(self) -> None:
         if self._is_private:  # leaving a joined cluster may crash, so that waits for the report

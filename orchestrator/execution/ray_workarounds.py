@@ -98,3 +98,13 @@ def loopback_only() -> Iterator[None]:
 
     with patch.object(constants, "ENABLE_RAY_CLUSTER", False):
         yield
+
+
+def without_idle_daemons() -> AbstractContextManager[object]:
+    """One machine needs no autoscaler, dashboard or forwarding of logs. Each is a Python process,
+    and Ray waits for the dashboard's even if it shows nothing."""
+    from ray._private.node import Node
+
+    names = ("start_monitor", "start_api_server", "start_log_monitor")
+    skipped: dict[str, Any] = dict.fromkeys(names, lambda *_, **__: None)
+    return patch.multiple(Node, create=True, **skipped)

@@ -109,7 +109,8 @@ def test_a_failed_cell_gives_status_1_its_cause_and_its_log(study):
 
 def test_embedded_ray_stays_on_loopback_and_leaves_no_process(study):
     watched = (study.folder / "outside.watched").read_text()
-    assert "dashboard.py" in watched  # the process that would ask for cloud metadata
+    assert "raylet" in watched
+    assert "dashboard.py" not in watched  # the process that would ask for cloud metadata
     assert not (study.folder / "outside").exists(), (study.folder / "outside").read_text()
     assert study.addresses
     assert all(ip_address(a.removeprefix("::ffff:")).is_loopback for a in study.addresses)

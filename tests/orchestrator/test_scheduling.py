@@ -29,7 +29,7 @@ ACTOR = ActorKind(CPU, 1800)
 
 def driver_of(study, attempts=None):
     parts = InProcessExecutor(), Progress(quiet=True), attempts or Attempts(), Costs(), lambda: None
-    return driver.Driver(study, PendingWork.of(study), *parts)
+    return driver.Driver(study, PendingWork.of(study), *parts, "scratch/test")
 
 
 def slots(capacity, demand):
