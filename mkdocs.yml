@@ -20,21 +20,26 @@ plugins:
             show_root_toc_entry: false
             show_signature_annotations: true
             show_source: false
+hooks: [docs/generate.py]
+exclude_docs: "*.py\n__pycache__/"
 nav:
   - index.md
-  - Walk-throughs:
-      - walkthroughs/test-a-model.md
-      - walkthroughs/compare-defences.md
-      - walkthroughs/write-a-defence.md
-      - walkthroughs/notebook.md
-  - Concepts: [threat-models.md, worst-case.md, validity.md, statistics.md, glossary.md]
-  - Studies: [running.md, testing.md, grid.md, data.md, models.md, search.md, review.md, clusters.md]
-  - Parts:
-      [methods.md, defences.md, summarisation.md, attacks.md, perturbations.md, bounds.md, plugins.md]
-  - Python reference:
+  - verdicts.md
+  - attacks.md
+  - methods.md
+  - generated-text.md
+  - bounds.md
+  - grid.md
+  - models.md
+  - running.md
+  - extending.md
+  - evidence.md
+  - benchmarks.md
+  - Reference:
+      - reference/settings.md
+      - reference/architectures.md
+      - reference/citations.md
       - reference/orchestrator.md
       - reference/trainers.md
       - reference/evaluators.md
       - reference/search_spaces.md
-  - Evidence: [results.md, agreement.md, benchmarks.md, citations.md]
-  - architecture.md

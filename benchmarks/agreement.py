@@ -1,4 +1,4 @@
-"""Our scores beside those that other projects have published, as listed in docs/agreement.md.
+"""Our scores beside those that other projects have published, as listed in docs/evidence.md.
 
 Their texts are not ours to ship, so each part reads them from a path. Exits with 1 on a mismatch.
 """

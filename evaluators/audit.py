@@ -11,7 +11,7 @@ AUDIT_VERSION = 1
 LABEL_ONLY_BUDGET = 500
 """For an attack that has no budget of its own."""
 WORST_CASE_QUERIES = 2000
-"""For each attack and example; docs/worst-case.md shows what more would gain."""
+"""For each attack and example; docs/attacks.md shows what more would gain."""
 REPLAYED_AT_ONCE = 32
 
 

@@ -32,7 +32,7 @@ class TaskSpec(NamedSettings):
     margin: ClassVar[float] = 0.02
     """Differences within it count as equivalent."""
     noise: ClassVar[tuple[float, float, float]] = 2e-4, 0.05, 0.15
-    """Typical variances of a difference: of seeds, examples and both. See docs/statistics.md."""
+    """Typical variances of a difference: of seeds, examples and both. See docs/verdicts.md."""
 
     @property
     def writes(self) -> bool:

@@ -1,5 +1,5 @@
 # Table 1 of the DSRM paper (Gao et al., 2023), for a GPU cluster. Try --smoke first.
-# docs/results.md lists where this differs from the paper's own scripts.
+# docs/evidence.md lists where this differs from the paper's own scripts.
 # The paper gives no settings for its baselines, so they have those of their reference code. It
 # lists four values of ε and no rule to choose one; `search:` would do that on validation.
 name: dsrm-paper

@@ -1,4 +1,4 @@
-# Certified accuracy of a smoothed model, on a two-layer BERT; see docs/defences.md.
+# Certified accuracy of a smoothed model, on a two-layer BERT; see docs/evidence.md.
 name: ag_news_certified
 models: [{path: google/bert_uncased_L-2_H-128_A-2, as: bert-tiny}]
 datasets: [ag_news]

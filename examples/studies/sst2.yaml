@@ -1,4 +1,4 @@
-# DSRM against its baselines on a two-layer BERT, each tuned with four trials; see docs/search.md.
+# DSRM against its baselines on a two-layer BERT, each tuned with four trials; see docs/grid.md.
 # Each method searches the one setting that sets its strength, and fine-tuning its learning rate.
 name: sst2
 models: [{path: google/bert_uncased_L-2_H-128_A-2, as: bert-tiny}]

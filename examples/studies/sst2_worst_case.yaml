@@ -1,4 +1,4 @@
-# TextFooler's two edits on a two-layer BERT, audited to the exact worst case; see docs/worst-case.md.
+# TextFooler's two edits on a two-layer BERT, audited to the exact worst case; see docs/attacks.md.
 name: sst2-worst-case
 models: [{path: google/bert_uncased_L-2_H-128_A-2, as: bert-tiny}]
 datasets: [sst2]

@@ -26,7 +26,7 @@ MAX_VALUES = 200_000
 
 class Document:
     def __init__(self, grid: GridSource, changes: Sequence[str] = ()) -> None:
-        """`changes` are `key.subkey=value`, applied in order."""
+        """`changes` are `key.subkey=value`, or `key+=entry` for a list, applied in order."""
         self._origins: dict[Location, str] = {}
         self._values = 0
         self.paths: set[Path] = set()
@@ -108,7 +108,7 @@ class Document:
             value = _yaml().load(text)
         except YAMLError:
             raise InputError(f"{origin}: the value is not valid YAML.") from None
-        parts = key.strip().split(".")
+        parts, appends = key.strip().removesuffix("+").split("."), key.endswith("+")
         holder: Any = self.data
         location: Location = ()
         for depth, name in enumerate(parts, 1):
@@ -120,7 +120,14 @@ class Document:
                     f"{origin}: {'.'.join(parts[: depth - 1])} has no {name!r} to set."
                 )
             location = (*location, part)
-            if depth == len(parts):
+            if depth == len(parts) and appends:
+                if not isinstance(holder, dict) or not isinstance(
+                    holder.setdefault(part, []), list
+                ):
+                    raise InputError(f"{origin}: += adds to a list, and {name} is none. Use =.")
+                self._origins[*location, len(holder[part])] = origin
+                holder[part].append(value)
+            elif depth == len(parts):
                 holder[part] = value
                 self._origins = {k: v for k, v in self._origins.items() if k[:depth] != location}
             elif isinstance(holder, dict) and holder.get(part) is None:

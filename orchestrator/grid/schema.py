@@ -35,14 +35,22 @@ class Section(BaseModel):
 
 
 class ModelEntry(Section):
-    path: Name
-    display: Name | None = Field(default=None, alias="as")
-    revision: Name | None = None
-    labels: list[Label] | None = None
-    threshold: ThresholdSettings | None = None
-    base: Name | None = None
-    allow_pickle: bool = False
-    trust_remote_code: bool = False
+    path: Name = Field(description="A Hub id or a folder, of a whole model or of PEFT adapters.")
+    display: Name | None = Field(default=None, alias="as", description="Its name in the tables.")
+    revision: Name | None = Field(default=None, description="A branch, tag or commit.")
+    labels: list[Label] | None = Field(
+        default=None,
+        description="The dataset's class for each output of a trained head. A head with one "
+        "sigmoid output takes two, the class of a low output first.",
+    )
+    threshold: ThresholdSettings | None = Field(default=None, description="For a guard.")
+    base: Name | None = Field(default=None, description="For adapters, where their model now is.")
+    allow_pickle: bool = Field(
+        default=False, description="Load `pytorch_model.bin`, although a pickle can run code."
+    )
+    trust_remote_code: bool = Field(
+        default=False, description="Run the code that comes with the model."
+    )
 
     @property
     def name(self) -> str:
@@ -50,33 +58,89 @@ class ModelEntry(Section):
 
 
 class DatasetEntry(Section):
-    name: Name | None = None
-    display: Name | None = Field(default=None, alias="as")
-    path: Name | None = None
-    config: Name | None = None
-    revision: Name | None = None
-    splits: dict[Split, Name] | None = None
-    text: Columns | None = None
-    text_pair: Columns | None = None
-    label: Column | None = None
-    target: Column | None = None
+    name: Name | None = Field(default=None, description="A preset, or a name for the `path`.")
+    display: Name | None = Field(default=None, alias="as", description="Its name in the tables.")
+    path: Name | None = Field(default=None, description="A file, a folder or a Hub id.")
+    config: Name | None = Field(
+        default=None,
+        description="Of a Hub repository or a copy of one; or the name of a list in a JSON file.",
+    )
+    revision: Name | None = Field(default=None, description="Of a Hub repository.")
+    splits: dict[Split, Name] | None = Field(
+        default=None,
+        description="Which file, sheet or Hub split has which role, as in `{test: validation}`.",
+    )
+    text: Columns | None = Field(
+        default=None,
+        description="A column, by name in any case or by position from 0. A list is joined with"
+        " spaces. Dots lead into nested fields, as in `messages.0.content`.",
+    )
+    text_pair: Columns | None = Field(
+        default=None, description="The column of the second text of a pair."
+    )
+    label: Column | None = Field(
+        default=None,
+        description="The column of the class. For choices it holds a position, a letter or the "
+        "choice itself.",
+    )
+    target: Column | None = Field(
+        default=None,
+        description="The column of the text to write. `null` says that there are no references.",
+    )
     references: Literal[False] | None = Field(default=None, description="What `target: null` says.")
-    choices: Columns | None = None
+    choices: Columns | None = Field(
+        default=None, description="A column of lists, or a column for each choice."
+    )
     columns: OneOrMore[Name] = Field(default=[], description="Kept besides those of prompts.")
-    task: Name | None = None
-    score: Name | None = None
-    labels: list[Label] | None = None
-    first_code: Literal[0, 1] | None = None
-    drop_labels: OneOrMore[Label] | None = None
-    target_lists: Literal["first", "join", "all"] | None = None
-    encoding: Name | None = None
-    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    quotes: bool | None = None
-    header: StrictBool | None = None
-    skip_rows: int = Field(default=0, ge=0)
-    sheet: Label | None = None
-    keep_repeats: bool = False
-    test_share: float | None = Field(default=None, gt=0, le=1)
+    task: Name | None = Field(
+        default=None, description="A plug-in's task. Otherwise the columns decide."
+    )
+    score: Name | None = Field(
+        default=None,
+        description="How a target is scored: `rouge_l`, `exact_match`, `f1`, `last_number` or a"
+        " plug-in's scorer.",
+    )
+    labels: list[Label] | None = Field(
+        default=None,
+        description="Names for the codes. Names that are stored with a file's codes are matched"
+        " by name, or else renamed in their order.",
+    )
+    first_code: Literal[0, 1] | None = Field(
+        default=None,
+        description="Whether the codes start at 0 or at 1, where those that occur do not tell.",
+    )
+    drop_labels: OneOrMore[Label] | None = Field(
+        default=None,
+        description='Leave out the rows with these labels, as in `["-", -1]` for SNLI.',
+    )
+    target_lists: Literal["first", "join", "all"] | None = Field(
+        default=None,
+        description="For a target that is a list: `first` takes the first of several "
+        "references, which is the default for `rouge_l`; `all` scores by the best "
+        "of them; `join` is for the sentences of one.",
+    )
+    encoding: Name | None = Field(default=None, description="Such as cp1252, where it is in doubt.")
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = Field(
+        default=None, description="Between the fields of a line."
+    )
+    quotes: bool | None = Field(
+        default=None, description="`false` if double quotes never enclose a field."
+    )
+    header: StrictBool | None = Field(
+        default=None, description="Whether the first row names the columns."
+    )
+    skip_rows: int = Field(default=0, ge=0, description="The lines that stand above the table.")
+    sheet: Label | None = Field(default=None, description="Of a workbook that has several.")
+    keep_repeats: bool = Field(
+        default=False, description="Keep the training rows that repeat a test or validation text."
+    )
+    test_share: float | None = Field(
+        default=None,
+        gt=0,
+        le=1,
+        description="Of the rows, where the test split is cut: 0.1 if not set, and at most 0.8."
+        " With 1, all rows are scored and nothing trains on them.",
+    )
 
     @property
     def named_columns(self) -> list[str | int]:
@@ -118,44 +182,101 @@ class Certification(Section):
 
 
 class EvaluationSettings(Section):
-    examples: int = Field(default=1000, ge=1)
-    attacks: OneOrMore[Any] = []
-    perturbations: OneOrMore[Any] = []
-    bounds: OneOrMore[Any] = []
-    custom: OneOrMore[Any] = []
-    test_sets: OneOrMore[Any] = []
-    transfer_to: OneOrMore[Any] = []
-    audit: bool = True
-    judge: Name | None = None
-    judge_labels: list[Label] | None = None
-    audit_queries: int = Field(default=WORST_CASE_QUERIES, ge=1)
+    examples: int = Field(
+        default=1000, ge=1, description="The size of the sample that is attacked or perturbed."
+    )
+    attacks: OneOrMore[Any] = Field(
+        default=[],
+        description="Names or entries. `standard` stands for the three standard attacks.",
+    )
+    perturbations: OneOrMore[Any] = Field(default=[], description="Names or entries.")
+    bounds: OneOrMore[Any] = Field(
+        default=[], description="`certificate` or `s2r2`, as names or entries."
+    )
+    custom: OneOrMore[Any] = Field(default=[], description="Plug-ins' evaluations.")
+    test_sets: OneOrMore[Any] = Field(
+        default=[], description="Datasets that are scored whole, and never attacked."
+    )
+    transfer_to: OneOrMore[Any] = Field(
+        default=[], description="Datasets on whose test splits each trained cell is evaluated too."
+    )
+    audit: bool = Field(
+        default=True,
+        description="Try again what survived the attacks. Without it, no winner is named.",
+    )
+    judge: Name | None = Field(
+        default=None, description="A trained classifier that reads the successful texts."
+    )
+    judge_labels: list[Label] | None = Field(
+        default=None,
+        description="The class of each of the judge's outputs, where its names differ.",
+    )
+    audit_queries: int = Field(
+        default=WORST_CASE_QUERIES,
+        ge=1,
+        description="The budget of the audit's search, for each attack and example.",
+    )
     transfer_matrix: bool = Field(default=False, description="Try each row's texts on the others.")
-    attention_shift: bool = False
-    certified: bool | Certification = True
-    synonyms: Name = Resources.synonyms
-    tagger: Literal["nltk", "textblob"] = Resources.tagger
-    encoder: Name = Resources.encoder
-    masked_lm: Name = Resources.masked_lm
-    paraphraser: Name = PARAPHRASER
-    bertscore_model: Name = BERTSCORE_MODEL
-    bertscore_layer: int | None = Field(default=None, ge=1)
-    bertscore_rescale: bool = False
-    allow_pickle: bool = False
-    decoding: Decoding = Decoding()
+    attention_shift: bool = Field(
+        default=False, description="Measure how a perturbation moves a summariser's attention."
+    )
+    certified: bool | Certification = Field(
+        default=True, description="Settings of certified accuracy; `false` leaves it out."
+    )
+    synonyms: Name = Field(
+        default=Resources.synonyms,
+        description="`counter-fitted`, `wordnet`, or a JSON file of word → neighbours.",
+    )
+    tagger: Literal["nltk", "textblob"] = Field(
+        default=Resources.tagger, description="`nltk`, which is a download, or `textblob`."
+    )
+    encoder: Name = Field(
+        default=Resources.encoder,
+        description="A sentence-transformers model, or `use` with the `use` extra.",
+    )
+    masked_lm: Name = Field(
+        default=Resources.masked_lm, description="A BERT, DistilBERT or RoBERTa."
+    )
+    paraphraser: Name = Field(default=PARAPHRASER, description="An encoder-decoder.")
+    bertscore_model: Name = Field(
+        default=BERTSCORE_MODEL, description="The encoder of Self-BERTScore."
+    )
+    bertscore_layer: int | None = Field(
+        default=None, ge=1, description="If not set, bert-score's choice, or else the last."
+    )
+    bertscore_rescale: bool = Field(default=False, description="Rescale by bert-score's baseline.")
+    allow_pickle: bool = Field(
+        default=False, description="Load the paraphraser's or BERTScore's pickled weights."
+    )
+    decoding: Decoding = Field(default=Decoding(), description="How text is generated.")
     generations: int | None = Field(
         default=None, ge=1, description="Outputs that an attack may ask for on one example."
     )
 
 
 class SearchSettings(Section):
-    trials: int = Field(default=20, ge=1)
-    objective: Name
-    sampler: Literal["tpe", "random"] = "tpe"
-    seed: Seed = 0
-    training_seed: Seed | None = 999_983
-    """None of the grid's, or the luck that made a trial win would be reported too."""
-    max_clean_drop: float = Field(default=0.03, ge=0, le=1)
-    min_clean: float | None = Field(default=None, ge=0, le=1)
+    trials: int = Field(default=20, ge=1, description="For each method, model and dataset.")
+    objective: Name = Field(
+        description="An evaluation and its metric, such as `all_attacks/accuracy`."
+    )
+    sampler: Literal["tpe", "random"] = Field(
+        default="tpe", description="The first eight trials of `tpe` are a Sobol sequence."
+    )
+    seed: Seed = Field(default=0, description="The sampler's.")
+    training_seed: Seed | None = Field(
+        default=999_983,
+        description="The seed that trials train with; `null` is the first of `seeds`.",
+    )
+    """By default none of the grid's, or the luck that made a trial win would be reported too."""
+    max_clean_drop: float = Field(
+        default=0.03,
+        ge=0,
+        le=1,
+        description="The floor: how far a trial's clean score may fall below the `reference`'s.",
+    )
+    min_clean: float | None = Field(
+        default=None, ge=0, le=1, description="A floor of your own instead; 0 allows anything."
+    )
     reference: Name | None = Field(
         default="finetune", description="The row that sets the floor; null for the `baseline`."
     )
@@ -177,13 +298,29 @@ class VerdictSettings(Section):
     contrasts: list[Annotated[list[Label], Field(min_length=2, max_length=2)]] = Field(
         default=[], description="Pairs of rows to test against each other."
     )
-    margin: float | None = Field(default=None, gt=0, le=1)
-    max_clean_drop: float | None = Field(default=None, ge=0, le=1)
+    margin: float | None = Field(
+        default=None,
+        gt=0,
+        le=1,
+        description="The largest difference that does not matter: if not set, 0.02 of accuracy "
+        "or 0.01 of ROUGE-L.",
+    )
+    max_clean_drop: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="A row whose clean score is further below the baseline's cannot win. If not"
+        " set, the search's floor, or else 0.03.",
+    )
 
 
 class Request(Section):
-    cpus: float = Field(default=1, gt=0)
-    gpus: float | None = Field(default=None, ge=0)
+    cpus: float = Field(default=1, gt=0, description="For each worker or actor.")
+    gpus: float | None = Field(
+        default=None,
+        ge=0,
+        description="If not set, a share of a GPU where there is one. With 0 it sees none.",
+    )
 
     @model_validator(mode="after")
     def _check_fractions(self) -> Self:
@@ -193,10 +330,19 @@ class Request(Section):
 
 
 class ResourceSettings(Request):
-    workers: int = Field(default=1, ge=1)
-    evaluation: Request = Request()
-    autoscale: bool = False
-    silence_seconds: float = Field(default=1800, gt=0)
+    workers: int = Field(default=1, ge=1, description="Train each cell data-parallel on so many.")
+    evaluation: Request = Field(
+        default=Request(), description="`cpus` and `gpus` for each evaluation actor."
+    )
+    autoscale: bool = Field(
+        default=False, description="Wait for nodes, and do not refuse a request that none can meet."
+    )
+    silence_seconds: float = Field(
+        default=1800,
+        gt=0,
+        description="A worker that is silent for so long is replaced. Loading a model must fit "
+        "in it.",
+    )
 
 
 class Filter(Section):
@@ -214,13 +360,17 @@ class Filter(Section):
 
 class Check(Section):
     metric: Name = Field(description="An evaluation and its metric, as in deepwordbug/accuracy.")
-    at_least: float | None = None
-    at_most: float | None = None
+    at_least: float | None = Field(
+        default=None, description="A limit on the mean over the seeds. Rates are fractions."
+    )
+    at_most: float | None = Field(default=None, description="The same, from above.")
     no_worse_than: Label | None = Field(default=None, description="A method or a checkpoint.")
     margin: float | None = Field(
         default=None, gt=0, le=1, description="The loss that `no_worse_than` tolerates."
     )
-    where: Filter = Filter()
+    where: Filter = Field(
+        default=Filter(), description="A filter on `method`, `model` and `dataset`."
+    )
 
     @model_validator(mode="after")
     def _check_conditions(self) -> Self:
@@ -242,18 +392,45 @@ class Override(Section):
 
 
 class GridFile(Section):
-    name: Name | None = None
-    models: OneOrMore[Any] = Field(min_length=1)
-    datasets: OneOrMore[Any] = Field(min_length=1)
-    methods: OneOrMore[Any] = Field(min_length=1)
-    seeds: OneOrMore[Seed] = Field(default=[0], min_length=1)
-    baseline: Name | None = None
-    verdict: VerdictSettings | None = None
-    plugins: OneOrMore[Name] = []
-    training: Block = {}
-    evaluation: Block = {}
-    resources: Block = {}
-    search: SearchSettings | None = None
-    checks: OneOrMore[Any] = []
-    exclude: OneOrMore[Any] = []
-    overrides: OneOrMore[Any] = []
+    name: Name | None = Field(default=None, description="The study's name; if not set, the file's.")
+    models: OneOrMore[Any] = Field(
+        min_length=1, description="Hub ids, folders, prompted models, endpoints or functions."
+    )
+    datasets: OneOrMore[Any] = Field(
+        min_length=1, description="Presets, files, folders or Hub ids."
+    )
+    methods: OneOrMore[Any] = Field(
+        min_length=1, description="Names, or entries with settings. An entry may name a `defence`."
+    )
+    seeds: OneOrMore[Seed] = Field(
+        default=[0],
+        min_length=1,
+        description="A seed draws the head, the adapters, the order, dropout and a method's "
+        "noise, but never a split or a sample.",
+    )
+    baseline: Name | None = Field(
+        default=None,
+        description="The row that the others are compared with; if not set, `finetune`.",
+    )
+    verdict: VerdictSettings | None = Field(
+        default=None, description="Its margin, its clean floor and chosen contrasts."
+    )
+    plugins: OneOrMore[Name] = Field(
+        default=[], description="Python files with components of your own."
+    )
+    training: Block = Field(
+        default={}, description="Settings of the loop, the same for every method."
+    )
+    evaluation: Block = Field(default={}, description="What is done to each model.")
+    resources: Block = Field(default={}, description="What each cell and evaluation actor gets.")
+    search: SearchSettings | None = Field(default=None, description="Tune every method first.")
+    checks: OneOrMore[Any] = Field(default=[], description="Conditions on the results.")
+    exclude: OneOrMore[Any] = Field(
+        default=[],
+        description="Filters on `method`, `model`, `dataset` and `seed`, each one value or a list.",
+    )
+    overrides: OneOrMore[Any] = Field(
+        default=[],
+        description="Applied in order. Each has a `where` filter, and may set `method`, "
+        "`training`, `evaluation` and `resources`.",
+    )

@@ -90,7 +90,7 @@ class ThresholdSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    label: Label
+    label: Label = Field(description="The class that it detects.")
     at: float | None = Field(default=None, gt=0, lt=1, description="The threshold itself.")
     false_alarms: float | None = Field(
         default=None, gt=0, lt=1, description="Or the rate that it is chosen for, on validation."
@@ -121,8 +121,10 @@ class ModelSource(BaseModel):
     length_unit: ClassVar[str] = "tokens"
     """What training.max_length counts."""
 
-    display: Name | None = Field(default=None, alias="as")
-    threshold: ThresholdSettings | None = Field(default=None, exclude_if=lambda given: not given)
+    display: Name | None = Field(default=None, alias="as", description="Its name in the tables.")
+    threshold: ThresholdSettings | None = Field(
+        default=None, exclude_if=lambda given: not given, description="For a guard."
+    )
 
     @property
     @abstractmethod

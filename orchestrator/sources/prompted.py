@@ -20,10 +20,14 @@ class PromptedSource(AskedSource):
     scores_are_likelihoods = True
 
     path: Name = Field(description="A Hub id or a folder, of a model or of PEFT adapters.")
-    revision: Name | None = None
-    base: Name | None = None
-    allow_pickle: bool = False
-    trust_remote_code: bool = False
+    revision: Name | None = Field(default=None, description="A branch, tag or commit.")
+    base: Name | None = Field(default=None, description="For adapters, where their model now is.")
+    allow_pickle: bool = Field(
+        default=False, description="Load `pytorch_model.bin`, although a pickle can run code."
+    )
+    trust_remote_code: bool = Field(
+        default=False, description="Run the code that comes with the model."
+    )
     precision: Literal["fp32", "bf16"] = Field(default="fp32", description="Of the weights.")
 
     @property

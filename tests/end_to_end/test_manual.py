@@ -1,4 +1,4 @@
-"""The walk-throughs run as they are written, on a sample of their data."""
+"""The tutorial runs as it is written, on a sample of its data."""
 
 import re
 import shlex
@@ -16,12 +16,13 @@ RUN = [*SMALLER, "--set", "seeds=[0]", "--no-ray"]
 FURTHER = {"attack": SMALLER, "plan": SMALLER, "run": RUN, "export": []}
 
 
-def follow(page, folder, capsys):
+def follow(section, folder, capsys):
     """Save each block that starts with a file's name, and run the others. Returns what printed."""
     for split, rows in {"train": 1200, "validation": 50, "test": 100}.items():
         sample = [{"text": row.text, "label": row.label} for row in movie_reviews(split, rows)]
         write_jsonl(folder / "sample" / f"{split}.jsonl", sample)
-    text, names, printed = (ROOT / "docs" / "walkthroughs" / page).read_text(), {}, ""
+    pages = "".join((ROOT / "docs" / page).read_text() for page in ("index.md", "extending.md"))
+    text, names, printed = pages.split(f"\n## {section}\n")[1].split("\n## ")[0], {}, ""
     for language, code in re.findall(r"```(python|yaml|sh)\n(.*?)```", text, re.S):
         if file := re.match(r"# (\w+\.\w+)\n", code):
             (folder / file[1]).write_text(code)
@@ -38,19 +39,19 @@ def follow(page, folder, capsys):
 
 
 @pytest.mark.parametrize(
-    ("page", "words", "files"),
+    ("section", "words", "files"),
     [
-        ("test-a-model.md", ["audited", "counts"], ["runs/models/report.html"]),
+        ("Test a model that you have", ["audited"], ["runs/attack/report.html"]),
         (
-            "compare-defences.md",
+            "Compare defences",
             ["flooding_x", "audited"],
             ["runs/typos/references.bib", "runs/typos/statistics.csv", "robust-model/config.json"],
         ),
-        ("write-a-defence.md", ["shortening", "filtered"], ["runs/mine/results.csv"]),
-        ("notebook.md", ["1\n", "film"], ["checkpoints/initial.safetensors"]),
+        ("Write your own defence", ["shortening", "filtered"], ["runs/mine/results.csv"]),
+        ("In a notebook", ["1\n", "film"], ["checkpoints/initial.safetensors"]),
     ],
 )
-def test_a_walkthrough(page, words, files, tmp_path, capsys):
-    printed = follow(page, tmp_path, capsys)
+def test_a_section(section, words, files, tmp_path, capsys):
+    printed = follow(section, tmp_path, capsys)
     assert [word for word in words if word not in printed] == []
     assert [file for file in files if not (tmp_path / file).exists()] == []

@@ -8,8 +8,11 @@ import torch
 
 from evaluators import Attacker, Document
 from evaluators.attacks import AnyTypo, Charmer, DeepWordBug
+from evaluators.attacks.worst_output import WorstOutput
 from evaluators.metrics.inventions import inventions
 from evaluators.models.forcing import Forcer
+from evaluators.models.summariser import _of_like_length
+from evaluators.models.writer import Writer
 from evaluators.perturbations import _rewords
 from evaluators.protocols import ANSWERS, RowText
 from evaluators.scorers import F1, ExactMatch, LastNumber
@@ -186,3 +189,26 @@ def test_a_paraphrase_must_keep_its_sentences_meaning():
     assert not any(
         _rewords(own, sentence) for own in (*lost, "Nobody went near 3 of those places.")
     )
+
+
+def test_the_control_spends_all_its_edits_on_words_that_are_read():
+    model = Summariser.load(
+        MODELS["encoder-decoder"], max_length=24, decoding=Decoding(max_new_tokens=5)
+    )
+    text, writer = "The little film about winter sailing was dull. " * 30, Writer(model)
+    (clean,) = writer.write([writer.input(text)])
+    texts = AnyTypo(max_edits=2).texts_of(text, Attacker())
+    scores = itertools.count(99, -1)  # so that the last text of the control is its worst
+    for seed in "abcd":
+        search = WorstOutput(texts, writer, clean, lambda _: next(scores), lambda _: True, seed)
+        search.run(4, 2)
+        edits = [texts.edits[edit] for edit in search.control().combination]
+        assert [edit.start < 110 for edit in edits] == [True, True]
+
+
+def test_prompts_of_unlike_length_are_not_padded_to_each_other():
+    def sizes(*lengths):
+        return [*map(len, _of_like_length([[0] * length for length in lengths], 4))]
+
+    assert sizes(500, 120, 110, 100, 90, 80) == [1, 4, 1]
+    assert sizes(130, 120, 110, 100, 90, 80) == [4, 2]

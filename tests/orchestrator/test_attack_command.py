@@ -66,15 +66,17 @@ def test_the_version(tmp_path):
     assert command_here("--version", cwd=tmp_path).stdout.startswith("orchestrator 0.")
 
 
-def test_the_rough_time_follows_the_work_and_is_not_given_for_a_gpu(tmp_path):
+def test_the_rough_time_follows_the_work_and_the_device(tmp_path):
     def seconds(*changes):
         grid = toy_grid(tmp_path, resources={"gpus": 0})
         return orchestrator.plan(grid, tmp_path, changes=changes)["estimate"]["rough_seconds"]
 
     assert seconds("seeds=[0, 1]") == pytest.approx(2 * seconds())
     assert 8 < seconds("training.epochs=60") / seconds() <= 10
-    assert seconds("evaluation.attacks=[deepwordbug]") > seconds() > 0
-    assert seconds("resources.gpus=1") is None
+    attacked = "evaluation.attacks=[deepwordbug]"
+    assert seconds(attacked) > seconds(attacked, "evaluation.audit=false") > seconds() > 0
+    on_gpu = orchestrator.plan(toy_grid(tmp_path, resources={"gpus": 1}), tmp_path)["estimate"]
+    assert (on_gpu["rough_on"], on_gpu["rough_seconds"] > 0) == ("one A100", True)
 
 
 @pytest.mark.parametrize(("gpus", "model"), [(0, "L-2_H-128"), (1, "distilbert")])

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import orchestrator
-from orchestrator import api
+from orchestrator.planning import record
 from orchestrator.report.description import DESCRIPTION_FILE
 from tests.end_to_end.processes import mlflow_runs
 from tests.helpers import toy_grid
@@ -42,7 +42,7 @@ def out(finished, tmp_path):
 
 
 def test_report_and_status_neither_plan_nor_run_plug_ins(finished, out, monkeypatch):
-    monkeypatch.setattr(api, "recorded_study", lambda *_: pytest.fail("it was planned again"))
+    monkeypatch.setattr(record, "recorded_study", lambda *_: pytest.fail("it was planned again"))
     before = {name: (out / name).read_bytes() for name in FILES}
     for name in (*FILES, "mlflow.db"):
         (out / name).unlink()

@@ -169,3 +169,13 @@ def test_a_faulty_plug_in_is_refused(grid, tmp_path, source, message):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(InputError, match=message):
         grid("methods: pgd\nplugins: mine.py")
+
+
+def test_a_change_can_add_to_a_list():
+    changes = ["methods+={name: dsrm}", "evaluation.attacks+=pwws", "methods.1.epsilon=1"]
+    document = Document({"methods": ["finetune"], "name": "mine"}, changes)
+    assert document.data["methods"] == ["finetune", {"name": "dsrm", "epsilon": 1}]
+    assert document.data["evaluation"] == {"attacks": ["pwws"]}
+    assert str(document.error(("methods", 1), "no")).startswith("--set methods+=")
+    with pytest.raises(InputError, match="adds to a list, and name is none"):
+        Document({"name": "mine"}, ["name+=more"])

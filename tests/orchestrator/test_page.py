@@ -6,15 +6,18 @@ import subprocess
 
 import pytest
 
+from evaluators import ATTACKS
+from orchestrator.grid.presets import PRESETS
 from orchestrator.report import outputs
 from orchestrator.report.formats.latex import latex, table_to_latex
 from orchestrator.report.provenance import LIBRARY, entries, to_bibtex
 from orchestrator.report.tables.table import Table
 from orchestrator.running import prepare
 from tests.browser import chromium_page, needs_chromium
-from tests.helpers import ROOT, toy_grid, write_jsonl
+from tests.helpers import toy_grid, write_jsonl
 from tests.orchestrator.computing import copy_of_trained_toy
 from tests.orchestrator.filling import fill
+from trainers import METHODS
 
 LONG = "a_method_whose_name_has_no_place_to_break_and_goes_on_for_rather_too_long"
 
@@ -230,7 +233,15 @@ def test_the_references_are_those_of_what_the_study_used(wide, tmp_path):
     assert cited(to_bibtex(prepare(grid))) == {"hu2022lora"}
 
 
-def test_every_work_in_the_docs_has_an_entry():
-    first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/citations.md").read_text(), re.M)
-    documented = {re.search("`(.*?)`", cell)[1] for cell in first_cells}
-    assert documented - set().union(*entries().values()) == set()
+def test_every_published_method_attack_and_preset_has_an_entry():
+    named = {*METHODS, *ATTACKS, *PRESETS} - set().union(*entries().values())
+    ours = {
+        "finetune",
+        "none",
+        "any_typo",
+        "any_synonym",
+        "any_unicode",
+        "insertion",
+        "option_order",
+    }
+    assert named == ours

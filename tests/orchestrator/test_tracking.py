@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import shutil
 import sqlite3
@@ -17,7 +18,7 @@ from mlflow import MlflowClient
 from orchestrator.report import outputs
 from orchestrator.report.tables.searches import write_optuna
 from orchestrator.running import prepare
-from orchestrator.tracking.location import ensure_database
+from orchestrator.tracking.location import add_points, ensure_database
 from orchestrator.tracking.publish import publish
 from tests.browser import chromium_page, needs_chromium
 from tests.helpers import toy_grid
@@ -39,7 +40,7 @@ def published(tmp_path, out, methods=("finetune", "freelb"), name="toy"):
         (out / f"figures/{method}.png").write_text(method)
         if not cell.trained(study.store):
             fill(study, cell, surviving(2, 4))
-    with mock.patch.multiple(outputs, _write_figures=lambda _: {}, _write_files=lambda *_: None):
+    with mock.patch.multiple(outputs, _write_figures=lambda _: {}, write_files=lambda *_: None):
         _, described = outputs.write_outputs(study)
     (out / "grid.yaml").unlink()
     assert publish(out, described) is None
@@ -195,3 +196,17 @@ def test_a_study_that_grew_does_not_end_in_the_future(tmp_path):
     published(tmp_path, out := tmp_path / "out", ["finetune"])
     published(tmp_path, out, ["finetune", "freelb", "pgd", "smart", "r3f"])
     assert by_name(out)["toy"].info.end_time <= 1000 * time.time()
+
+
+def test_points_that_are_added_at_once_read_like_mlflows_own(tmp_path):
+    ensure_database(tmp_path)
+    client, values = runs_in(tmp_path / "mlflow.db")[0], [0.5, math.nan, math.inf, -math.inf]
+    ours, theirs = (client.create_run("0").info.run_id for _ in range(2))
+    add_points(tmp_path, ours, 7, [("loss", value, step) for step, value in enumerate(values)])
+    for step, value in enumerate(values):
+        client.log_metric(theirs, "loss", value, 7, step)
+    ours, theirs = (
+        sorted((m.step, m.timestamp, str(m.value)) for m in client.get_metric_history(run, "loss"))
+        for run in (ours, theirs)
+    )
+    assert (len(ours), ours) == (4, theirs)

@@ -1,4 +1,4 @@
-# The DSRM paper's model and settings, on less data and for less time; see docs/results.md.
+# The DSRM paper's model and settings, on less data and for less time; see docs/evidence.md.
 name: bert
 models: [{path: google-bert/bert-base-uncased, as: bert}]
 datasets: [{name: sst2, keep_repeats: true}]

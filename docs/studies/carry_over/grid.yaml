@@ -1,4 +1,4 @@
-# Whether training on one list of synonyms helps against other edits; see docs/results.md.
+# Whether training on one list of synonyms helps against other edits; see docs/evidence.md.
 name: carry-over
 models: [{path: google/bert_uncased_L-2_H-128_A-2, as: bert-tiny}]
 datasets: [{name: sst2, keep_repeats: true}]

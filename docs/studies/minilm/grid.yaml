@@ -1,4 +1,4 @@
-# Defences on MiniLM, under synonym edits and the audit; see docs/results.md.
+# Defences on MiniLM, under synonym edits and the audit; see docs/evidence.md.
 name: minilm
 models: [{path: sentence-transformers/all-MiniLM-L6-v2, as: minilm}]
 datasets: [{name: sst2, keep_repeats: true}]

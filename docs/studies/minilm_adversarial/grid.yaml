@@ -1,4 +1,4 @@
-# FreeLB and adversarial training on MiniLM, under synonym edits and the audit; see docs/results.md.
+# FreeLB and adversarial training on MiniLM, under synonym edits and the audit; see docs/evidence.md.
 name: minilm-adversarial
 models: [{path: sentence-transformers/all-MiniLM-L6-v2, as: minilm}]
 datasets: [{name: sst2, keep_repeats: true}]

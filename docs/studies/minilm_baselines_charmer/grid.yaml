@@ -1,4 +1,4 @@
-# The models of the study `minilm-baselines` under character edits; see docs/results.md.
+# The models of the study `minilm-baselines` under character edits; see docs/evidence.md.
 name: minilm-baselines-charmer
 models: [{path: sentence-transformers/all-MiniLM-L6-v2, as: minilm}]
 datasets: [{name: sst2, keep_repeats: true}]

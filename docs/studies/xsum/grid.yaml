@@ -1,4 +1,4 @@
-# S²R² against R3F and training on edited text, on XSum and in transfer; see docs/results.md.
+# S²R² against R3F and training on edited text, on XSum and in transfer; see docs/evidence.md.
 # σ and η are the winners of ../xsum_search/grid.yaml, on validation rows.
 name: xsum
 models: [{path: google/flan-t5-small, as: flan-t5-small}]

@@ -1,4 +1,4 @@
-# Chooses R3F's σ and S²R²'s η on XSum's validation rows; see docs/results.md.
+# Chooses R3F's σ and S²R²'s η on XSum's validation rows; see docs/evidence.md.
 name: xsum-search
 models: [{path: google/flan-t5-small, as: flan-t5-small}]
 datasets: [xsum]

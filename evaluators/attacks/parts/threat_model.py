@@ -1,4 +1,4 @@
-"""The set of texts that an attack may make of one example; docs/worst-case.md defines it."""
+"""The set of texts that an attack may make of one example; docs/attacks.md defines it."""
 
 import math
 import random

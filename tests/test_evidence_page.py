@@ -1,4 +1,4 @@
-"""The figures in docs/results.md are those of the studies whose outputs are in docs/studies."""
+"""The figures in docs/evidence.md are those of the studies whose outputs are in docs/studies."""
 
 import csv
 import json
