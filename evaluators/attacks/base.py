@@ -83,6 +83,8 @@ class Attack(NamedSettings):
     not_in_key: ClassVar[frozenset[str]] = frozenset({"timeout"})
     not_in_key_at: ClassVar[dict[str, object]] = NEUTRAL
     own_search_needs: ClassVar[Gives] = "scores"
+    usual_queries: ClassVar[float] = 3
+    """About so many for each word of a text, for estimates."""
     published_similarity: ClassVar[tuple[float, str] | None] = None
     """The threshold for the Universal Sentence Encoder, and its metric. `min_similarity: auto` is
     its like for the study's encoder."""

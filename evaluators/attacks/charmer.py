@@ -42,6 +42,7 @@ class Charmer(EditAttack):
     """
 
     name = "charmer"
+    usual_queries = 15
     worst_case_queries = 100_000  # every single edit of a text of 700 characters
 
     max_edits: MaxEdits = 10

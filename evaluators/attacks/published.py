@@ -64,6 +64,7 @@ class TextBugger(Attack):
     """
 
     name = "textbugger"
+    usual_queries = 5
     uses = frozenset({"synonyms"})
     published_similarity = 0.8, "angular"
 
@@ -108,6 +109,7 @@ class BERTAttack(Attack):
     """
 
     name = "bert_attack"
+    usual_queries = 4
     uses = frozenset({"masked_lm"})
     published_similarity = 0.2, "cosine"
 
@@ -142,6 +144,7 @@ class BAE(Attack):
     """
 
     name = "bae"
+    usual_queries = 9
     uses = frozenset({"masked_lm", "tagger"})
     published_similarity = 0.936338023, "cosine"
 
@@ -177,6 +180,7 @@ class A2T(Attack):
     """
 
     name = "a2t"
+    usual_queries = 2
     uses = frozenset({"tagger"})
     own_search_needs = "gradients"
 
@@ -221,6 +225,7 @@ class PWWS(Attack):
     """
 
     name = "pwws"
+    usual_queries = 8
     uses = frozenset({"wordnet"})
 
     def recipe(self, toolkit: "Toolkit") -> Recipe:
@@ -281,6 +286,7 @@ class HardLabel(Attack):
     """
 
     name = "hard_label"
+    usual_queries = 30
     uses = frozenset({"synonyms", "tagger"})
     own_search_needs = "labels"
 

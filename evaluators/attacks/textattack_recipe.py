@@ -75,6 +75,7 @@ class TextAttackRecipe(Attack):
     """
 
     name = "textattack"
+    usual_queries = 15
     version = 2
 
     recipe_name: str = Field(

@@ -1,5 +1,6 @@
 """How a command ends: its results, its last words and its exit status."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,10 +41,13 @@ def print_and_exit(results: "Results") -> None:
 
 
 def exit_with(results: "Results") -> None:
-    from orchestrator.execution.cluster import exit_if_joined
-
     status = SOME_FAILED if not results.ok else 0 if results.passed else CHECK_FAILED
-    exit_if_joined(status)
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+        # After a lost node, leaving the cluster can abort in native code, and a finished study
+        # would then look failed.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
     raise typer.Exit(status)
 
 

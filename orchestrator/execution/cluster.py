@@ -114,18 +114,6 @@ def is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
-def exit_if_joined(status: int) -> None:
-    """End the process without leaving the cluster first.
-
-    After a lost node, Ray's shutdown can abort in native code, and a finished study would then
-    look failed.
-    """
-    if is_connected():
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)
-
-
 @contextmanager
 def _cleanup_process(scratch: str) -> Iterator[None]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("cleanup.py"))]

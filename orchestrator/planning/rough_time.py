@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from evaluators.attacks.base import query_budget
 from evaluators.models.architectures import SHORTEST_LIMIT, is_wide
 from evaluators.models.draws import SEARCH_DRAWS
 from evaluators.models.hardware import cpu_has_bf16
@@ -20,6 +21,7 @@ from evaluators.models.layouts import LayerParts, layout_of
 from evaluators.models.packed import Layer, Run
 from evaluators.protocols import fields_of
 from orchestrator.data.rows import Row, Rows
+from orchestrator.evaluations.attacks import AttackEvaluation
 from orchestrator.evaluations.audit_steps import STILL_STANDING
 from orchestrator.evaluations.computation import Job
 from orchestrator.models.pretrained import Pretrained
@@ -35,8 +37,9 @@ UNFUSED = 1.4
 """A model that transformers runs, against the timed layer of its size."""
 DECODING = 3
 """A generated token against one in a batch, since each step reads all the weights."""
-QUERIES_PER_WORD, SECONDS_PER_QUERY = 3, 5e-4
-"""What a published search asks for, and spends on a candidate besides the model."""
+SECONDS_PER_QUERY = 5e-4
+"""What a published search spends on a candidate besides the model."""
+PASSES_PER_QUERY = {"encoder": 0.7, "masked_lm": 0.15}
 TIMED_TEXTS, TIMED_LENGTH, WIDEST_TIMED, TIMED_WEIGHTS = 8, 32, 768, 4_000_000
 FLOPS_PER_MULTIPROCESSOR = {7: 2e11, 8: 2.5e12, 9: 7e12}
 """By a GPU's generation: in bfloat16, and before the eighth in float32."""
@@ -111,9 +114,11 @@ class Clock:
         queries = evaluation.expected_queries
         if evaluation.is_late:  # the texts that fooled the others, on the examples still standing
             queries = self._others * (1 if cell.task.writes else STILL_STANDING)
-        elif queries is None and evaluation.runs_attacks:
-            budget = evaluation.described.get("query_budget") or np.inf
-            queries = min(QUERIES_PER_WORD * job.part.rows.mean_words, budget)
+        elif queries is None and isinstance(evaluation, AttackEvaluation):
+            attack, words = evaluation.attack.instance, job.part.rows.mean_words
+            queries = min(
+                attack.usual_queries * words, query_budget(attack, round(words)) or np.inf
+            )
         texts = len(job.open_ids) * (1 if queries is None else queries)
         for defence in job.target.defences if queries is None or evaluation.runs_attacks else ():
             votes = getattr(defence.instance, "votes", 1)
@@ -127,8 +132,14 @@ class Clock:
         calls = texts * (written / decoding.batch_size if written else 1 / 256)
         seconds = self._seconds(shape, texts * layers, calls, bf16, is_packed)
         seconds *= 1 if is_packed else UNFUSED
-        is_recipe = evaluation.runs_attacks and not getattr(evaluation, "lists_texts", False)
-        return seconds + is_recipe * texts * SECONDS_PER_QUERY
+        if not evaluation.runs_attacks or getattr(evaluation, "lists_texts", False):
+            return seconds
+        for kind, resource in evaluation.resources:
+            if isinstance(resource.source, Pretrained) and kind in PASSES_PER_QUERY:
+                own, passes = Shape.of(resource.source.config), texts * PASSES_PER_QUERY[kind]
+                layers = passes * _layer_passes(own, lengths.mean(), 0) if own.width else 0
+                seconds += layers and self._seconds(own, layers, passes / 256, False, True)
+        return seconds + texts * SECONDS_PER_QUERY
 
     def _tokens(self, cell: PlannedCell, rows: Rows, most: int | None) -> tuple[np.ndarray, float]:
         """The lengths of some inputs, and the mean length of the outputs."""
