@@ -251,9 +251,8 @@ class Workshop:
         return Call("init", (self.saved("csv", count),), {"out": str(self.new("grid.yaml"))})
 
     def attacking(self, count: int) -> Call:
-        return Call(
-            "attack", (self.victim["path"], self.saved("csv", count)), {"out": str(self.new(""))}
-        )
+        arguments = self.victim["path"], self.saved("csv", 8 * count)
+        return Call("attack", arguments, {"out": str(self.new("")), "examples": count})
 
     @cache  # noqa: B019
     def study(self, cells: int) -> Call:
@@ -282,6 +281,6 @@ class Workshop:
 
 def command_line(call: Call) -> list[str]:
     options = (
-        ["--no-ray"] if name == "ray" else [f"--{name}", v] for name, v in call.options.items()
+        ["--no-ray"] if name == "ray" else [f"--{name}", str(v)] for name, v in call.options.items()
     )
     return [COMMAND, call.command, *call.arguments, *(word for own in options for word in own)]

@@ -71,7 +71,7 @@ def in_python(call: Call) -> Measured:
         own = MODEL if MODEL in places else next(filter(None, places), "other")
         seconds[own], last = seconds[own] + (now := time.process_time()) - last, now
 
-    options = {} if call.command == "attack" else dict(call.options)
+    options = {n: v for n, v in call.options.items() if (call.command, n) != ("attack", "out")}
     options |= {"quiet": True} if call.command in ("run", "attack", "report", "export") else {}
     function = getattr(orchestrator, call.command.replace("report", "rebuild"))
     signal.signal(signal.SIGPROF, sample)

@@ -102,8 +102,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--synonyms", required=True, help="a JSON file")
     parser.add_argument("--model", default="google/flan-t5-small")
-    parser.add_argument("--examples", type=int, default=10)
-    parser.add_argument("--words", type=int, default=30, help="kept of each XSum document")
+    parser.add_argument("--examples", type=int, default=12)
+    parser.add_argument("--words", type=int, default=20, help="kept of each XSum document")
     options = parser.parse_args()
     set_up()
 

@@ -59,7 +59,7 @@ def planning(folder: Path) -> None:
 
 def reading(folder: Path) -> None:
     rows = []
-    for count in (10_000, 100_000, 1_000_000):
+    for count in (100, 1_000_000):
         with (folder / "rows.csv").open("w") as file:
             lines = (
                 (f"row {n} says, in about twenty words, " + "this and that " * 4, n % 4)

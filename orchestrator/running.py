@@ -88,8 +88,6 @@ def complete(
             again = prepare_study(*planned, executor.auto_precision)
             study = replace(again, restores_weights=study.restores_weights)
             pending = PendingWork.of(study)
-    if pending:
-        executor.warm_up(pending)
     for reason in (*rehearse(study, pending), *why_redone(study, pending)):
         progress.note(reason)
 

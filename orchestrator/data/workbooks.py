@@ -58,11 +58,15 @@ def _records(path: Path, sheet: Any, formulas: Any) -> Records:
 
     sheet.reset_dimensions()  # some programs declare too few rows
     formulas.reset_dimensions()
-    records = []
-    for number, (cells, written) in enumerate(zip(sheet.rows, formulas.rows, strict=True), 1):
+    records, written_rows = [], enumerate(formulas.rows, 1)
+    for number, cells in enumerate(sheet.rows, 1):
         # A formatted cell far to the right makes a row thousands of cells wide.
         check_size(str(path), number, len(cells))
-        present = compress(range(len(cells)), map(is_not, cells, repeat(EMPTY_CELL)))
+        present = [*compress(range(len(cells)), map(is_not, cells, repeat(EMPTY_CELL)))]
+        written = cells
+        # The sheet is parsed again, for its formulas, only as far as a cell that has no value.
+        if any(cells[index].value is None for index in present):
+            written = next(row for own, row in written_rows if own == number)
         texts = {index: _text(cells[index], written[index]) for index in present}
         if filled := [index for index, text in texts.items() if not is_blank(text)]:
             records.append((number, [texts.get(index, "") for index in range(filled[-1] + 1)]))

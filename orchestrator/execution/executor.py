@@ -12,7 +12,6 @@ from orchestrator.execution.scheduler import EvaluationScheduler
 from orchestrator.execution.trial import OnStep
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.models.units import ModelRef, Training
-from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.study import Study
 from orchestrator.store.store import Failure, Store
 
@@ -63,9 +62,6 @@ class EvaluationPool(Protocol):
 
 class Executor(Protocol):
     def auto_precision(self, resources: ResourceSettings) -> str: ...
-
-    def warm_up(self, pending: PendingWork) -> None:
-        """Begin what is slow to start, while planning tries the models."""
 
     def start(self, study: Study) -> None:
         """Called only when there is work, so that a finished study starts nothing."""

@@ -25,7 +25,6 @@ from orchestrator.execution.trial import train_cell
 from orchestrator.execution.worker import IN_PROCESS
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.models.hub import quiet_downloads
-from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.study import Study
 from orchestrator.store.store import Store
 
@@ -52,9 +51,6 @@ class InProcessExecutor(ExitStack):
 
     def auto_precision(self, resources: ResourceSettings) -> str:
         return local_precision(resources)
-
-    def warm_up(self, pending: PendingWork) -> None:
-        """This process is the worker."""
 
     def start(self, study: Study) -> None:
         from transformers.utils import logging

@@ -22,10 +22,8 @@ from orchestrator.execution.nodes import (
     working_nodes,
 )
 from orchestrator.execution.scheduler import EvaluationScheduler
-from orchestrator.execution.worker import import_libraries
 from orchestrator.grid.schema import ResourceSettings
 from orchestrator.models.shipping import ship
-from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.study import Study
 from orchestrator.store.store import Store
 
@@ -59,18 +57,6 @@ class RayExecutor(ExitStack):
         self._wake(resources)
         usable = [node.has_bf16 for node in self.devices() if node.gpus]
         return "bf16" if usable and all(usable) else "fp32"
-
-    def warm_up(self, pending: PendingWork) -> None:
-        """Ray makes actors of idle workers, though not for a GPU if they have run without one."""
-        if not self._is_private or self._here.gpus:
-            return
-        self.connect()
-        import ray
-
-        cpus = max(cell.cell.resources.cpus for cell in pending.cells)
-        count = self.capacity().slots(ResourceRequest(cpus, 0), len(pending.cells))
-        for _ in range(count):
-            ray.remote(num_cpus=cpus, max_retries=0)(import_libraries).remote()
 
     def start(self, study: Study) -> None:
         self.connect()

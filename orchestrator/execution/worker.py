@@ -9,7 +9,6 @@ from bdb import BdbQuit
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from contextvars import ContextVar
-from importlib import import_module
 
 import torch
 
@@ -46,11 +45,6 @@ GUESS_SIGNS = ("some potential root causes", "some common causes include")
 FULL_DISK_SIGNS = ("No space left on device", "Disk quota exceeded")
 IN_PROCESS = ContextVar("in_process", default=False)
 """Whether units run in the caller's process, where a debugger may be in use."""
-
-
-def import_libraries() -> None:
-    for name in ("orchestrator.execution.tuning", "transformers.modeling_utils"):
-        import_module(name)
 
 
 def claim_device(request: ResourceRequest, needs_bf16: bool = False) -> str:

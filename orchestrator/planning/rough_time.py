@@ -62,14 +62,18 @@ def rough_time(study: Study, pending: PendingWork) -> RoughTime | None:
     on_gpu = any(has_gpu if (n := cell.cell.resources.gpus) is None else n for cell in cells)
     device, gpu_flops = _card() if on_gpu else ("one core of this CPU", 0)
     clock = Clock(gpu_flops, len(study.cells) / len({cell.dataset for cell in study.cells}))
-    total, trained = 0.0, set()
+    total, trained, shared = 0.0, set(), dict[str, tuple[PlannedCell, Job]]()
     for cell in [*pending.untrained, *awaited]:
-        seconds = sum(clock.job(cell, job) for job in cell.jobs(cell.untrained))
+        own = cell.jobs(cell.untrained)
+        shared |= {job.key: (cell, job) for job in own if job.target is NO_MODEL}
+        seconds = sum(clock.job(cell, job) for job in own if job.target is not NO_MODEL)
         if cell.training and (cell in awaited or cell.key not in trained):
             seconds += clock.training(cell)
             trained.add(cell.key)
         total += seconds * awaited.get(cell, 1)
-    jobs = {job.key: (cell, job) for cell, own in pending.unevaluated.items() for job in own}
+    jobs = shared | {
+        job.key: (cell, job) for cell, own in pending.unevaluated.items() for job in own
+    }
     return RoughTime(total + sum(clock.job(*pair) for pair in jobs.values()), device)
 
 
@@ -108,7 +112,7 @@ class Clock:
     def job(self, cell: PlannedCell, job: Job) -> float:
         evaluation, config = job.evaluation, _config(cell)
         if job.target is NO_MODEL or not evaluation.runs_target:
-            return 0
+            return self._paraphrasing(job)
         decoding, shape = cell.cell.scoring.settings.decoding, Shape.of(config)
         lengths, written = self._tokens(cell, job.part.rows, decoding.longest)
         queries = evaluation.expected_queries
@@ -140,6 +144,18 @@ class Clock:
                 layers = passes * _layer_passes(own, lengths.mean(), 0) if own.width else 0
                 seconds += layers and self._seconds(own, layers, passes / 256, False, True)
         return seconds + texts * SECONDS_PER_QUERY
+
+    def _paraphrasing(self, job: Job) -> float:
+        resource, settings = (
+            dict(job.evaluation.resources).get("paraphraser"),
+            job.evaluation.described,
+        )
+        if not (resource and isinstance(resource.source, Pretrained)):
+            return 0
+        shape, words = Shape.of(resource.source.config), job.part.rows.mean_words
+        tokens = TOKENS_PER_WORD * min(words, settings.get("max_words") or words)
+        layers = _layer_passes(shape, 0, DECODING * settings.get("beams", 1) * tokens) * UNFUSED
+        return self._seconds(shape, len(job.open_ids) * layers, len(job.open_ids), False)
 
     def _tokens(self, cell: PlannedCell, rows: Rows, most: int | None) -> tuple[np.ndarray, float]:
         """The lengths of some inputs, and the mean length of the outputs."""
