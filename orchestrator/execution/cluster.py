@@ -27,6 +27,8 @@ MAX_TEMPORARY_PATH = 20  # Ray's sockets lie deep below it, and their paths may 
 IS_PRIVATE = "ORCHESTRATOR_PRIVATE_RAY"
 """The variable that tells a worker that all of its Ray is on this machine."""
 QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
+NO_PRESTART = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+"""Ray would start a worker for each CPU without our variables, and then use none of them."""
 WORKER_ENVIRONMENT = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -71,7 +73,7 @@ def embedded_ray(**options: Any) -> Iterator[None]:
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
     }
-    with private_environment() as private_home:
+    with private_environment() as private_home, environment(NO_PRESTART, restore_all=False):
         import ray
 
         scratch = os.environ["RAY_TMPDIR"]

@@ -1,5 +1,6 @@
 """What training and evaluation workers have in common."""
 
+import gc
 import io
 import os
 import socket
@@ -49,6 +50,8 @@ IN_PROCESS = ContextVar("in_process", default=False)
 
 def claim_device(request: ResourceRequest, needs_bf16: bool = False) -> str:
     torch.set_num_threads(max(1, int(request.cpus)))
+    if not IN_PROCESS.get():  # importing transformers makes a million objects, and no garbage
+        gc.set_threshold(20_000)
     if not request.gpus and not IN_PROCESS.get():  # Ray would leave all the node's GPUs in sight
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if request.gpus:

@@ -1,6 +1,7 @@
 """Where a study's MLflow runs are, and the database in its folder."""
 
 import json
+import logging
 import os
 import sqlite3
 import sys
@@ -56,6 +57,13 @@ def id_on_servers(out: Path, pinned: str) -> str:
     return key_of(study=study, folder=str(out))[:32] if is_copy else study
 
 
+def quiet_client(uri: str) -> Any:
+    from mlflow import MlflowClient
+
+    logging.getLogger("mlflow").setLevel(logging.ERROR)  # after the import, which sets its own
+    return MlflowClient(uri)
+
+
 def ensure_database(out: Path) -> None:
     """Make the folder's database if it is missing. A damaged one is set aside first."""
     global _empty_database
@@ -67,11 +75,9 @@ def ensure_database(out: Path) -> None:
     if _empty_database:  # MLflow takes seconds to make one, so a process asks it once
         write_local(database, _empty_database)
         return
-    from mlflow import MlflowClient
-
     # Killed while being created, a database never opens again; so it is named last.
     partial = database.with_name(f".{uuid.uuid4().hex}.db")
-    MlflowClient(database_uri(partial)).search_experiments()
+    quiet_client(database_uri(partial)).search_experiments()
     _empty_database = partial.read_bytes()
     partial.replace(database)
 

@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 import os
 import textwrap
 import time
@@ -143,15 +142,14 @@ def _of_study(study_id: str) -> str:
 
 class _Writer:
     def __init__(self, server: str | None, out: Path, study: Description, study_id: str) -> None:
-        from mlflow import MlflowClient
-
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
         self._out, self._study, self._study_id = out, study, study_id
         self._is_own = not server
         if not server:
             ensure_database(out)
             follow_folder(out)
-        self._client = MlflowClient(server or location.database_uri(out / location.DATABASE))
+        self._client = location.quiet_client(
+            server or location.database_uri(out / location.DATABASE)
+        )
         self._is_remote = is_remote = bool(server and server.startswith(("http", "databricks")))
         self.experiment = self._experiment(None if is_remote else out / location.ARTIFACTS_FOLDER)
 
