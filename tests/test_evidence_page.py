@@ -11,8 +11,7 @@ import pytest
 from tests.helpers import ROOT
 
 STUDIES = ROOT / "docs" / "studies"
-SEARCHES = {path.parent.name for path in STUDIES.glob("*/trials.csv")}
-PAGE = (ROOT / "docs" / "results.md").read_text()
+PAGE = (ROOT / "docs" / "evidence.md").read_text()
 INTERVAL = r"[+−]\d+\.\d+ \[[+−]\d+\.\d+, [+−]\d+\.\d+\]"
 P_VALUE = r"\bp [=<] \d\.\d+"
 # A column's heading: its evaluation, its metric, and the factor that it is shown with.
@@ -20,23 +19,16 @@ COLUMNS = {
     "Clean": ("clean", "accuracy", 100),
     "TextFooler": ("textfooler", "accuracy", 100),
     "Charmer": ("charmer", "accuracy", 100),
-    "PWWS": ("pwws", "accuracy", 100),
     "BERT-Attack": ("bert_attack", "accuracy", 100),
     "DeepWordBug": ("deepwordbug", "accuracy", 100),
     "Audited": ("audited", "accuracy", 100),
     "Proven": ("audited", "proven", 100),
-    "Active": ("training", "active", 100),
-    "Loss": ("training", "plain_loss", 1),
-    "Minutes": ("training", "seconds", 1 / 60),
     "ROUGE-L": ("clean", "rouge_l", 100),
-    "Perturbed": ("all perturbations", "rouge_l", 100),
-    "1−SB": ("avg", "unlikeness", 100),
-    "Δed": ("avg", "edit_rate", 100),
-    "E-risk": ("s2r2", "empirical_risk", 100),
-    "KL": ("s2r2", "kl", 1),
-    "PAC-B": ("s2r2", "bound", 100),
+    "Searched": ("any_typo", "rouge_l", 100),
+    "Control": ("any_typo", "control", 100),
+    "Worst": ("audited", "rouge_l", 100),
+    "Σ‖A‖‖B‖": ("training", "lora_product", 1),
 }
-GREEK = {"sigma": "σ", "eta": "η"}
 
 
 def rows_of(studies, file):
@@ -47,33 +39,27 @@ def rows_of(studies, file):
     ]
 
 
-def statistics(studies, transfer):
+def statistics(studies):
     rows = rows_of(studies, "statistics.csv")
-    return {
-        (row["method"].split()[0], row["evaluation"], row["metric"]): row
-        for row in rows
-        if ("→" in row["section"]) == transfer
-    }
+    return {(row["method"], row["evaluation"], row["metric"]): row for row in rows}
 
 
-def means(studies, transfer):
-    """Where two studies have a figure, such as a training time, the first by name counts.
-    Averages over several perturbations are only in `statistics.csv`."""
+def means(studies):
+    """Where two studies have a figure, the first by name counts."""
     by_seed = defaultdict(dict)
     for row in rows_of(studies, "results.csv"):
-        if (row["eval_dataset"] != row["dataset"]) == transfer:
-            key = row["method"], row["evaluation"], row["metric"]
-            by_seed[key].setdefault(row["seed"], float(row["value"]))
-    averaged = {key: float(row["mean"]) for key, row in statistics(studies, transfer).items()}
-    return averaged | {key: fmean(values.values()) for key, values in by_seed.items()}
+        weight = json.loads(row["settings"]).get("lambda", 1.0)
+        name = f"s2r2 lambda={weight}" if row["method"] == "s2r2" else row["method"]
+        by_seed[name, row["evaluation"], row["metric"]].setdefault(row["seed"], float(row["value"]))
+    return {key: fmean(values.values()) for key, values in by_seed.items()}
 
 
-def gains(studies, transfer):
+def gains(studies):
     def written(row):
         ends = (100 * float(row["difference" + end]) for end in ("", "_low", "_high"))
         return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*ends).replace("-", "−")
 
-    rows = statistics(studies, transfer).items()
+    rows = statistics(studies).items()
     return {key: written(row) for key, row in rows if row["difference"]}
 
 
@@ -93,14 +79,13 @@ def cells_of(table):
 
 def wrong_figures(section):
     """Pairs of what is printed and what should be. `Gain` and `Change` belong to the column
-    before them, and a table that begins `Method, on` is of the dataset transferred to."""
-    studies, wrong = [s for s in studies_in(section) if s not in SEARCHES], []
+    before them."""
+    studies, wrong = studies_in(section), []
     for table in re.findall(r"^\| Method\b.*\n(?:\|.*\n)+", section, re.M):
         header, rows = cells_of(table)
-        transfer = header[0].startswith("Method, on")
-        mean, gain = means(studies, transfer), gains(studies, transfer)
+        mean, gain = means(studies), gains(studies)
         for name, *cells in rows:
-            method = re.match(r"`(\w+)`", name)[1]
+            method = re.match(r"`(.+)`", name)[1]
             for before, heading, cell in zip(header[:-1], header[1:], cells, strict=True):
                 is_difference = heading in ("Gain", "Change")
                 *column, factor = COLUMNS[before if is_difference else heading]
@@ -111,7 +96,7 @@ def wrong_figures(section):
                     expected = f"{factor * mean[key]:.{len(cell.partition('.')[2])}f}"
                 if cell != expected:
                     wrong.append((cell, expected))
-    known = {*gains(studies, False).values(), *gains(studies, True).values()}
+    known = set(gains(studies).values())
     stray = set(re.findall(f"{INTERVAL}|{P_VALUE}", section)) - known - p_values(studies)
     return wrong + [(figure, None) for figure in sorted(stray)]
 
@@ -125,22 +110,6 @@ SECTIONS = {
 def test_a_section_has_the_figures_of_its_studies(title):
     assert "| Method |" in SECTIONS[title]
     assert wrong_figures(SECTIONS[title]) == []
-
-
-def test_the_table_of_trials_has_every_trial_of_the_search():
-    trials = defaultdict(dict)
-    for row in rows_of(["xsum_search"], "trials.csv"):
-        settings = json.loads(row["settings"])
-        name = "`{}`".format(row["method"]) + "".join(
-            f", {letter} {settings[key]}" for key, letter in GREEK.items() if key in settings
-        )
-        trials[name][row["evaluation"], row["metric"]] = float(row["value"])
-    header, rows = cells_of(re.search(r"^\| Trial .*\n(?:\|.*\n)+", PAGE, re.M)[0])
-    columns = [COLUMNS[heading] for heading in header[1:]]
-    assert {name.strip("*"): cells for name, *cells in rows} == {
-        name: [f"{factor * scores[tuple(key)]:.1f}" for *key, factor in columns]
-        for name, scores in trials.items()
-    }
 
 
 def test_a_changed_mean_interval_or_p_value_is_noticed():
