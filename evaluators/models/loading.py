@@ -251,11 +251,14 @@ def load_writer(
 
 
 def with_fused_gelu(model: Any) -> Any:
-    """T5 and GPT-2 spell the tanh form out in eight operations, a tenth of their time on a CPU."""
+    """T5 and GPT-2 spell the tanh form out in eight operations, a tenth of their time on a CPU.
+
+    Not in bfloat16, where one operation would round otherwise than those did in training.
+    """
     from transformers.activations import NewGELUActivation
 
     for name, module in list(model.named_modules()):
-        if type(module) is NewGELUActivation:
+        if type(module) is NewGELUActivation and model.dtype == torch.float32:
             model.set_submodule(name, torch.nn.GELU("tanh"))
     return model
 

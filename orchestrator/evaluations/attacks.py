@@ -11,7 +11,7 @@ import numpy as np
 
 from evaluators import Attacker, Example, Metric, Record, Resources
 from evaluators.attacks.attacker import undecided_record
-from evaluators.attacks.base import ATTACKER_VERSION, SURVIVED, UNDECIDED, Outcome
+from evaluators.attacks.base import ATTACKER_VERSION, SURVIVED, UNDECIDED, Outcome, query_budget
 from evaluators.attacks.option_order import OptionOrder
 from evaluators.attacks.resources import WORDNET
 from evaluators.attacks.standard import STANDARD, SUITE_VERSION, ProductAttack, lists_hash
@@ -150,6 +150,12 @@ class AttackEvaluation(RunsAttacks, Evaluation):
             return None
         texts = [row.text for row in self.part.rows.rows[:TEXTS_FOR_ESTIMATES]]
         return SEARCHED_SHARE * attack.typical_queries(texts, Attacker())
+
+    @property
+    def usual_queries(self) -> float:
+        attack, words = self.attack.instance, self.part.rows.mean_words
+        budget = query_budget(attack, round(words)) or math.inf
+        return self.expected_queries or min(attack.usual_queries * words, budget)
 
     @property
     def is_screened(self) -> bool:

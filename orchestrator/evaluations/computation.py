@@ -150,6 +150,11 @@ class Computation:
         return None
 
     @property
+    def usual_queries(self) -> float | None:
+        """The same for an estimate of time, where a search seldom spends its whole budget."""
+        return self.expected_queries
+
+    @property
     def is_screened(self) -> bool:
         """Whether most of its queries may be answered in bfloat16."""
         return False

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from evaluators.attacks.base import query_budget
 from evaluators.models.architectures import SHORTEST_LIMIT, is_wide
 from evaluators.models.draws import SEARCH_DRAWS
 from evaluators.models.hardware import cpu_has_bf16
@@ -21,8 +20,6 @@ from evaluators.models.layouts import LayerParts, layout_of
 from evaluators.models.packed import Layer, Run
 from evaluators.protocols import fields_of
 from orchestrator.data.rows import Row, Rows
-from orchestrator.evaluations.attacks import AttackEvaluation
-from orchestrator.evaluations.audit_steps import STILL_STANDING
 from orchestrator.evaluations.computation import Job
 from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.units import NO_MODEL, parts_of
@@ -39,6 +36,7 @@ DECODING = 3
 """A generated token against one in a batch, since each step reads all the weights."""
 SECONDS_PER_QUERY = 5e-4
 """What a published search spends on a candidate besides the model."""
+REPLAYED_SHARE = 0.2
 PASSES_PER_QUERY = {"encoder": 0.7, "masked_lm": 0.15}
 TIMED_TEXTS, TIMED_LENGTH, WIDEST_TIMED, TIMED_WEIGHTS = 8, 32, 768, 4_000_000
 FLOPS_PER_MULTIPROCESSOR = {7: 2e11, 8: 2.5e12, 9: 7e12}
@@ -115,14 +113,9 @@ class Clock:
             return self._paraphrasing(job)
         decoding, shape = cell.cell.scoring.settings.decoding, Shape.of(config)
         lengths, written = self._tokens(cell, job.part.rows, decoding.longest)
-        queries = evaluation.expected_queries
-        if evaluation.is_late:  # the texts that fooled the others, on the examples still standing
-            queries = self._others * (1 if cell.task.writes else STILL_STANDING)
-        elif queries is None and isinstance(evaluation, AttackEvaluation):
-            attack, words = evaluation.attack.instance, job.part.rows.mean_words
-            queries = min(
-                attack.usual_queries * words, query_budget(attack, round(words)) or np.inf
-            )
+        queries = evaluation.usual_queries
+        if evaluation.is_late:  # the texts that were found for the other cells
+            queries = self._others * (1 if cell.task.writes else REPLAYED_SHARE)
         texts = len(job.open_ids) * (1 if queries is None else queries)
         for defence in job.target.defences if queries is None or evaluation.runs_attacks else ():
             votes = getattr(defence.instance, "votes", 1)

@@ -21,7 +21,9 @@ def follow(section, folder, capsys):
     for split, rows in {"train": 1200, "validation": 50, "test": 100}.items():
         sample = [{"text": row.text, "label": row.label} for row in movie_reviews(split, rows)]
         write_jsonl(folder / "sample" / f"{split}.jsonl", sample)
-    pages = "".join((ROOT / "docs" / page).read_text() for page in ("index.md", "extending.md"))
+    pages = "\n## ".join(
+        (ROOT / "docs" / page).read_text() for page in ("index.md", "extending.md")
+    )
     text, names, printed = pages.split(f"\n## {section}\n")[1].split("\n## ")[0], {}, ""
     for language, code in re.findall(r"```(python|yaml|sh)\n(.*?)```", text, re.S):
         if file := re.match(r"# (\w+\.\w+)\n", code):

@@ -201,7 +201,7 @@ def test_the_control_spends_all_its_edits_on_words_that_are_read():
     scores = itertools.count(99, -1)  # so that the last text of the control is its worst
     for seed in "abcd":
         search = WorstOutput(texts, writer, clean, lambda _: next(scores), lambda _: True, seed)
-        search.run(4, 2)
+        search.generated = 2
         edits = [texts.edits[edit] for edit in search.control().combination]
         assert [edit.start < 110 for edit in edits] == [True, True]
 

@@ -84,7 +84,11 @@ def _cuda_functions(card):
         "get_device_name": lambda device=None: "pretend GPU",
         "get_device_capability": lambda device=None: (9 if card.has_bf16 else 7, 0),
         "get_device_properties": lambda device=None: SimpleNamespace(
-            name="pretend GPU", major=9 if card.has_bf16 else 7, minor=0, total_memory=card.memory
+            name="pretend GPU",
+            major=9 if card.has_bf16 else 7,
+            minor=0,
+            multi_processor_count=108,
+            total_memory=card.memory,
         ),
         "is_bf16_supported": lambda including_emulation=True: card.has_bf16 or including_emulation,
         "mem_get_info": lambda device=None: (card.memory - card.used, card.memory),

@@ -15,7 +15,7 @@ import pytest
 
 import orchestrator
 from evaluators.attacks import downloads
-from orchestrator import InputError, api, running
+from orchestrator import InputError, running
 from orchestrator.common.keys import code_key
 from orchestrator.common.progress import Progress
 from orchestrator.execution.in_process import InProcessExecutor
@@ -50,7 +50,7 @@ def model(tmp_path):
 
 def finish(study):
     with InProcessExecutor() as executor, without_outputs():
-        return api.complete(study, executor, Progress(quiet=True))
+        return running.complete(study, executor, Progress(quiet=True))
 
 
 def keys(grid, out, **options):

@@ -11,7 +11,7 @@ import orchestrator
 from orchestrator import InputError, api, pruning, running
 from orchestrator.cli import app
 from orchestrator.planning.pending import PendingWork
-from orchestrator.planning.record import hold_cells, save_record
+from orchestrator.planning.record import hold_cells, recorded_study, save_record
 from orchestrator.report.scoring import StudyResults
 from orchestrator.store.output_folder import claimed
 from tests.helpers import ROOT, toy_grid
@@ -187,7 +187,7 @@ def test_on_a_store_of_the_first_release_only_untested_trials_go(tmp_path):
     store = tmp_path / "store"
 
     def numbers():
-        studies = (api.recorded_study(tmp_path / n, store) for n in ("search", "plugins"))
+        studies = (recorded_study(tmp_path / n, store) for n in ("search", "plugins"))
         return [
             (r.rows, r.trial_rows, [s.trained for s in r.cells]) for r in map(StudyResults, studies)
         ]

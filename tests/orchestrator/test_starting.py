@@ -27,6 +27,7 @@ SHOWN = {
     f"{page.stem}-{number}": text
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     for number, text in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S))
+    if not text.startswith("# mine.yaml")  # its plug-ins are on its page, which test_manual runs
 }
 SHOWN |= {
     str(path.relative_to(ROOT)): path.read_text()
