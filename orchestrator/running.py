@@ -163,16 +163,15 @@ def write_report(
 
 def leave_receipt(results: StudyResults, request: str, started: float) -> None:
     """Not where files alone do not tell whether anything has changed: a function or a server may
-    answer otherwise, and a plug-in may read anything."""
+    answer otherwise, a plug-in may read anything, and offline no revision pins the Hub's rows."""
+    from huggingface_hub import constants
+
     study, store = results.study, results.study.store
-    asks = any(
-        isinstance(m, SourcedModel) and (m.witness or m.entry.server) for m in study.models.values()
-    )
-    if (
-        asks
-        or study.grid.plugins
-        or not (results.ok and results.is_published and store.files.is_local)
-    ):
+    sourced = (model for model in study.models.values() if isinstance(model, SourcedModel))
+    is_unpinned = constants.HF_HUB_OFFLINE and not all(d.origin for d in study.datasets.values())
+    if study.grid.plugins or is_unpinned or any(m.witness or m.entry.server for m in sourced):
+        return
+    if not (results.ok and results.is_published and store.files.is_local):
         return
     names = ["format.json", "data", "studies", "identities"]
     for cell in (
