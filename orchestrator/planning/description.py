@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -14,7 +15,7 @@ from orchestrator.models.replies import StoredReplies
 from orchestrator.models.shipping import Locator
 from orchestrator.planning.components import check_downloads
 from orchestrator.planning.estimates import estimate
-from orchestrator.planning.lengths import token_counts
+from orchestrator.planning.lengths import token_counts, tokenizer_of
 from orchestrator.planning.pending import PendingWork, downloads_of
 from orchestrator.planning.power import detectable_gains
 from orchestrator.planning.study import Study
@@ -89,7 +90,7 @@ def counted_sets(study: Study) -> Iterator[dict[str, Any]]:
 
 def truncated_shares(study: Study) -> dict[str, list[dict[str, Any]]]:
     """By dataset, from a sample of its training rows; None for a tokenizer of an unusual kind."""
-    shares = defaultdict(list)
+    shares, tokenizers = defaultdict(list), cache(tokenizer_of)
     setups = (
         (c.cell.dataset.display, c.cell.model.display, c.untrained.max_length) for c in study.cells
     )
@@ -99,8 +100,8 @@ def truncated_shares(study: Study) -> dict[str, list[dict[str, Any]]]:
         splits = study.datasets[dataset].splits
         rows = splits["train"] or splits["test"]
         texts = [row.text for row in rows.rows[:SAMPLE]]  # they are sorted by a hash
-        counts = token_counts(pretrained, texts, max_length)
-        share = None if counts is None else float((counts > max_length).mean())
+        own = tokenizers(pretrained)
+        share = own and float((token_counts(own, texts, max_length) > max_length).mean())
         shares[dataset].append({"model": model, "max_length": max_length, "share": share})
     return shares
 

@@ -13,16 +13,15 @@ from orchestrator.models.pretrained import Pretrained
 CHARACTERS_PER_TOKEN = 30  # a generous limit, so that a long text is not tokenised whole
 
 
-def token_counts(model: Pretrained, texts: Sequence[Text], max_length: int) -> np.ndarray | None:
-    """Exact up to `max_length`. None for a tokenizer of an unusual kind."""
-    if not (tokenizer := _tokenizer(model)):
-        return None
+def token_counts(tokenizer: Any, texts: Sequence[Text], max_length: int) -> np.ndarray:
+    """Exact up to `max_length`."""
     limit = CHARACTERS_PER_TOKEN * max_length
     cut = [t[:limit] if isinstance(t, str) else (t[0][:limit], t[1][:limit]) for t in texts]
     return np.array([*map(len, tokenizer.encode_batch_fast(cut))])
 
 
-def _tokenizer(model: Pretrained) -> Any:
+def tokenizer_of(model: Pretrained) -> Any:
+    """None for one of an unusual kind."""
     from tokenizers import BertWordPieceTokenizer, Tokenizer
 
     if path := _file(model, "tokenizer.json"):
@@ -39,7 +38,7 @@ def _tokenizer(model: Pretrained) -> Any:
         words = {word: n for n, word in enumerate(path.read_text(encoding="utf-8").split("\n"))}
         if words.keys() >= {"[CLS]", "[SEP]", "[UNK]"}:
             return BertWordPieceTokenizer(words, lowercase="The" not in words)._tokenizer
-    return _tokenizer(model.base) if model.base else None
+    return tokenizer_of(model.base) if model.base else None
 
 
 def _file(model: Pretrained, name: str) -> Path | None:

@@ -25,7 +25,7 @@ from orchestrator.models.pretrained import Pretrained
 from orchestrator.models.units import NO_MODEL, parts_of
 from orchestrator.planning.cells import PlannedCell
 from orchestrator.planning.estimates import Shape, example_passes
-from orchestrator.planning.lengths import token_counts
+from orchestrator.planning.lengths import token_counts, tokenizer_of
 from orchestrator.planning.pending import PendingWork
 from orchestrator.planning.study import Study
 
@@ -86,7 +86,7 @@ def _card() -> tuple[str, float]:
 class Clock:
     def __init__(self, gpu_flops: float, cells_per_dataset: float) -> None:
         self._gpu_rate, self._others = GPU_EFFICIENCY * gpu_flops, cells_per_dataset - 1
-        self._lengths = cache(_lengths)
+        self._tokenizers, self._lengths = cache(tokenizer_of), cache(_lengths)
 
     def training(self, cell: PlannedCell) -> float:
         config, training = _config(cell), cell.cell.training
@@ -153,11 +153,12 @@ class Clock:
     def _tokens(self, cell: PlannedCell, rows: Rows, most: int | None) -> tuple[np.ndarray, float]:
         """The lengths of some inputs, and the mean length of the outputs."""
         target, model = cell.untrained, _pretrained(cell)
+        tokenizer = model and self._tokenizers(model)
         prompt = getattr(getattr(target.model, "entry", None), "prompt", None) or ""
-        read = self._lengths(model, rows, prompt or target.instruction or "", target.max_length)
+        read = self._lengths(tokenizer, rows, prompt or target.instruction or "", target.max_length)
         if not cell.task.writes:
             return read, 0
-        return read, self._lengths(model, rows, None, most or SHORTEST_LIMIT).mean()
+        return read, self._lengths(tokenizer, rows, None, most or SHORTEST_LIMIT).mean()
 
     def _seconds(
         self, shape: Shape, layer_passes: float, calls: float, bf16: bool, is_packed: bool = False
@@ -182,7 +183,7 @@ def _config(cell: PlannedCell) -> Mapping[str, Any]:
     )
 
 
-def _lengths(model: Pretrained | None, rows: Rows, prompt: str | None, most: int) -> np.ndarray:
+def _lengths(tokenizer: Any, rows: Rows, prompt: str | None, most: int) -> np.ndarray:
     """Of the texts with the columns that the prompt shows; without one, of the targets."""
 
     def shown(row: Row, prompt: str) -> str:
@@ -190,7 +191,7 @@ def _lengths(model: Pretrained | None, rows: Rows, prompt: str | None, most: int
         return " ".join([row.joined, *fields, prompt.replace("{text}", "")])
 
     texts = [row.label if prompt is None else shown(row, prompt) for row in rows.rows[:SAMPLE]]
-    counts = token_counts(model, texts, most) if model else None
+    counts = token_counts(tokenizer, texts, most) if tokenizer else None
     if counts is None:
         counts = TOKENS_PER_WORD * np.array([len(str(text).split()) + 2 for text in texts])
     return counts.clip(max=most)
