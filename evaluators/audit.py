@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from evaluators.attacks import Attack, Attacker, Charmer, HardLabel, Outcome
 from evaluators.attacks.base import SURVIVED, UNDECIDED
+from evaluators.attacks.standard import ProductAttack
 from evaluators.models.victim import Victim
 from evaluators.protocols import Classifier, Example, Record, Text
 
@@ -12,7 +13,10 @@ LABEL_ONLY_BUDGET = 500
 """For an attack that has no budget of its own."""
 WORST_CASE_QUERIES = 2000
 """For each attack and example; docs/attacks.md shows what more would gain."""
+STILL_STANDING = 0.2
+"""For estimates, a guess at the share of examples on which a step spends its whole budget."""
 REPLAYED_AT_ONCE = 32
+FAILED = Outcome.FAILED.value
 
 
 def attack_again(
@@ -30,20 +34,35 @@ def attack_again(
     """
     victim = Victim.of(classifier)
     calibrated = victim.at_temperature(temperature)
-    tries = [("temperature", calibrated, a) for a in attacks if _may_end_otherwise(a, victim)]
-    for attack in attacks:
-        budget = {"query_budget": attack.query_budget or LABEL_ONLY_BUDGET}
-        tries.append(("labels_only", victim, attack.model_copy(update=budget)))
 
+    def at_temperature(attack: Attack, example: Example) -> Record:
+        return attacker.search(attack, calibrated, example).run()
+
+    def on_labels(attack: Attack, example: Example) -> Record:
+        if _is_exhausted(attack, attacker, victim, example):
+            return {"id": example.id, "outcome": FAILED}
+        budget = {"query_budget": attack.query_budget or LABEL_ONLY_BUDGET}
+        return attacker.search(attack.model_copy(update=budget), victim, example, True).run()
+
+    tries = [("temperature", at_temperature, a) for a in attacks if _may_end_otherwise(a, victim)]
+    tries += [("labels_only", on_labels, attack) for attack in attacks]
     records: dict[str, Record] = {}
     standing = list(examples)
-    for way, model, attack in tries:
+    for way, run, attack in tries:
         work = [(attack, example) for example in standing]
-        for _, record in attacker.attack_all(model, work, heartbeat, way == "labels_only"):
+        for _, record in attacker.search_all(victim, work, run, heartbeat):
             if record["id"] not in records or record["outcome"] not in SURVIVED:
                 records[record["id"]] = record | {"way": way, "attack": attack.name}
         standing = [e for e in standing if records[e.id]["outcome"] in SURVIVED | UNDECIDED]
     return [records[example.id] for example in examples]
+
+
+def _is_exhausted(attack: Attack, attacker: Attacker, victim: Victim, example: Example) -> bool:
+    """Whether the attack has tried all its texts, and each would get the same answer again."""
+    if not (isinstance(attack, ProductAttack) and (victim.deterministic or victim.is_random)):
+        return False
+    size, budget = attack.size_and_budget(attack.texts_of(example.text, attacker))
+    return size < budget
 
 
 def _may_end_otherwise(attack: Attack, victim: Victim) -> bool:
@@ -75,7 +94,7 @@ def search_worst_case(
         return attacker.search(attack, victim, example).audit(queries)
 
     records: dict[str, Record] = {
-        e.id: {"id": e.id, "outcome": Outcome.FAILED.value, "proven": True} for e in examples
+        e.id: {"id": e.id, "outcome": FAILED, "proven": True} for e in examples
     }
     standing = list(examples)
     for attack, proven in zip(attacks, already_proven or [()] * len(attacks), strict=True):
@@ -108,7 +127,7 @@ def replay(
                     "perturbed_text": text,
                     "perturbed_prediction": prediction,
                 }
-    return {"id": example.id, "outcome": Outcome.FAILED.value}
+    return {"id": example.id, "outcome": FAILED}
 
 
 def replay_within_limits(

@@ -2,6 +2,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
+import numpy as np
+
 from evaluators.attacks.base import SURVIVED, UNDECIDED, Outcome
 from evaluators.bounds import least_share
 from evaluators.protocols import Record
@@ -32,14 +34,9 @@ def attack_metrics(records: Sequence[Record]) -> dict[str, float]:
 
 def proof_metrics(records: Sequence[Record]) -> dict[str, float]:
     """Of a worst-case search. `unprovable` counts those that it finished but could not prove."""
-    proven = sum(record.get("proven", False) for record in records)
+    proven = proofs([records])
     finished = sum(record["outcome"] == Outcome.FAILED for record in records)
-    guarantee = least_share(proven, len(records))
-    return {
-        "proven": proven / len(records),
-        "guarantee": guarantee,
-        "unprovable": finished - proven,
-    }
+    return proven_metrics(proven) | {"unprovable": finished - int(proven.sum())}
 
 
 def validity_metrics(
@@ -68,4 +65,27 @@ def all_attacks_metrics(attacks: Iterable[Sequence[Record]]) -> dict[str, float]
         "accuracy": survived / len(outcomes),
         "examples": len(outcomes),
         "undecided": unbroken - survived,
+    }
+
+
+def proofs(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:
+    proven = [[record.get("proven", False) for record in records] for records in by_attack]
+    return np.all(proven, axis=0).astype(float)
+
+
+def survival(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:
+    survived = [[record["outcome"] in SURVIVED for record in records] for records in by_attack]
+    return np.all(survived, axis=0).astype(float)
+
+
+def undecided_among(by_attack: Sequence[Sequence[Record]]) -> np.ndarray:
+    """The examples that nothing broke, and on which some search did not finish."""
+    unbroken = [[r["outcome"] in SURVIVED | UNDECIDED for r in records] for records in by_attack]
+    return np.all(unbroken, axis=0) - survival(by_attack)
+
+
+def proven_metrics(proven: np.ndarray) -> dict[str, float]:
+    return {
+        "proven": float(proven.mean()),
+        "guarantee": least_share(int(proven.sum()), len(proven)),
     }

@@ -1,11 +1,11 @@
-"""Accuracy under one attack, and under all of them."""
+"""Accuracy under one attack."""
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -15,9 +15,8 @@ from evaluators.attacks.base import ATTACKER_VERSION, SURVIVED, UNDECIDED, Outco
 from evaluators.attacks.option_order import OptionOrder
 from evaluators.attacks.resources import WORDNET
 from evaluators.attacks.standard import STANDARD, SUITE_VERSION, ProductAttack, lists_hash
-from evaluators.bounds import least_share
-from evaluators.metrics import all_attacks_metrics, attack_metrics
-from evaluators.metrics.attack import validity_metrics
+from evaluators.metrics import attack_metrics
+from evaluators.metrics.attack import proofs, survival, undecided_among, validity_metrics
 from evaluators.protocols import satisfies
 from orchestrator.common.errors import suggest
 from orchestrator.common.keys import changed_settings, flat_settings, key_of
@@ -37,7 +36,6 @@ from orchestrator.evaluations.attack_report import (
     unprovable_notes,
     unread_flags,
     validity_table,
-    void_flags,
 )
 from orchestrator.evaluations.by_class import (
     EVASION,
@@ -47,13 +45,11 @@ from orchestrator.evaluations.by_class import (
     worst_class_of,
 )
 from orchestrator.evaluations.clean import ACCURACY
-from orchestrator.evaluations.computation import Computation, Job, Reader, Unfinished
+from orchestrator.evaluations.computation import Computation, Job, Reader
 from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.evaluations.evaluation import (
-    Column,
     Evaluation,
     Group,
-    Planned,
     Plot,
     Score,
     TablePlan,
@@ -178,7 +174,7 @@ class AttackEvaluation(RunsAttacks, Evaluation):
         }
 
     def table_note(self, group: Group) -> str:
-        return _suite_note(group, self, [self])
+        return suite_note(group, self, [self])
 
     @property
     def _has_encoder(self) -> bool:
@@ -274,87 +270,6 @@ class AttackEvaluation(RunsAttacks, Evaluation):
         return [s for s in super().spelt_settings() if has_fields or not s.startswith("field=")]
 
 
-@dataclass(frozen=True, eq=False)
-class OverAttacks(Evaluation):
-    """Puts together the records of several attacks on the same examples."""
-
-    is_stored = False
-    steers_by_scores, verdict_priority = True, 4
-
-    if TYPE_CHECKING:  # each subclass has the field, in its own place and with its own type
-
-        @property
-        def attacks(self) -> Sequence[Evaluation]: ...
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return key_of(attacks=sorted({attack.fingerprint for attack in self.attacks}))
-
-    @property
-    def threat(self) -> str:
-        return self.fingerprint
-
-    def inputs(self, job: Job) -> list[Job]:
-        return [job.of(attack) for attack in self.attacks]
-
-    def outcomes(self, job: Job, read: Reader) -> list[list[Record]]:
-        by_attack = [read(needed) for needed in self.inputs(job)]
-        if any(map(error_of_all, by_attack)):
-            raise Unfinished("An attack errored on every example.")
-        return by_attack
-
-
-@dataclass(frozen=True, eq=False)
-class AllAttacks(OverAttacks):
-    attacks: tuple[AttackEvaluation, ...]
-
-    phrase = "{metric} under all attacks"
-    metrics: ClassVar = {"accuracy": ACCURACY}
-
-    @property
-    def described(self) -> dict[str, Any]:
-        return self.settings
-
-    def table_note(self, group: Group) -> str:
-        return self.suite_note(group, self)
-
-    def suite_note(self, group: Group, shown: Evaluation) -> str:
-        return _suite_note(group, shown, self.attacks)
-
-    def score(self, job: Job, read: Reader) -> Score:
-        by_attack = self.outcomes(job, read)
-        metrics, values = all_attacks_metrics(by_attack), {"accuracy": survival(by_attack)}
-        values["undecided"] = undecided_among(by_attack)
-        if all(attack.can_prove for attack in self.attacks):
-            values["proven"] = proofs(by_attack)
-            metrics |= proven_metrics(values["proven"])
-        flags = void_flags(self.name, by_attack) if len(by_attack) > 1 else ()
-        return Score(metrics, values, list(flags))
-
-    def columns(self, group: Group) -> list[Column]:
-        """With one attack it would repeat that attack's."""
-        named = group.named(AttackEvaluation).values()
-        alike = sum(attack.only_label == self.attacks[0].only_label for attack in named)
-        return super().columns(group) if alike > 1 else []
-
-    def notes(self, group: Group) -> Iterator[str]:
-        if self.columns(group):
-            yield f"{self.name}: the share of examples that survive every one of the attacks."
-
-
-def plan(request: Request) -> Iterator[Planned]:
-    by_sample = defaultdict(list)
-    for attack in () if request.writes else attack_evaluations(request, request.scoring.attacks):
-        by_sample[attack.only_label].append(attack)
-    for label, attacks in by_sample.items():
-        settings = {} if label is None else {"only_label": label}
-        for evaluation in (
-            *attacks,
-            AllAttacks("all_attacks", settings, request.part, tuple(attacks)),
-        ):
-            yield evaluation, request.sample_of(label)
-
-
 def attack_evaluations(
     request: Request, entries: Sequence[Entry[Component]]
 ) -> list[AttackEvaluation]:
@@ -393,19 +308,7 @@ def attack_evaluations(
     return attacks
 
 
-def proofs(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:
-    proven = [[record.get("proven", False) for record in records] for records in by_attack]
-    return np.all(proven, axis=0).astype(float)
-
-
-def proven_metrics(proven: np.ndarray) -> dict[str, float]:
-    return {
-        "proven": float(proven.mean()),
-        "guarantee": least_share(int(proven.sum()), len(proven)),
-    }
-
-
-def _suite_note(group: Group, shown: Evaluation, attacks: Sequence[AttackEvaluation]) -> str:
+def suite_note(group: Group, shown: Evaluation, attacks: Sequence[AttackEvaluation]) -> str:
     if not (suite := suite_of(attacks)):
         return ""
     return ("exact" if is_exact(group, shown) else "an upper bound") + suite
@@ -422,17 +325,6 @@ def suite_of(attacks: Sequence[AttackEvaluation]) -> str:
         for kind, resource in attack.resources
     }
     return f" (standard suite {SUITE_VERSION}, word lists {lists_hash(used)})"
-
-
-def survival(by_attack: Iterable[Sequence[Record]]) -> np.ndarray:
-    survived = [[record["outcome"] in SURVIVED for record in records] for records in by_attack]
-    return np.all(survived, axis=0).astype(float)
-
-
-def undecided_among(by_attack: Sequence[Sequence[Record]]) -> np.ndarray:
-    """The examples that nothing broke, and on which some search did not finish."""
-    unbroken = [[r["outcome"] in SURVIVED | UNDECIDED for r in records] for records in by_attack]
-    return np.all(unbroken, axis=0) - survival(by_attack)
 
 
 def error_of_all(records: Sequence[Record]) -> str | None:

@@ -9,8 +9,15 @@ from typing import Any, ClassVar, Self
 from evaluators import Metric, Record
 from evaluators.attacks.base import Outcome
 from evaluators.metrics import all_attacks_metrics
-from evaluators.metrics.attack import proof_metrics
+from evaluators.metrics.attack import (
+    proof_metrics,
+    proofs,
+    proven_metrics,
+    survival,
+    undecided_among,
+)
 from orchestrator.data.dataset import SplitRef
+from orchestrator.evaluations.all_attacks import AllAttacks
 from orchestrator.evaluations.attack_report import (
     PROOFS,
     bracket_table,
@@ -19,16 +26,7 @@ from orchestrator.evaluations.attack_report import (
     unprovable_notes,
     void_flags,
 )
-from orchestrator.evaluations.attacks import (
-    AllAttacks,
-    AttackEvaluation,
-    RunsAttacks,
-    error_of_all,
-    proofs,
-    proven_metrics,
-    survival,
-    undecided_among,
-)
+from orchestrator.evaluations.attacks import AttackEvaluation, RunsAttacks, error_of_all
 from orchestrator.evaluations.audit_steps import (
     AdversarialTexts,
     AttackedAgain,

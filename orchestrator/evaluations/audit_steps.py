@@ -9,6 +9,7 @@ from evaluators.attacks.base import SURVIVED, UNDECIDED, Outcome
 from evaluators.audit import (
     AUDIT_VERSION,
     LABEL_ONLY_BUDGET,
+    STILL_STANDING,
     attack_again,
     replay,
     replay_within_limits,
@@ -18,15 +19,14 @@ from evaluators.metrics.classification import fit_temperature
 from evaluators.protocols import Text
 from orchestrator.common.keys import key_of
 from orchestrator.data.rows import text_from_json
-from orchestrator.evaluations.attacks import AllAttacks, AttackEvaluation, RunsAttacks
+from orchestrator.evaluations.all_attacks import AllAttacks
+from orchestrator.evaluations.attacks import AttackEvaluation, RunsAttacks
 from orchestrator.evaluations.clean import CleanEvaluation
 from orchestrator.evaluations.computation import Computation, Job
 from orchestrator.evaluations.context import EvaluationContext
 from orchestrator.models.units import NO_MODEL
 
 WORST_CASE_VERSION = 1
-STILL_STANDING = 0.2
-"""For estimates, a guess at the share of examples on which a step spends its whole budget."""
 PROVEN = {"outcome": Outcome.FAILED.value, "proven": True}
 
 

@@ -9,10 +9,11 @@ from evaluators import Certificate, Example, Metric, Record
 from evaluators.attacks.base import Outcome
 from evaluators.attacks.standard import STANDARD
 from evaluators.bounds import MIN_ROWS, Loss, draw, least_mean
+from evaluators.metrics.attack import proofs
 from evaluators.metrics.summarisation import rouge
 from orchestrator.common.errors import InputError
 from orchestrator.common.keys import changed_settings, flat_settings, key_of, spelt
-from orchestrator.evaluations.attacks import AttackEvaluation, attack_evaluations, proofs
+from orchestrator.evaluations.attacks import AttackEvaluation, attack_evaluations
 from orchestrator.evaluations.clean import clean_evaluation, correctness
 from orchestrator.evaluations.computation import Computation, Job, Reader, column
 from orchestrator.evaluations.context import EvaluationContext

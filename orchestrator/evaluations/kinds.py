@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from orchestrator.common.errors import InputError
 from orchestrator.evaluations import (
+    all_attacks,
     answers,
-    attacks,
     audit,
     certificate,
     certified,
@@ -25,7 +25,7 @@ from orchestrator.evaluations.request import Request
 Planning = Callable[[Request], Iterable[Planned]]
 KINDS: tuple[Planning, ...] = (
     clean.plan,
-    attacks.plan,
+    all_attacks.plan,
     written.plan,
     judge.plan,
     audit.plan,

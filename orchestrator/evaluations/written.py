@@ -18,10 +18,10 @@ from evaluators.metrics.inventions import inventions
 from evaluators.models.writer import Writer
 from evaluators.protocols import fields_of, with_fields
 from orchestrator.common.keys import key_of
+from orchestrator.evaluations.all_attacks import OverAttacks
 from orchestrator.evaluations.attack_report import missed_flags, undecided_flags
 from orchestrator.evaluations.attacks import (
     AttackEvaluation,
-    OverAttacks,
     RunsAttacks,
     attack_evaluations,
     error_of_all,

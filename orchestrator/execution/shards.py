@@ -49,7 +49,10 @@ def cut_shards(jobs: Sequence[Job], kind: ActorKind) -> Iterator[Shard]:
     """Cut by position in the sample, so that all victims get shards of the same examples."""
     parts: dict[tuple[ModelRef, Hashable, int], list[Job]] = {}
     for target, evaluation, ids, done in jobs:
-        size, batch_key = evaluation.shard_size(bool(kind.request.gpus)), evaluation.batch_key
+        # A vote fills a GPU's batches by itself, and is slow enough to be worth spreading.
+        votes = any(defence.instance.deterministic is False for defence in target.defences)
+        size = evaluation.shard_size(bool(kind.request.gpus) and not votes)
+        batch_key = evaluation.batch_key
         for start in range(0, len(ids), size):
             if own := [each for each in ids[start : start + size] if each not in done]:
                 parts.setdefault((target, batch_key, start), []).append(

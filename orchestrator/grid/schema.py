@@ -16,7 +16,7 @@ from evaluators import Resources
 from evaluators.audit import WORST_CASE_QUERIES
 from evaluators.metrics.bertscore import BERTSCORE_MODEL
 from evaluators.perturbations import PARAPHRASER
-from orchestrator.sources.base import Label, Name, ThresholdSettings
+from orchestrator.sources.base import HubModel, Label, Name, ThresholdSettings
 from trainers import Decoding
 
 Item = TypeVar("Item")
@@ -34,27 +34,14 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class ModelEntry(Section):
-    path: Name = Field(description="A Hub id or a folder, of a whole model or of PEFT adapters.")
+class ModelEntry(HubModel, Section):
     display: Name | None = Field(default=None, alias="as", description="Its name in the tables.")
-    revision: Name | None = Field(default=None, description="A branch, tag or commit.")
     labels: list[Label] | None = Field(
         default=None,
         description="The dataset's class for each output of a trained head. A head with one "
         "sigmoid output takes two, the class of a low output first.",
     )
     threshold: ThresholdSettings | None = Field(default=None, description="For a guard.")
-    base: Name | None = Field(default=None, description="For adapters, where their model now is.")
-    allow_pickle: bool = Field(
-        default=False, description="Load `pytorch_model.bin`, although a pickle can run code."
-    )
-    trust_remote_code: bool = Field(
-        default=False, description="Run the code that comes with the model."
-    )
-
-    @property
-    def name(self) -> str:
-        return self.path
 
 
 class DatasetEntry(Section):

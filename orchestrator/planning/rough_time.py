@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from evaluators.audit import STILL_STANDING
 from evaluators.models.architectures import SHORTEST_LIMIT, is_wide
 from evaluators.models.draws import SEARCH_DRAWS
 from evaluators.models.hardware import cpu_has_bf16
@@ -36,7 +37,6 @@ DECODING = 3
 """A generated token against one in a batch, since each step reads all the weights."""
 SECONDS_PER_QUERY = 5e-4
 """What a published search spends on a candidate besides the model."""
-REPLAYED_SHARE = 0.2
 PASSES_PER_QUERY = {"encoder": 0.7, "masked_lm": 0.15}
 TIMED_TEXTS, TIMED_LENGTH, WIDEST_TIMED, TIMED_WEIGHTS = 8, 32, 768, 4_000_000
 FLOPS_PER_MULTIPROCESSOR = {7: 2e11, 8: 2.5e12, 9: 7e12}
@@ -115,7 +115,7 @@ class Clock:
         lengths, written = self._tokens(cell, job.part.rows, decoding.longest)
         queries = evaluation.usual_queries
         if evaluation.is_late:  # the texts that were found for the other cells
-            queries = self._others * (1 if cell.task.writes else REPLAYED_SHARE)
+            queries = self._others * (1 if cell.task.writes else STILL_STANDING)
         texts = len(job.open_ids) * (1 if queries is None else queries)
         for defence in job.target.defences if queries is None or evaluation.runs_attacks else ():
             votes = getattr(defence.instance, "votes", 1)

@@ -103,6 +103,24 @@ class ThresholdSettings(BaseModel):
         return self
 
 
+class HubModel(BaseModel):
+    """Where a Hugging Face model is, and what may be run to load it."""
+
+    path: Name = Field(description="A Hub id or a folder, of a whole model or of PEFT adapters.")
+    revision: Name | None = Field(default=None, description="A branch, tag or commit.")
+    base: Name | None = Field(default=None, description="For adapters, where their model now is.")
+    allow_pickle: bool = Field(
+        default=False, description="Load `pytorch_model.bin`, although a pickle can run code."
+    )
+    trust_remote_code: bool = Field(
+        default=False, description="Run the code that comes with the model."
+    )
+
+    @property
+    def name(self) -> str:
+        return self.path
+
+
 class ModelSource(BaseModel):
     """A source is its entry's settings, its `labels`, and `load`."""
 

@@ -6,36 +6,22 @@ from pydantic import Field
 
 from evaluators.llms import PromptedClassifier
 from orchestrator.common.errors import InputError
-from orchestrator.sources.base import AskedSource, Finder, Loading, Name, Task, can_generate
+from orchestrator.sources.base import AskedSource, Finder, HubModel, Loading, Task, can_generate
 from trainers import Summariser
 
 READ_BOTH_WAYS = ("cpmant", "xlm", "xlnet")
-FOUND_BY = ("path", "revision", "base", "allow_pickle", "trust_remote_code")
 
 
-class PromptedSource(AskedSource):
+class PromptedSource(HubModel, AskedSource):
     key = "prompt"
     version = 2
-    not_in_key: ClassVar = frozenset({"display", "threshold", *FOUND_BY})
+    not_in_key: ClassVar = frozenset({"display", "threshold", *HubModel.model_fields})
     scores_are_likelihoods = True
 
-    path: Name = Field(description="A Hub id or a folder, of a model or of PEFT adapters.")
-    revision: Name | None = Field(default=None, description="A branch, tag or commit.")
-    base: Name | None = Field(default=None, description="For adapters, where their model now is.")
-    allow_pickle: bool = Field(
-        default=False, description="Load `pytorch_model.bin`, although a pickle can run code."
-    )
-    trust_remote_code: bool = Field(
-        default=False, description="Run the code that comes with the model."
-    )
     precision: Literal["fp32", "bf16"] = Field(default="fp32", description="Of the weights.")
 
-    @property
-    def name(self) -> str:
-        return self.path
-
     def inputs(self, finder: Finder) -> dict[str, Any]:
-        model = finder.pretrained(**self.model_dump(include=set(FOUND_BY)))
+        model = finder.pretrained(**self.model_dump(include=set(HubModel.model_fields)))
         if not can_generate(model.config):
             raise InputError(
                 f"{self.path} cannot write text, so it takes no `prompt`. Use a decoder-only or "

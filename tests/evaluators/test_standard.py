@@ -18,6 +18,7 @@ from evaluators.attacks import AnySynonym, AnyTypo, AnyUnicode
 from evaluators.attacks.downloads import wordnet_root
 from evaluators.attacks.exhaustive import subsets
 from evaluators.attacks.standard import ProductAttack, disguises, lists_hash, typos
+from evaluators.audit import attack_again
 from evaluators.models.splicing import Splicer, SplicingDiffers
 from tests.helpers import TINY_BERT
 from trainers import Classifier
@@ -199,6 +200,18 @@ def test_a_model_that_is_not_known_to_repeat_itself_is_not_proven():
     victim.deterministic = None
     (record,) = Attacker().attack(victim, AnyTypo(), [Example("a", "a good film", 0)])
     assert (record["outcome"], record["proven"]) == ("failed", False)
+
+
+@pytest.mark.parametrize(
+    ("deterministic", "budget", "is_asked"),
+    [(False, None, False), (True, None, False), (None, None, True), (False, 3, True)],
+)
+def test_the_audit_repeats_a_set_only_if_that_could_end_otherwise(deterministic, budget, is_asked):
+    victim, examples = Recorder(), [Example("a", "a good film", 0)]
+    victim.deterministic = deterministic
+    (record,) = attack_again(Attacker(), victim, [AnyTypo(query_budget=budget)], examples, 1)
+    assert record["outcome"] == ("out_of_budget" if budget else "failed")
+    assert bool(victim.seen) == is_asked
 
 
 def test_the_set_knows_its_own_texts():

@@ -2,6 +2,7 @@
 
 import pytest
 
+import orchestrator
 from tests.helpers import toy_grid
 from tests.orchestrator.computing import compute, copy_of_trained_toy, values
 
@@ -34,7 +35,7 @@ def test_undeclared_noise_on_the_logits_is_flagged_and_does_not_win(tmp_path):
         models=[str(copy_of_trained_toy(tmp_path / "model"))],
         plugins=[str(tmp_path / "noise.py")],
         methods=["none", {"name": "none", "as": "noisy", "defence": "noise"}],
-        evaluation={"examples": 9, "attacks": [attack], "audit": True},
+        evaluation={"examples": 9, "attacks": [attack, "any_unicode"], "audit": True},
     )
     del grid["training"]
     results = compute(grid, tmp_path / "out")
@@ -46,4 +47,6 @@ def test_undeclared_noise_on_the_logits_is_flagged_and_does_not_win(tmp_path):
     assert set(values(results, "deepwordbug", "forward_passes")) == {"noisy"}
     assert not values(results, "audited", "proven").get("noisy")
     assert {f["method"] for f in results.summary["flags"] if f["flag"] == "random"} == {"noisy"}
+    orchestrator.rebuild(results.out, quiet=True)
+    assert (results.out / "tables.md").read_text().count("It answers at random") == 1
     assert "noisy" not in [winner["method"] for winner in results.summary["winners"]]

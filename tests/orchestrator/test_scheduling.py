@@ -111,6 +111,17 @@ def test_an_actor_takes_the_same_examples_for_every_victim_before_moving_on(tmp_
     assert queue.waiting() == {ACTOR: 3}
 
 
+@pytest.mark.parametrize(("method", "shards"), [("finetune", 1), ("cert_ed", 3)])
+def test_on_a_gpu_only_a_vote_is_cut_into_small_shards(tmp_path, method, shards):
+    data = str(write_toy_data(tmp_path / "many.jsonl", 400))
+    evaluation = {"examples": 40, "attacks": ["any_typo"]}
+    grid = toy_grid(tmp_path, datasets=[data], methods=[method], evaluation=evaluation)
+    (cell,) = prepare(grid, tmp_path / "out").cells
+    attack, ids = next(pair for pair in cell.evaluations.items() if pair[0].name == "any_typo")
+    on_gpu = ActorKind(ResourceRequest(1, 0.5), 1800)
+    assert len([*cut_shards([Job(cell.untrained, attack, ids)], on_gpu)]) == shards
+
+
 def audit_jobs(tmp_path, victims):
     grid = toy_grid(tmp_path, datasets=[str(write_toy_data(tmp_path / "many.jsonl", 400))])
     evaluation = {"attacks": ["deepwordbug"], "audit": True}

@@ -83,7 +83,8 @@ def _flags(group: ComparisonGroup) -> Iterator[str]:
             else:
                 by_flag[flag.name, flag.source].append((seed, flag.message))
         compared = {flag.name for flag in row.flags}
-        for (name, _), raised in by_flag.items():
+        # Several attacks may say the very same of a row.
+        for name, raised in dict.fromkeys((n, tuple(own)) for (n, _), own in by_flag.items()):
             seeds = ", ".join(dict.fromkeys(str(seed) for seed, _ in raised))
             first = f"At seed {raised[0][0]}: " if len({text for _, text in raised}) > 1 else ""
             which = f", seed {seeds}" if row.cell.trains and name not in compared else ""
