@@ -1,13 +1,12 @@
 # Every defence for classes at its default, under the standard attacks, whose figures are exact.
 # To add a row: --set plugins+=mine.py --set methods+=mine
 name: leaderboard
-models: [{path: google/bert_uncased_L-2_H-128_A-2, as: bert-tiny}]
+models: [{path: sentence-transformers/all-MiniLM-L6-v2, as: minilm}]
 datasets: [sst2]
 methods: [finetune, label_smoothing, pgd, freelb, freelb++, tavat, infobert, flooding_x, dsrm, r3f, smart,
           augment, adversarial_training, ascc, ranmask, cert_ed]
 seeds: [0, 1, 2]
-training: {epochs: 3, learning_rate: 5e-4, batch_size: 32}
+training: {epochs: 3, learning_rate: 1e-4, batch_size: 32}
 evaluation:
   examples: 200
   attacks: [standard]
-  certified: {draws: 500}

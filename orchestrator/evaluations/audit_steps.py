@@ -56,6 +56,10 @@ class AuditStep(RunsAttacks):
         return STILL_STANDING * sum(0.01 if attack.lists_texts else 1 for attack in self.attacks)
 
     @property
+    def shows_progress(self) -> bool:
+        return super().shows_progress and not all(attack.lists_texts for attack in self.attacks)
+
+    @property
     def after_key(self) -> dict[str, str]:
         return {"after": self.after[-1].fingerprint} if self.after else {}
 

@@ -159,6 +159,11 @@ class Computation:
         """Whether most of its queries may be answered in bfloat16."""
         return False
 
+    @property
+    def shows_progress(self) -> bool:
+        """Work that is over at once would make the time left look longer than it is."""
+        return not self.is_quick
+
     def resource(self, kind: str) -> Resource:
         return dict(self.resources)[kind]
 

@@ -90,7 +90,7 @@ class Evaluator:
             saved = time.monotonic()
             for evaluation, record in jobs[0].evaluation.run(self._context, jobs):
                 unsaved[evaluation].append(record)
-                self._ended += not evaluation.is_quick
+                self._ended += evaluation.shows_progress
                 self._context.pulse()
                 if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
                     save()

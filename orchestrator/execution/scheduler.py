@@ -50,7 +50,7 @@ class EvaluationScheduler:
                 self._store.name_damage(key, self._progress.note)
             self._taken[key].update(ids)
             self._open[key] += len(ids)
-            self._progress.expect_examples(0 if job.evaluation.is_quick else len(ids))
+            self._progress.expect_examples(len(ids) if job.evaluation.shows_progress else 0)
             if self._is_ready(fresh, kind):
                 ready.append(fresh)
         for shard in cut_shards(ready, kind):
@@ -110,7 +110,7 @@ class EvaluationScheduler:
         for job in jobs:
             key, count = job.key, len(job.open_ids)
             self._open[key] -= count
-            self._progress.examples_done(0 if job.evaluation.is_quick else count)
+            self._progress.examples_done(count if job.evaluation.shows_progress else 0)
             for waiting, kind in self._waiting_for.pop(key, ()) if not self._open[key] else ():
                 if self._is_ready(waiting, kind):
                     for shard in cut_shards([waiting], kind):

@@ -122,6 +122,16 @@ def test_on_a_gpu_only_a_vote_is_cut_into_small_shards(tmp_path, method, shards)
     assert len([*cut_shards([Job(cell.untrained, attack, ids)], on_gpu)]) == shards
 
 
+@pytest.mark.parametrize(("attack", "counted"), [("any_typo", 1), ("deepwordbug", 3)])
+def test_the_time_left_leaves_out_an_audit_that_has_nothing_to_search(tmp_path, attack, counted):
+    grid = toy_grid(tmp_path, evaluation={"examples": 4, "attacks": [attack], "audit": True})
+    study = prepare(grid, tmp_path / "out")
+    (cell,), progress = study.cells, Progress(quiet=True)
+    scheduler = EvaluationScheduler(study.store, progress, Attempts(), Costs())
+    scheduler.add(cell.jobs(cell.untrained), ACTOR)
+    assert progress.examples == [0, 4 * counted]
+
+
 def audit_jobs(tmp_path, victims):
     grid = toy_grid(tmp_path, datasets=[str(write_toy_data(tmp_path / "many.jsonl", 400))])
     evaluation = {"attacks": ["deepwordbug"], "audit": True}
