@@ -31,7 +31,7 @@ def test_every_pin_installs_on_the_oldest_python_that_we_claim():
 def test_every_dependency_is_pinned_within_its_range():
     extras = PROJECT["optional-dependencies"]
     for wanted in map(Requirement, PROJECT["dependencies"] + extras["demo"] + extras["dev"]):
-        if wanted.name != "flair":
+        if wanted.name not in ("flair", "transformers"):  # see the next test
             assert PINS[canonicalize_name(wanted.name)] in wanted.specifier, wanted
 
 
