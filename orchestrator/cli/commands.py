@@ -103,7 +103,6 @@ def run(
     ] = None,
 ) -> None:
     """Compute what is missing, and print the tables."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with exit_status("Interrupted. What had finished is stored: run the same command to go on."):
         from orchestrator import api
 
@@ -139,7 +138,6 @@ def attack(
     ray: Annotated[bool, typer.Option(help="Spread the work with Ray.")] = False,
 ) -> None:
     """Test one model with no grid file, and write the grid to go on from."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with exit_status("Interrupted. What had finished is stored: run the same command to go on."):
         from orchestrator import api
         from orchestrator.attacking import attack_grid, broken_examples, overview
@@ -415,6 +413,7 @@ def ui(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it ends as on Ctrl-C
     gc.set_threshold(100_000)  # imports, cells and records are millions of objects, and no garbage
     try:
         app(prog_name="orchestrator")

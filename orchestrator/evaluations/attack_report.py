@@ -50,18 +50,21 @@ def bracket_table(group: Group, evaluation: Evaluation) -> TablePlan:
     return TablePlan(caption, columns, notes=[BRACKET_TERMS])
 
 
-def is_exact(group: Group, evaluation: Evaluation) -> bool:
-    """Whether every example of every row is either broken or proven."""
+def inexact_rows(group: Group, evaluation: Evaluation) -> list[str]:
+    """The names of the rows in which some example is neither broken nor proven."""
     columns = [group.column(evaluation, name) for name in ("accuracy", "proven", "undecided")]
-    numbers = ([group.numbers(row, column) for column in columns] for row in group.rows)
-    return all(
-        unbroken and unbroken == proven and not any(open_) for unbroken, proven, open_ in numbers
-    )
+    numbers = {row.name: [group.numbers(row, column) for column in columns] for row in group.rows}
+    return [
+        name
+        for name, (unbroken, proven, undecided) in numbers.items()
+        if not unbroken or unbroken != proven or any(undecided)
+    ]
 
 
 def unprovable_notes(group: Group, evaluation: Evaluation) -> Iterator[str]:
     column = group.column(evaluation, "unprovable")
-    if rows := [row.name for row in group.rows if any(group.numbers(row, column))]:
+    steady = (row for row in group.rows if not group.has_flag(row, "random"))  # its flag says so
+    if rows := [row.name for row in steady if any(group.numbers(row, column))]:
         yield (
             f"{group.name(evaluation)} ran out of texts to try on {', '.join(rows)} without a "
             "proof. That takes a model and defence that are declared `deterministic: true`, and "

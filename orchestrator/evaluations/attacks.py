@@ -28,7 +28,7 @@ from orchestrator.evaluations.attack_report import (
     VALIDITY,
     bracket_table,
     budget_plot,
-    is_exact,
+    inexact_rows,
     missed_flags,
     missing_similarity_notes,
     random_flags,
@@ -311,7 +311,11 @@ def attack_evaluations(
 def suite_note(group: Group, shown: Evaluation, attacks: Sequence[AttackEvaluation]) -> str:
     if not (suite := suite_of(attacks)):
         return ""
-    return ("exact" if is_exact(group, shown) else "an upper bound") + suite
+    if not (rows := inexact_rows(group, shown)):
+        return f"exact{suite}"
+    if 2 * len(rows) > len(group.rows):
+        return f"an upper bound{suite}"
+    return f"exact, but an upper bound for {', '.join(rows)}{suite}"
 
 
 def suite_of(attacks: Sequence[AttackEvaluation]) -> str:

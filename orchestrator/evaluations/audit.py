@@ -21,7 +21,7 @@ from orchestrator.evaluations.all_attacks import AllAttacks
 from orchestrator.evaluations.attack_report import (
     PROOFS,
     bracket_table,
-    is_exact,
+    inexact_rows,
     undecided_flags,
     unprovable_notes,
     void_flags,
@@ -158,7 +158,8 @@ class Audited(Evaluation):
         return self.again.attacked.suite_note(group, self)
 
     def notes(self, group: Group) -> Iterator[str]:
-        if all(attack.lists_texts for attack in self.again.attacks) and is_exact(group, self):
+        are_listed = all(attack.lists_texts for attack in self.again.attacks)
+        if are_listed and not inexact_rows(group, self):
             yield "audited: survives every text of every attack."
             return
         yield (

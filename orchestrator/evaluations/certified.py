@@ -97,7 +97,8 @@ class CertifiedEvaluation(Evaluation):
             "stay right when any r words are edited. The guarantee is, with 95% confidence, the "
             "least share of new rows for which that holds."
         )
-        yield TablePlan(f"{group.name(self)} accuracy by radius, %", columns, notes=[meaning])
+        caption = f"{group.name(self)} accuracy by radius, %"
+        yield TablePlan(caption, columns, notes=[meaning], has_all_rows=False)
 
     def plots(self, group: Group) -> Iterator[Plot]:
         columns = [group.column(self, _metric(1))._replace(metric=_metric(r)) for r in self.radii]

@@ -54,6 +54,8 @@ class TablePlan(NamedTuple):
     """It is also printed once with all datasets and models, as papers do."""
     notes: Sequence[str] = ()
     """What its terms mean, printed right under it."""
+    has_all_rows: bool = True
+    """False leaves out the rows that have none of its numbers."""
 
 
 class Plot(NamedTuple):
@@ -97,6 +99,8 @@ class Group(Protocol):
 
     def numbers(self, row: Any, column: Column) -> list[float]:
         """The metric, for each seed that has it."""
+
+    def has_flag(self, row: Any, name: str) -> bool: ...
 
     def per_checkpoint(self, row: Any, column: Column) -> list[np.ndarray]:
         """For each seed that has them, `Score.values` with one row per checkpoint."""

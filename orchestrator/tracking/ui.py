@@ -50,7 +50,6 @@ def open_ui(out: Path, port: int | None, browser: bool, say: Callable[[str], Non
             ) from None
     port = _free_port(port)
     command = [sys.executable, "-P", "-m", "orchestrator.tracking.server", HOST, str(port)]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(
             command,

@@ -49,12 +49,8 @@ def command(*arguments, cwd, program=COMMAND, **more):
 
 def command_here(*arguments, cwd, **more):
     """The same in this process, which saves the imports."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        with chdir(cwd):
-            result = CliRunner().invoke(app, arguments, env=more, catch_exceptions=False)
-    finally:
-        signal.signal(signal.SIGTERM, handler)
+    with chdir(cwd):
+        result = CliRunner().invoke(app, arguments, env=more, catch_exceptions=False)
     return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
 
 

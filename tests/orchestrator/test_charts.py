@@ -69,6 +69,25 @@ def test_a_caption_speaks_only_of_what_is_drawn(tmp_path, seeds):
     assert ("seeds" in charts["curves"].caption) == (len(seeds) > 1)
     assert "baseline" not in charts["sweep-pgd-steps"].caption
     assert "Hollow" not in charts["trade-off"].caption
+    assert "leaderboard" not in charts
+
+
+def test_the_leaderboard_lists_the_best_first_with_its_gain(tmp_path):
+    survivors = {"finetune": 2, "pgd": 1, "freelb": 4, "smart": 3}
+    evaluation = {"attacks": ["deepwordbug"], "examples": 4}
+    grid = toy_grid(tmp_path, methods=[*survivors], seeds=[0, 1], evaluation=evaluation)
+    study = prepare(grid, tmp_path / "out")
+    for cell in study.cells:
+        fill(study, cell, surviving(survivors[cell.cell.method.name], 4))
+    chart = charts_in(study)["leaderboard"]
+    scores, gains = (
+        [(panel.y_ticks[own.y[0]].rstrip(" *"), *own.x) for own in panel.series if own.y]
+        for panel in chart.panels
+    )
+    assert scores == [("freelb", 100), ("smart", 75), ("finetune", 50), ("pgd", 25)]
+    assert gains == [("freelb", 50), ("smart", 25), ("pgd", -25)]
+    left, right = figure_of(chart).axes
+    assert left.get_ylim() == right.get_ylim()
 
 
 def test_the_loss_per_epoch_has_its_spread_over_the_examples(tmp_path):

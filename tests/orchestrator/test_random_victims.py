@@ -1,5 +1,7 @@
 """The control for random models: noise on the logits hides nothing, and must gain nothing."""
 
+import re
+
 import pytest
 
 import orchestrator
@@ -48,5 +50,8 @@ def test_undeclared_noise_on_the_logits_is_flagged_and_does_not_win(tmp_path):
     assert not values(results, "audited", "proven").get("noisy")
     assert {f["method"] for f in results.summary["flags"] if f["flag"] == "random"} == {"noisy"}
     orchestrator.rebuild(results.out, quiet=True)
-    assert (results.out / "tables.md").read_text().count("It answers at random") == 1
+    tables = (results.out / "tables.md").read_text()
+    assert tables.count("It answers at random") == 1
+    assert re.search(r"exact, but an upper bound for \S+ noisy \(", tables)
+    assert "ran out of texts" not in tables
     assert "noisy" not in [winner["method"] for winner in results.summary["winners"]]

@@ -16,9 +16,9 @@ from orchestrator.report.tables.searches import searches_in, trial_states
 from orchestrator.report.tables.sweeps import Point, Sweep, find_sweeps
 from orchestrator.results.groups import ComparisonGroup, GroupRow
 from orchestrator.results.ranking import rank
-from orchestrator.results.statistics import mean_of
+from orchestrator.results.statistics import Estimate, mean_of
 
-LOG_RATIO, MAX_TICK = 20, 18
+LOG_RATIO, MAX_TICK, FEWEST_RANKED = 20, 18, 4
 Styles = Mapping[GroupRow, tuple[str, int]]
 """Each row's colour, and its number among the rows of that colour."""
 CURVES = {"loss": "training loss", "lora_product": "Σ‖A‖‖B‖"}
@@ -228,6 +228,7 @@ def charts_of(group: ComparisonGroup, colours: Mapping[str, str]) -> Iterator[tu
         styles[row] = colours[row.family], used[colours[row.family]]
         used[colours[row.family]] += 1
     charts = [
+        ("leaderboard", _leaderboard(group, styles)),
         ("trade-off", _trade_off(group, styles)),
         *_plots(group, styles).items(),
         *training_charts(group, styles).items(),
@@ -237,6 +238,36 @@ def charts_of(group: ComparisonGroup, colours: Mapping[str, str]) -> Iterator[tu
     for name, chart in charts:
         if any(panel.series or panel.heat for panel in chart.panels):
             yield name, replace(chart, title=f"{group.title}: {chart.title}")
+
+
+def _leaderboard(group: ComparisonGroup, styles: Styles) -> Chart:
+    """The verdict's column, best first, beside each row's difference from the baseline."""
+    ranking, scores, gains = rank(group, group.headline), list[Series](), list[Series]()
+    rows = [*ranking.ranked, *sorted(ranking.excluded, key=lambda r: -ranking.samples[r].mean)]
+    if len(rows) < FEWEST_RANKED or not (ranking.is_comparable and ranking.has_baseline):
+        return Chart("", [])
+    places = {row: float(len(rows) - n) for n, row in enumerate(rows)}
+
+    def point(row: GroupRow, estimate: Estimate) -> Series:
+        kind: Kind = "hollow" if row in ranking.excluded else "points"
+        x, margin = [100 * estimate.value], [100 * (estimate.interval[1] - estimate.value)]
+        return Series("", styles[row][0], x, [places[row]], kind, 0, [0], margin)
+
+    for row in rows:
+        scores.append(point(row, mean_of(ranking.samples[row])))
+        if (versus := ranking.differences.get(row)) and not versus.voided_by:
+            gains.append(point(row, versus.estimate))
+    names = {y: row.name + " *" * (row in ranking.bold) for row, y in places.items()}
+    label = f"{group.headline.label} {group.clean.style.label}, %"
+    zero = Series("", GREY, [0], [], "floor")
+    panels = [
+        Panel(label, "", scores, y_ticks=names),
+        Panel("gain over the baseline, points", "", [*gains, zero], y_ticks=names),
+    ]
+    caption = "Bars are 95% intervals, not corrected for the number of comparisons."
+    caption += " A star marks a row that is significantly better." if ranking.bold else ""
+    caption += " Hollow points are not ranked." if ranking.excluded else ""
+    return Chart("leaderboard", panels, caption, same_rows=True)
 
 
 def _trade_off(group: ComparisonGroup, styles: Styles) -> Chart:

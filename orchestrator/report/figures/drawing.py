@@ -64,6 +64,8 @@ class Chart:
     caption: str = ""
     same_scale: bool = False
     """For panels that show the same quantities, and are meant to be compared."""
+    same_rows: bool = False
+    """For panels side by side, with a row for each of their `y_ticks`."""
 
 
 def write_charts(folder: Path, charts: dict[str, Chart]) -> dict[str, str]:
@@ -117,7 +119,12 @@ def figure_of(chart: Chart) -> Any:
     rows = -(-len(chart.panels) // columns)
     figure, handles = Figure(layout="constrained", dpi=DPI), dict[str, Any]()
     for number, panel in enumerate(chart.panels, 1):
-        handles |= _draw_panel(figure.add_subplot(rows, columns, number), panel)
+        first = figure.axes[0] if chart.same_rows and figure.axes else None
+        axes = figure.add_subplot(rows, columns, number, sharey=first)
+        handles |= _draw_panel(axes, panel)
+        if chart.same_rows:
+            axes.tick_params(labelleft=not first, left=False)
+            axes.grid(axis="y", alpha=0.2)
     if chart.same_scale:
         _match_scales(figure.axes)
     if (more := len(handles) - MAX_LEGEND) > 0:
@@ -131,7 +138,12 @@ def figure_of(chart: Chart) -> Any:
     lines = -(-len(labels) // across) * max((n.count("\n") + 1 for n in labels), default=0)
     title = _wrapped(chart.title, CHARACTERS_PER_INCH * width)
     lines += title.count("\n")
-    figure.set_size_inches(width, rows * PANEL_INCHES[1] + 0.4 + LINE_INCHES * lines)
+    height = rows * PANEL_INCHES[1]
+    if chart.same_rows:
+        names = chart.panels[0].y_ticks.values()
+        height = LINE_INCHES * (len(names) + 3)
+        width += max(map(len, names)) / CHARACTERS_PER_INCH / 2
+    figure.set_size_inches(width, height + 0.4 + LINE_INCHES * lines)
     if labels:
         figure.legend(list(handles.values()), labels, loc="outside lower left", ncols=across)
     figure.suptitle(title, fontsize=10)

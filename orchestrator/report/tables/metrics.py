@@ -24,7 +24,12 @@ def row_name(group: ComparisonGroup, row: GroupRow) -> str:
 
 def group_table(group: ComparisonGroup, layout: TablePlan) -> Table:
     rows, bold, columns = [], set(), layout.columns
-    for index, row in enumerate(group.rows):
+    listed = [
+        row
+        for row in group.rows
+        if layout.has_all_rows or any(group.numbers(row, column) for column in columns)
+    ]
+    for index, row in enumerate(listed):
         rows.append([row_name(group, row)])
         for position, column in enumerate(columns, 1):
             values, style = group.numbers(row, column), column.style
@@ -51,16 +56,18 @@ def group_table(group: ComparisonGroup, layout: TablePlan) -> Table:
         across_datasets=layout.across_datasets,
         notes=[
             *filter(None, [" ".join(layout.notes), " ".join(own_notes)]),
-            *_marks(group, layout, bool(bold)),
+            *_marks(group, listed, layout, bool(bold)),
         ],
     )
 
 
-def _marks(group: ComparisonGroup, layout: TablePlan, has_bold: bool) -> list[str]:
+def _marks(
+    group: ComparisonGroup, rows: Sequence[GroupRow], layout: TablePlan, has_bold: bool
+) -> list[str]:
     """The meaning of each mark that the table uses."""
     counts = [
         (len(group.numbers(row, column)), len(row.cells), column.spread)
-        for row in group.rows
+        for row in rows
         for column in layout.columns
     ]
     has_baseline = any(row.is_baseline for row in group.rows)
@@ -68,7 +75,7 @@ def _marks(group: ComparisonGroup, layout: TablePlan, has_bold: bool) -> list[st
     marks = {
         "± standard deviation over the seeds": any(k > 1 and spread for k, _, spread in counts),
         f"bold (*) significantly better than {beaten}": has_bold,
-        "! flagged in the notes": any(row_name(group, row) != row.name for row in group.rows),
+        "! flagged in the notes": any(row_name(group, row) != row.name for row in rows),
         f"{GAP} no result": any(k == 0 for k, _, _ in counts),
         "(k/n) only k of n seeds": any(0 < k < n for k, n, _ in counts),
     }
