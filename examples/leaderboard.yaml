@@ -1,5 +1,5 @@
 # Every defence for classes at its default, under the standard attacks, whose figures are exact.
-# To add a row: --set plugins+=mine.py --set methods+=mine
+# It is sized for a GPU. To add a row: --set plugins+=embedding_noise.py --set methods+=embedding_noise
 name: leaderboard
 models: [{path: sentence-transformers/all-MiniLM-L6-v2, as: minilm}]
 datasets: [sst2]
@@ -10,6 +10,3 @@ training: {epochs: 2, learning_rate: 1e-4, batch_size: 32}
 evaluation:
   examples: 200
   attacks: [standard]
-overrides:  # on a GPU, these methods' steps can be replayed as graphs
-  - where: {method: [finetune, label_smoothing, pgd, freelb, freelb++, tavat, flooding_x, dsrm, r3f, smart]}
-    training: {capture: true}

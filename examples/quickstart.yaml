@@ -3,9 +3,7 @@ name: quickstart
 models:
   - {path: google/bert_uncased_L-2_H-128_A-2, as: bert-tiny}
 datasets: [movie_reviews]
-methods:
-  - finetune
-  - {name: augment, edits: typos, rate: 0.3, worst_of: 2, consistency: 2}
+methods: [finetune, augment]
 seeds: [0, 1]
 training:
   {epochs: 2, learning_rate: 1e-3, batch_size: 32, group_by_length: true}

@@ -18,11 +18,12 @@ P_VALUE = r"\bp [=<] \d\.\d+"
 COLUMNS = {
     "Clean": ("clean", "accuracy", 100),
     "TextFooler": ("textfooler", "accuracy", 100),
-    "Charmer": ("charmer", "accuracy", 100),
-    "BERT-Attack": ("bert_attack", "accuracy", 100),
-    "DeepWordBug": ("deepwordbug", "accuracy", 100),
+    "Typo": ("any_typo", "accuracy", 100),
+    "Synonyms": ("any_synonym", "accuracy", 100),
+    "Unicode": ("any_unicode", "accuracy", 100),
+    "Certified": ("certified", "accuracy_at_1", 100),
+    "Passes": ("training", "passes", 1),
     "Audited": ("audited", "accuracy", 100),
-    "Proven": ("audited", "proven", 100),
     "ROUGE-L": ("clean", "rouge_l", 100),
     "Searched": ("any_typo", "rouge_l", 100),
     "Control": ("any_typo", "control", 100),
@@ -45,7 +46,6 @@ def statistics(studies):
 
 
 def means(studies):
-    """Where two studies have a figure, the first by name counts."""
     by_seed = defaultdict(dict)
     for row in rows_of(studies, "results.csv"):
         weight = json.loads(row["settings"]).get("lambda", 1.0)

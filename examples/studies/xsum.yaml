@@ -1,6 +1,5 @@
 # S²R² against its baselines on Flan-T5-small, with attention shift and a certificate.
-# Nothing is tuned.
-# R3F's σ and S²R²'s η do nothing at their defaults, so σ is about SMART's radius and η is 1.
+# Nothing is tuned. R3F's σ is about SMART's radius, and S²R²'s η is 1.
 name: xsum
 models: [{path: google/flan-t5-small, as: flan-t5-small}]
 datasets: [xsum]
