@@ -53,12 +53,12 @@ def bracket_table(group: Group, evaluation: Evaluation) -> TablePlan:
 def inexact_rows(group: Group, evaluation: Evaluation) -> list[str]:
     """The names of the rows in which some example is neither broken nor proven."""
     columns = [group.column(evaluation, name) for name in ("accuracy", "proven", "undecided")]
-    numbers = {row.name: [group.numbers(row, column) for column in columns] for row in group.rows}
-    return [
-        name
-        for name, (unbroken, proven, undecided) in numbers.items()
-        if not unbroken or unbroken != proven or any(undecided)
-    ]
+
+    def is_exact(row: object) -> bool:
+        unbroken, proven, undecided = (group.numbers(row, column) for column in columns)
+        return bool(unbroken) and unbroken == proven and not any(undecided)
+
+    return [row.name for row in group.rows if not is_exact(row)]
 
 
 def unprovable_notes(group: Group, evaluation: Evaluation) -> Iterator[str]:
