@@ -7,8 +7,10 @@ from collections import defaultdict
 from statistics import fmean
 
 import pytest
+from ruamel.yaml import YAML
 
 from tests.helpers import ROOT
+from trainers import METHODS
 
 STUDIES = ROOT / "docs" / "studies"
 PAGE = (ROOT / "docs" / "evidence.md").read_text()
@@ -132,3 +134,12 @@ def test_a_stored_study_is_whole_and_on_the_page(study):
     assert (summary["failed"], summary["unfinished"]) == (0, 0)
     assert study in studies_in(PAGE)
     assert (STUDIES / study / "grid.yaml").is_file()
+
+
+def test_the_leaderboard_has_every_method_at_its_default_as_the_example_does():
+    grids = ROOT / "examples/leaderboard.yaml", STUDIES / "leaderboard/grid.yaml"
+    example, run = (YAML(typ="safe").load(path) for path in grids)
+    for_classes = {name for name, cls in METHODS.items() if "classification" in cls.tasks}
+    assert set(run["methods"]) == for_classes - {"none"}
+    del run["overrides"], run["evaluation"]["synonyms"]
+    assert run == example
