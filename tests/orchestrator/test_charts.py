@@ -88,6 +88,12 @@ def test_the_leaderboard_lists_the_best_first_with_its_gain(tmp_path):
     assert gains == [("freelb", 50), ("smart", 25), ("pgd", -25)]
     left, right = figure_of(chart).axes
     assert left.get_ylim() == right.get_ylim()
+    # At 100% an interval has no upper half, and four examples leave a long lower one.
+    (below,), (above,) = chart.panels[0].series[0].x_margin
+    assert below >= 100 * 3.7 / 4
+    assert above == 0
+    (bar,) = left.collections[0].get_segments()
+    assert bar[:, 0].tolist() == pytest.approx([100 - below, 100])
 
 
 def test_the_loss_per_epoch_has_its_spread_over_the_examples(tmp_path):

@@ -240,6 +240,12 @@ def charts_of(group: ComparisonGroup, colours: Mapping[str, str]) -> Iterator[tu
             yield name, replace(chart, title=f"{group.title}: {chart.title}")
 
 
+def _with_interval(estimate: Estimate) -> tuple[list[float], list[list[float]]]:
+    """A point and its margins, in per cent. A limit or undecided examples make them unequal."""
+    value, (low, high) = estimate.value, estimate.interval
+    return [100 * value], [[100 * max(value - low, 0)], [100 * max(high - value, 0)]]
+
+
 def _leaderboard(group: ComparisonGroup, styles: Styles) -> Chart:
     """The verdict's column, best first, beside each row's difference from the baseline."""
     ranking, scores, gains = rank(group, group.headline), list[Series](), list[Series]()
@@ -250,7 +256,7 @@ def _leaderboard(group: ComparisonGroup, styles: Styles) -> Chart:
 
     def point(row: GroupRow, estimate: Estimate) -> Series:
         kind: Kind = "hollow" if row in ranking.excluded else "points"
-        x, margin = [100 * estimate.value], [100 * (estimate.interval[1] - estimate.value)]
+        x, margin = _with_interval(estimate)
         return Series("", styles[row][0], x, [places[row]], kind, 0, [0], margin)
 
     for row in rows:
@@ -275,9 +281,7 @@ def _trade_off(group: ComparisonGroup, styles: Styles) -> Chart:
     for row in group.rows if columns[0] != columns[1] else ():
         samples = [sample for column in columns if (sample := group.sample(row, column))]
         if len(samples) == 2:
-            (x, dx), (y, dy) = (
-                ([100 * e.value], [100 * (e.interval[1] - e.value)]) for e in map(mean_of, samples)
-            )
+            (x, dx), (y, dy) = (_with_interval(mean_of(sample)) for sample in samples)
             kind: Kind = "hollow" if row in rank(group, group.headline).excluded else "points"
             series.append(Series(row.name, styles[row][0], x, y, kind, styles[row][1], dy, dx))
     unit = f"{group.clean.style.label}, %"

@@ -41,8 +41,9 @@ class Series:
     kind: Kind = "line"
     variant: int = 0
     """Tells apart the series that share a colour."""
-    y_margin: Sequence[float] = ()
-    x_margin: Sequence[float] = ()
+    y_margin: Sequence[Any] = ()
+    x_margin: Sequence[Any] = ()
+    """One distance for each point. Unjoined points may have two such lists: below and above."""
 
 
 @dataclass(frozen=True)
