@@ -82,8 +82,7 @@ def run(
         with storage_errors():
             study = joined(study, also_stores)
         results = complete(study, executor, Progress(quiet, bars_allowed=ray), is_local=is_local)
-        if not smoke:
-            leave_receipt(results, request, started)
+        leave_receipt(results, request, started)
         if on_results:
             on_results(results)
     return results

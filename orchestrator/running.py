@@ -25,12 +25,13 @@ from orchestrator.models.replies import StoredReplies, store_witness
 from orchestrator.models.units import SourcedModel
 from orchestrator.planning.changes import why_redone
 from orchestrator.planning.estimates import SMOKE_FOLDER
+from orchestrator.planning.input_names import NamedInputs
 from orchestrator.planning.pending import PendingWork, downloads_of
 from orchestrator.planning.record import hold_cells, open_store, save_record, trials_of
 from orchestrator.planning.rehearsal import rehearse
 from orchestrator.planning.rough_time import rough_time
 from orchestrator.planning.study import Study, prepare_study
-from orchestrator.planning.upgrade import NamedInputs, read_pins
+from orchestrator.planning.upgrade import read_pins
 from orchestrator.report.figures.drawing import Chart, Panel, draw
 from orchestrator.report.outputs import write_outputs
 from orchestrator.report.scoring import StudyResults
@@ -171,7 +172,7 @@ def leave_receipt(results: StudyResults, request: str, started: float) -> None:
     is_unpinned = constants.HF_HUB_OFFLINE and not all(d.origin for d in study.datasets.values())
     if study.grid.plugins or is_unpinned or any(m.witness or m.entry.server for m in sourced):
         return
-    if not (results.ok and results.is_published and store.files.is_local):
+    if study.grid.is_smoke or not (results.ok and results.is_published and store.files.is_local):
         return
     names = ["format.json", "data", "studies", "identities"]
     for cell in (

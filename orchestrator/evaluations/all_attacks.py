@@ -65,10 +65,7 @@ class AllAttacks(OverAttacks):
         return self.settings
 
     def table_note(self, group: Group) -> str:
-        return self.suite_note(group, self)
-
-    def suite_note(self, group: Group, shown: Evaluation) -> str:
-        return suite_note(group, shown, self.attacks)
+        return suite_note(group, self, self.attacks)
 
     def score(self, job: Job, read: Reader) -> Score:
         by_attack = self.outcomes(job, read)

@@ -26,7 +26,7 @@ from orchestrator.evaluations.attack_report import (
     unprovable_notes,
     void_flags,
 )
-from orchestrator.evaluations.attacks import AttackEvaluation, RunsAttacks, error_of_all
+from orchestrator.evaluations.attacks import AttackEvaluation, RunsAttacks, error_of_all, suite_note
 from orchestrator.evaluations.audit_steps import (
     AdversarialTexts,
     AttackedAgain,
@@ -155,7 +155,7 @@ class Audited(Evaluation):
         )
 
     def table_note(self, group: Group) -> str:
-        return self.again.attacked.suite_note(group, self)
+        return suite_note(group, self, self.again.attacked.attacks)
 
     def notes(self, group: Group) -> Iterator[str]:
         are_listed = all(attack.lists_texts for attack in self.again.attacks)

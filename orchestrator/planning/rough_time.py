@@ -191,8 +191,9 @@ def _lengths(tokenizer: Any, rows: Rows, prompt: str | None, most: int) -> np.nd
         return " ".join([row.joined, *fields, prompt.replace("{text}", "")])
 
     texts = [row.label if prompt is None else shown(row, prompt) for row in rows.rows[:SAMPLE]]
-    counts = token_counts(tokenizer, texts, most) if tokenizer else None
-    if counts is None:
+    if tokenizer:
+        counts = token_counts(tokenizer, texts, most)
+    else:
         counts = TOKENS_PER_WORD * np.array([len(str(text).split()) + 2 for text in texts])
     return counts.clip(max=most)
 

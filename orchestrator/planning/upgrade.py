@@ -1,4 +1,4 @@
-"""Reading what earlier releases stored. No other module knows of them.
+"""Reading what earlier releases stored. `input_names` keeps their names for local inputs.
 
 Nothing is rewritten, since a store may be shared or read-only. A study's folder holds its grid as
 it was written, so it is read through subclasses that have the defaults of its time. Those never
@@ -6,9 +6,7 @@ compute.
 """
 
 import json
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -22,7 +20,7 @@ from evaluators.attacks.base import EditAttack, Missed, Outcome
 from evaluators.defences import DeletionVote
 from evaluators.perturbations import Paraphrase
 from orchestrator.common.errors import InputError
-from orchestrator.common.keys import code_key, key_of
+from orchestrator.common.keys import key_of
 from orchestrator.common.pins import Pins
 from orchestrator.evaluations import audit
 from orchestrator.evaluations.attacks import AttackEvaluation
@@ -32,15 +30,14 @@ from orchestrator.evaluations.computation import Job, Reader
 from orchestrator.evaluations.evaluation import Group, Planned, Score, TablePlan
 from orchestrator.evaluations.kinds import KINDS
 from orchestrator.evaluations.request import Request
-from orchestrator.grid.components import Catalogue, Component, Plugin, redeclared_settings
+from orchestrator.grid.components import Catalogue, Component, redeclared_settings
 from orchestrator.grid.document import Document, Settings
-from orchestrator.grid.expansion import Grid
 from orchestrator.grid.schema import EvaluationSettings, GridFile, SearchSettings
-from orchestrator.models.local_files import changed_error, content_key, current_hash
+from orchestrator.models.local_files import changed_error, current_hash
 from orchestrator.models.pretrained import SETTINGS_FILES, Pretrained
 from orchestrator.models.units import Resource
 from orchestrator.planning.cells import CellPlanner
-from orchestrator.planning.inputs import Inputs, RecordedInputs
+from orchestrator.planning.inputs import RecordedInputs
 from orchestrator.store.store import Store, TrainedCell
 from trainers import Decoding, Method, TrainingSettings, methods
 from trainers.methods.ascent import EmbeddingAscent
@@ -65,7 +62,6 @@ DEFAULTS: dict[type[BaseModel], dict[str, Any]] = {  # a class stands after thos
 }
 UNVERSIONED = methods.Augment, methods.ASCC, attacks.TextAttackRecipe, Paraphrase
 """In revision 1 they had only the version of their base class."""
-NAMES_FOLDER = "identities"
 
 
 def readers_of(
@@ -259,81 +255,6 @@ def _plan_audit(request: Request) -> Iterator[Planned]:
 class _Planner(CellPlanner):
     kinds = tuple(_plan_audit if plan is audit.plan else plan for plan in KINDS)
     loader_version = None
-
-
-class Names:
-    """The name under which a local input enters keys.
-
-    Release 0.1 named a plug-in by its whole text, a model by nearly all the files in its folder,
-    and WordNet by its version. An input is now known by the content that can change a result. So
-    that old results are still found, a content keeps the old name that it had when a store first
-    met it.
-    """
-
-    def __init__(self, store: Store, earlier: Mapping[str, str] | None = None) -> None:
-        """`earlier` maps each content to its name in this study's last run."""
-        self._store, self._earlier = store, earlier or {}
-        listed = store.files.sizes(NAMES_FOLDER) if store.exists else ()
-        self._pairs = [tuple(name.split("_")[1:]) for name in listed if name.count("_") == 2]
-        self._stored = set(self._pairs)
-
-    def name(self, content: str, old_name: str, is_exact: bool = False) -> str:
-        """`is_exact` says that an old name always stands for one and the same content."""
-        known = (name for other, name in self._pairs if other == content)
-        taken = set() if is_exact else {name for other, name in self._pairs if other != content}
-        candidates = (self._earlier.get(content), *known, old_name)
-        name = next((name for name in candidates if name and name not in taken), content)
-        if (content, name) not in self._pairs:
-            self._pairs.append((content, name))
-        return name
-
-    def save(self) -> None:
-        for content, name in (pair for pair in self._pairs if pair not in self._stored):
-            self._store.files.write(f"{NAMES_FOLDER}/{time.time_ns()}_{content}_{name}", b"")
-        self._stored = set(self._pairs)
-
-
-class NamedInputs(Inputs):
-    """Inputs under the names that the store, and the folder's last run, know them by."""
-
-    def __init__(
-        self, resolve: Callable[[str], Path], pins: Pins, store: Store, record: Path
-    ) -> None:
-        super().__init__(resolve, pins, store)
-        earlier: dict[str, str] = {}
-        with suppress(OSError, ValueError):
-            earlier = dict(_recorded_names(json.loads(record.read_bytes())))
-        self._names = Names(store, earlier)
-
-    def with_named_plugins(self, grid: Grid) -> Grid:
-        plugins = {
-            path: replace(p, identity=self._names.name(code_key(p.source), p.digest, is_exact=True))
-            for path, p in grid.plugins.items()
-        }
-        if all(plugin.identity == plugin.digest for plugin in plugins.values()):
-            return grid
-        return Grid(grid.document, grid.is_smoke, plugins)
-
-    def save(self) -> None:
-        self._names.save()
-
-    def _model_identity(self, model: Pretrained) -> str:
-        old = {name: self._pins.file(file) for name, file in model.files(SETTINGS_FILES).items()}
-        return self._names.name(content_key(model.pinned), content_key(old))
-
-    def _download_identity(self, content: str, name: str) -> str:
-        return self._names.name(content, name)
-
-
-def _recorded_names(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for plugin in (Plugin(**plugin) for plugin in record["plugins"].values()):
-        yield code_key(plugin.source), plugin.identity or plugin.digest
-    for name, plain in record["inputs"].items():
-        if name.startswith("model ") and not plain["base"]:
-            pinned = plain.get("pinned")
-            yield content_key(pinned) if pinned else plain["identity"], plain["identity"]
-        elif name.startswith("download ") and plain["content"]:
-            yield plain["content"], plain["identity"]
 
 
 class UpgradingReader(Reader):

@@ -21,7 +21,7 @@ from orchestrator.common.progress import Progress
 from orchestrator.execution.in_process import InProcessExecutor
 from orchestrator.models.pretrained import MODEL_FILES
 from orchestrator.models.shipping import Locator, ship
-from orchestrator.planning.upgrade import Names
+from orchestrator.planning.input_names import Names
 from orchestrator.report.outputs import write_outputs
 from orchestrator.store.store import Store
 from tests.helpers import ROOT, spell_out_old_defaults, toy_grid, toy_summaries_grid, write_toy_data
